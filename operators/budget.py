@@ -1,0 +1,31 @@
+"""How much an operator may store, decided in one place."""
+
+from collections.abc import Iterator
+
+STORED_ENTRIES = 1 << 16
+"""Up to this size (1 MiB) a stored matrix and BLAS beat a transform, so `Operator.stored` stores it."""
+
+TILE_ENTRIES = 1 << 20
+"""The largest temporary (16 MiB) of a product that works through a matrix piece by piece."""
+
+DENSE_ENTRIES = 1 << 23
+"""The largest matrix (128 MiB) that an operator or an exact posterior builds by itself."""
+
+
+def tiles(count: int, entries_each: int, budget: int = TILE_ENTRIES) -> Iterator[slice]:
+    """Cut `count` items of `entries_each` entries into slices of at most `budget` entries, and at least one item."""
+    step = max(1, budget // max(1, entries_each))
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def require_memory(size_bytes: float, task: str, remedy: str) -> None:
+    """Refuse at once a task that is larger than this machine's memory."""
+    if size_bytes < 1e9:
+        return
+    import psutil
+
+    installed = psutil.virtual_memory().total
+    if size_bytes > installed:
+        raise MemoryError(
+            f"{task} needs about {size_bytes / 1e9:,.1f} GB and this machine has {installed / 1e9:.1f} GB; {remedy}"
+        )

@@ -1,0 +1,92 @@
+"""The linear models of the RIS cascade, stacked over pilots. E is `ris_phases`, elements × pilots."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Array
+from .base import Operator, Product, as_operator
+from .budget import tiles
+from .masked import labels_for
+from .products import ColumnKhatriRao, Kronecker, RowKhatriRao
+
+
+def _through_pilots(ris_phases: Any, dictionary: Operator) -> Product:
+    pilots = as_operator(ris_phases)
+    if pilots.shape[0] != dictionary.shape[0]:
+        raise ValueError(f"ris_phases must be {dictionary.shape[0]} elements × pilots, and has shape {pilots.shape}")
+    return Product(pilots.T, dictionary)
+
+
+class GainOperator(Kronecker):
+    """D̃₁ = (Eᵀ (Q ⊙ Φ̄)) ⊗ F_M of (11) and (27), from vec(X) to vec(y) with y = F_M X (Q ⊙ Φ̄)ᵀ E.
+
+    X is M × Q̄ and y is M × P. Small factors are stored; otherwise a product is M transforms and a product with E,
+    O(M (Q̄ log N + N P)).
+    """
+
+    def __init__(self, ris_phases: Any, masked: Any, far_field: Any) -> None:
+        super().__init__(_through_pilots(ris_phases, as_operator(masked)).stored(), as_operator(far_field).stored())
+
+
+class UncompressedGainOperator(Kronecker):
+    """(Eᵀ (W̄ ∗ F_N*)) ⊗ F_M of (8), from vec(bᵀ ⊗ A) to vec(y): the model before Proposition 1 compresses it.
+
+    At the paper's size it is 1,024 × 524,288, or 8.6 GB if stored.
+    """
+
+    def __init__(self, ris_phases: Any, masked: Any, ris_far_field: Any, bs_far_field: Any) -> None:
+        coupled = RowKhatriRao(masked, as_operator(ris_far_field).conj())
+        super().__init__(_through_pilots(ris_phases, coupled), as_operator(bs_far_field).stored())
+
+
+class VisibilityOperator(Operator):
+    """D̃₂ of (14) and (23), from vec(Φ̄ₛ) to vec(y), for the gains vec(X). Φ̄ₛ is subarrays × Q̄.
+
+    Column (k, q) is (Eᵀ (qth atom on subarray k)) ⊗ (F_M X)[:, q]. Only atoms with a gain contribute, so the cost
+    follows their number S: it stores P × K S numbers, and its Gram matrix is a Hadamard product of two small ones.
+    """
+
+    def __init__(
+        self, ris_phases: Any, dictionary: Any, far_field: Any, gains: ArrayLike, subarrays: int | tuple[int, int]
+    ) -> None:
+        dictionary, far_field, gains = as_operator(dictionary), as_operator(far_field), np.asarray(gains)
+        sensing = _through_pilots(ris_phases, dictionary).a
+        (elements, atoms), bs_angles = dictionary.shape, far_field.shape[1]
+        if gains.shape != (atoms * bs_angles,):
+            raise ValueError(f"gains must be vec(X) with {bs_angles} · {atoms} entries, and has shape {gains.shape}")
+        labels = labels_for(dictionary, subarrays)
+        count = int(labels[-1]) + 1
+        dtype = np.result_type(sensing.dtype, dictionary.dtype, far_field.dtype, gains.dtype)
+
+        gains = gains.reshape(atoms, bs_angles)
+        active = np.flatnonzero(gains.any(axis=1))
+        membership = labels[:, None] == np.arange(count)
+        seen = np.empty((sensing.shape[0], len(active) * count), dtype)
+        for tile in tiles(len(active), elements * count):
+            pieces = dictionary.columns(active[tile]).astype(dtype, copy=False)[:, :, None] * membership[:, None]
+            seen[:, tile.start * count : tile.stop * count] = sensing.matmat(pieces.reshape(elements, -1))
+        at_bs = far_field.matmat(gains[active].T.astype(dtype)).repeat(count, axis=1)
+
+        # A last column of zeros stands for every atom without a gain.
+        self._live = ColumnKhatriRao(*(np.hstack([part, np.zeros((len(part), 1), dtype)]) for part in (seen, at_bs)))
+        self._indices = (active[:, None] * count + np.arange(count)).ravel()
+        self._slot = np.full(atoms * count, len(self._indices))
+        self._slot[self._indices] = np.arange(len(self._indices))
+        super().__init__((self._live.shape[0], atoms * count), dtype)
+
+    def _forward(self, x: Array) -> Array:
+        return self._live._forward(x[np.append(self._indices, 0)])
+
+    def _backward(self, y: Array) -> Array:
+        return self._live._backward(y)[self._slot]
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return self._live.columns(self._slot[np.asarray(indices, dtype=np.intp)])
+
+    def column_norms(self) -> Array:
+        return self._live.column_norms()[self._slot]
+
+    def gram(self, indices: ArrayLike) -> Array:
+        return self._live.gram(self._slot[np.asarray(indices, dtype=np.intp)])

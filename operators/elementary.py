@@ -1,0 +1,132 @@
+"""Small operators that others are composed with."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Array, inexact, product_dtype
+from .base import Operator, as_operator
+
+
+def like(values: Array, operand: Array) -> Array:
+    """`values` in the precision of `operand`."""
+    return values.astype(product_dtype(inexact(values.dtype), operand.real.dtype), copy=False)
+
+
+class Diagonal(Operator):
+    """diag(values). O(n) a product."""
+
+    def __init__(self, values: ArrayLike) -> None:
+        values = np.asarray(values)
+        if values.ndim != 1:
+            raise ValueError(f"a diagonal is a vector, and got shape {values.shape}")
+        self.values = values.astype(inexact(values.dtype), copy=False)
+        super().__init__((len(values), len(values)), values.dtype)
+
+    def _forward(self, x: Array) -> Array:
+        return like(self.values, x)[:, None] * x
+
+    def _backward(self, y: Array) -> Array:
+        return like(self.values, y).conj()[:, None] * y
+
+    def _adjoint(self) -> Operator:
+        return Diagonal(self.values.conj())
+
+    def column_norms(self) -> Array:
+        return abs(self.values)
+
+
+class SelectedColumns(Operator):
+    """A[:, indices], at the cost of a product with A."""
+
+    def __init__(self, operator: Any, indices: ArrayLike) -> None:
+        self.operator, self.indices = as_operator(operator), np.asarray(indices, dtype=np.intp)
+        super().__init__((self.operator.shape[0], len(self.indices)), self.operator.dtype)
+
+    def _forward(self, x: Array) -> Array:
+        spread = np.zeros((self.operator.shape[1], x.shape[1]), x.dtype)
+        np.add.at(spread, self.indices, x)
+        return self.operator._forward(spread)
+
+    def _backward(self, y: Array) -> Array:
+        return self.operator._backward(y)[self.indices]
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return self.operator.columns(self.indices[np.asarray(indices, dtype=np.intp)])
+
+    def gram(self, indices: ArrayLike) -> Array:
+        return self.operator.gram(self.indices[np.asarray(indices, dtype=np.intp)])
+
+
+class ReplacedColumns(Operator):
+    """A with its columns `indices` replaced by those of `replacement`: a fast transform with a few exceptions."""
+
+    def __init__(self, operator: Any, indices: ArrayLike, replacement: Any) -> None:
+        self.operator, self.replacement = as_operator(operator), as_operator(replacement)
+        self.indices = np.asarray(indices, dtype=np.intp)
+        expected = (self.operator.shape[0], len(self.indices))
+        if self.replacement.shape != expected or len(set(self.indices.tolist())) < len(self.indices):
+            raise ValueError(f"expected distinct indices and a replacement of shape {expected}, got {replacement!r}")
+        self._slot = np.full(self.operator.shape[1], -1)
+        self._slot[self.indices] = np.arange(len(self.indices))
+        super().__init__(self.operator.shape, np.promote_types(self.operator.dtype, self.replacement.dtype))
+
+    def _forward(self, x: Array) -> Array:
+        kept = x.copy()
+        kept[self.indices] = 0
+        return self.operator._forward(kept) + self.replacement._forward(x[self.indices])
+
+    def _backward(self, y: Array) -> Array:
+        x = self.operator._backward(y).copy()
+        x[self.indices] = self.replacement._backward(y)
+        return x
+
+    def columns(self, indices: ArrayLike) -> Array:
+        indices = np.asarray(indices, dtype=np.intp)
+        slots = self._slot[indices]
+        replaced = slots >= 0
+        chosen = np.empty((self.shape[0], len(indices)), self.dtype)
+        chosen[:, replaced] = self.replacement.columns(slots[replaced])
+        if not replaced.all():
+            chosen[:, ~replaced] = self.operator.columns(indices[~replaced])
+        return chosen
+
+    def column_norms(self) -> Array:
+        norms = self.operator.column_norms().astype(float)
+        norms[self.indices] = self.replacement.column_norms()
+        return norms
+
+
+class RealForm(Operator):
+    """[Re A; Im A], the real matrix of (43): it maps a real x to the real parts of A x, then its imaginary parts."""
+
+    def __init__(self, operator: Any) -> None:
+        self.operator = as_operator(operator)
+        rows, count = self.operator.shape
+        super().__init__((2 * rows, count), np.finfo(self.operator.dtype).dtype)
+
+    @staticmethod
+    def stack(values: Array) -> Array:
+        """[Re values; Im values], the observations that go with the operator."""
+        return np.concatenate([values.real, values.imag])
+
+    def _forward(self, x: Array) -> Array:
+        if x.dtype.kind == "c":
+            return self._forward(x.real) + 1j * self._forward(x.imag)
+        return self.stack(self.operator.matmat(x))
+
+    def _backward(self, y: Array) -> Array:
+        if y.dtype.kind == "c":
+            return self._backward(y.real) + 1j * self._backward(y.imag)
+        real, imaginary = np.split(y, 2)
+        return self.operator.rmatmat(real + 1j * imaginary).real
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return self.stack(self.operator.columns(indices))
+
+    def column_norms(self) -> Array:
+        return self.operator.column_norms()
+
+    def gram(self, indices: ArrayLike) -> Array:
+        return self.operator.gram(indices).real

@@ -1,0 +1,114 @@
+"""The posterior of a linear model with independent Gaussian priors: exact where it fits, matrix-free beyond."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+from scipy.sparse.linalg import LinearOperator, cg
+
+from . import budget
+from .arrays import Array, energy, power
+
+if TYPE_CHECKING:
+    from .base import Operator
+
+PROBES = 16
+
+
+class Posterior(NamedTuple):
+    """Means (columns × right-hand sides) and marginal variances (columns), in double precision.
+
+    `log_evidence` is ln p(Y). Where `exact` is false the variances are probed, and the evidence is NaN.
+    """
+
+    mean: Array
+    variance: Array
+    log_evidence: float
+    exact: bool = True
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """The lower triangular W with Wᴴ W = matrix⁻¹, for a matrix that is positive definite up to rounding."""
+    potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (matrix,))
+    for loading in (0, 1e-14, 1e-11, 1e-8, 1e-5):
+        factor, failed = potrf(matrix + loading * np.diag(matrix.diagonal()) if loading else matrix, lower=True)
+        if not failed:
+            return trtri(factor, lower=True, overwrite_c=True)[0]
+    raise np.linalg.LinAlgError("the covariance is not positive definite; check the data for NaN or Inf")
+
+
+def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
+    """Σ = (AᴴA/σ² + Γ⁻¹)⁻¹ and μ = Σ Aᴴ Y/σ², on the S columns that have prior variance.
+
+    Costs O(S³) and a Gram matrix while S is at most the number of rows R, and O(R² S) through Woodbury's identity
+    above that. Past `budget.DENSE_ENTRIES` it needs products alone.
+    """
+    active = np.flatnonzero(prior_variance)
+    y = y.astype(np.result_type(y, operator.dtype, np.float64), copy=False)
+    rows, count = operator.shape
+    if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
+        return _probed(operator, y, prior_variance, noise_variance)
+    mean, variance = np.zeros((count, y.shape[1]), y.dtype), np.zeros(count)
+    log_determinant, misfit = 0.0, energy(y) / noise_variance
+    if len(active):
+        # In units of the noise and of each prior deviation, the matrix to factor is the identity plus a Gram matrix.
+        deviation = np.sqrt(prior_variance[active], dtype=float)
+        solve = _over_columns if len(active) <= rows else _over_rows
+        unit_mean, unit_variance, whitener, misfit = solve(
+            operator, active, deviation / np.sqrt(noise_variance), y / np.sqrt(noise_variance)
+        )
+        mean[active], variance[active] = deviation[:, None] * unit_mean, deviation**2 * unit_variance
+        log_determinant = -2 * np.log(whitener.diagonal().real).sum()
+    share = 1.0 if y.dtype.kind == "c" else 0.5
+    log_normaliser = y.size * np.log(np.pi * noise_variance / share) + y.shape[1] * log_determinant
+    return Posterior(mean, variance, float(-share * (log_normaliser + misfit)))
+
+
+def _over_columns(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
+    if operator.shape[0] * len(active) <= budget.STORED_ENTRIES or operator.dtype.char in "fF":
+        chosen = operator.columns(active) * scale  # also lifts single precision, in which a Gram matrix loses too much
+        adjoint = chosen.conj().T
+        gram, matched = adjoint @ chosen, adjoint @ y
+    else:
+        gram = operator.gram(active) * np.outer(scale, scale)
+        matched = operator.rmatmat(y)[active] * scale[:, None]
+    whitener = inverse_cholesky(gram + np.eye(len(active)))
+    white = whitener @ matched
+    return whitener.conj().T @ white, power(whitener).sum(axis=0), whitener, energy(y) - energy(white)
+
+
+def _over_rows(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
+    chosen = operator.columns(active) * scale
+    whitener = inverse_cholesky(chosen @ chosen.conj().T + np.eye(len(y)))
+    white_columns, white = whitener @ chosen, whitener @ y
+    variance = np.maximum(1 - power(white_columns).sum(axis=0), np.finfo(float).eps)
+    return (white.conj().T @ white_columns).conj().T, variance, whitener, energy(white)
+
+
+def _probed(operator: Operator, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
+    """Conjugate gradients on C = AΓAᴴ + σ²I. With z ~ N(0, C), the mean of |Aᴴ C⁻¹ z|² is diag(Aᴴ C⁻¹ A).
+
+    Unlike Hutchinson's estimator this one is positive, and its relative error is the same for every column.
+    """
+    rows, count = operator.shape
+    covariance = LinearOperator(
+        (rows, rows),
+        matvec=lambda v: operator.matvec(prior_variance * operator.rmatvec(v)) + noise_variance * v,
+        dtype=y.dtype,
+    )
+    rng = np.random.default_rng(0)
+
+    def matched(data: Array) -> Array:
+        return operator.rmatvec(cg(covariance, data, rtol=1e-6, maxiter=500)[0])
+
+    def draw(size: int) -> Array:
+        return np.exp(2j * np.pi * rng.random(size)) if y.dtype.kind == "c" else rng.choice([-1.0, 1.0], size)
+
+    def probe() -> Array:
+        return operator.matvec(np.sqrt(prior_variance) * draw(count)) + np.sqrt(noise_variance) * draw(rows)
+
+    mean = prior_variance[:, None] * np.stack([matched(column) for column in y.T], axis=1)
+    explained = prior_variance * sum(power(matched(probe())) for _ in range(PROBES)) / PROBES
+    return Posterior(mean, prior_variance * np.maximum(1 - explained, 1e-6), np.nan, exact=False)

@@ -1,0 +1,188 @@
+"""Kronecker and Khatri-Rao products. Indices follow `numpy.kron`: the second factor's runs fastest."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .arrays import Array
+from .base import Operator, as_operator
+from .budget import tiles
+from .elementary import like
+from .posterior import Posterior
+
+
+def _outer_columns(a: Array, b: Array) -> Array:
+    return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])
+
+
+def _along_fast_index(product: Any, x: Array, slow: int, fast: int) -> Array:
+    """(I ⊗ B) X for the block product of B, with X of `slow` · `fast` rows."""
+    batch = x.shape[1]
+    mapped = product(x.reshape(slow, fast, batch).swapaxes(0, 1).reshape(fast, slow * batch))
+    return mapped.reshape(len(mapped), slow, batch).swapaxes(0, 1).reshape(slow * len(mapped), batch)
+
+
+def _along_slow_index(product: Any, x: Array, slow: int, fast: int) -> Array:
+    """(A ⊗ I) X for the block product of A."""
+    mapped = product(x.reshape(slow, fast * x.shape[1]))
+    return mapped.reshape(len(mapped) * fast, x.shape[1])
+
+
+class Kronecker(Operator):
+    """A ⊗ B, applied as (A ⊗ B) vec(X) = vec(B X Aᵀ): one block product with each factor.
+
+    Where B is a scaled unitary matrix, the Gaussian posterior splits into one problem on A per column of B.
+    """
+
+    def __init__(self, a: Any, b: Any) -> None:
+        self.a, self.b = as_operator(a), as_operator(b)
+        (a_rows, a_columns), (b_rows, b_columns) = self.a.shape, self.b.shape
+        self._a_first = a_rows * b_columns <= a_columns * b_rows  # keeps the intermediate small
+        super().__init__((a_rows * b_rows, a_columns * b_columns), np.promote_types(self.a.dtype, self.b.dtype))
+
+    def _forward(self, x: Array) -> Array:
+        (a_rows, a_columns), (b_rows, b_columns) = self.a.shape, self.b.shape
+        if self._a_first:
+            x = _along_slow_index(self.a._forward, x, a_columns, b_columns)
+            return _along_fast_index(self.b._forward, x, a_rows, b_columns)
+        x = _along_fast_index(self.b._forward, x, a_columns, b_columns)
+        return _along_slow_index(self.a._forward, x, a_columns, b_rows)
+
+    def _backward(self, y: Array) -> Array:
+        (a_rows, a_columns), (b_rows, b_columns) = self.a.shape, self.b.shape
+        if self._a_first:
+            y = _along_fast_index(self.b._backward, y, a_rows, b_rows)
+            return _along_slow_index(self.a._backward, y, a_rows, b_columns)
+        y = _along_slow_index(self.a._backward, y, a_rows, b_rows)
+        return _along_fast_index(self.b._backward, y, a_columns, b_rows)
+
+    def _adjoint(self) -> Operator:
+        return Kronecker(self.a.H, self.b.H)
+
+    def columns(self, indices: ArrayLike) -> Array:
+        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
+        return _outer_columns(self.a.columns(of_a), self.b.columns(of_b))
+
+    def column_norms(self) -> Array:
+        return np.outer(self.a.column_norms(), self.b.column_norms()).ravel()
+
+    def gram(self, indices: ArrayLike) -> Array:
+        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
+        return self.a.gram(of_a) * self.b.gram(of_b)
+
+    def unitary_scale(self) -> float | None:
+        a, b = self.a.unitary_scale(), self.b.unitary_scale()
+        return a * b if a and b else None
+
+    def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
+        scale = self.b.unitary_scale()
+        if not scale:
+            return super().posterior(y, prior_variance, noise_variance)
+        rows, parts = self.a.shape[0], self.b.shape[0]
+        y = y.astype(np.result_type(y, self.dtype, np.float64), copy=False)
+        rotated = _along_fast_index(self.b._backward, y, rows, parts) / scale
+        each = [
+            self.a.posterior(rotated[part::parts], scale**2 * prior_variance[part::parts], noise_variance)
+            for part in range(parts)
+        ]
+        return Posterior(
+            np.stack([part.mean for part in each], axis=1).reshape(self.shape[1], -1) / scale,
+            np.stack([part.variance for part in each], axis=1).ravel() / scale**2,
+            sum(part.log_evidence for part in each),
+            all(part.exact for part in each),
+        )
+
+
+class ColumnKhatriRao(Operator):
+    """A • B, whose column i is aᵢ ⊗ bᵢ, applied as vec(B diag(x) Aᵀ).
+
+    A stays matrix-free and B is read a tile of columns at a time, so put the taller factor first.
+    """
+
+    def __init__(self, a: Any, b: Any) -> None:
+        self.a, self.b = as_operator(a), as_operator(b)
+        if self.a.shape[1] != self.b.shape[1]:
+            raise ValueError(f"a column-wise Khatri-Rao product needs equal column counts, got {self.a!r}, {self.b!r}")
+        shape = (self.a.shape[0] * self.b.shape[0], self.a.shape[1])
+        super().__init__(shape, np.promote_types(self.a.dtype, self.b.dtype))
+
+    def _rows_of_b(self, rows: slice, operand: Array) -> Array:
+        """Those rows of B, transposed."""
+        return like(self.b.T.columns(np.arange(rows.start, rows.stop)), operand)
+
+    def _forward(self, x: Array) -> Array:
+        (count, batch), a_rows, b_rows = x.shape, self.a.shape[0], self.b.shape[0]
+        y = np.empty((a_rows, b_rows, batch), x.dtype)
+        for rows in tiles(b_rows, count * batch):
+            weighted = self._rows_of_b(rows, x)[:, :, None] * x[:, None]
+            width = weighted.shape[1]
+            y[:, rows] = self.a._forward(weighted.reshape(count, width * batch)).reshape(a_rows, width, batch)
+        return y.reshape(self.shape[0], batch)
+
+    def _backward(self, y: Array) -> Array:
+        count, batch, a_rows, b_rows = self.shape[1], y.shape[1], self.a.shape[0], self.b.shape[0]
+        y, x = y.reshape(a_rows, b_rows, batch), np.zeros((count, batch), y.dtype)
+        for rows in tiles(b_rows, count * batch):
+            width = rows.stop - rows.start
+            matched = self.a._backward(y[:, rows].reshape(a_rows, width * batch)).reshape(count, width, batch)
+            x += (self._rows_of_b(rows, y).conj()[:, None] @ matched)[:, 0]
+        return x
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return _outer_columns(self.a.columns(indices), self.b.columns(indices))
+
+    def column_norms(self) -> Array:
+        return self.a.column_norms() * self.b.column_norms()
+
+    def gram(self, indices: ArrayLike) -> Array:
+        return self.a.gram(indices) * self.b.gram(indices)
+
+
+class RowKhatriRao(Operator):
+    """A ∗ B = (Aᵀ • Bᵀ)ᵀ of (8), whose row n is A[n] ⊗ B[n]: column i · columns(B) + j is aᵢ ⊙ bⱼ.
+
+    A product costs one block product with A, as wide as B has columns.
+    """
+
+    def __init__(self, a: Any, b: Any) -> None:
+        self.a, self.b = as_operator(a), as_operator(b)
+        if self.a.shape[0] != self.b.shape[0]:
+            raise ValueError(f"a row-wise Khatri-Rao product needs equal row counts, got {self.a!r} and {self.b!r}")
+        self._of_adjoints = ColumnKhatriRao(self.a.H, self.b.H)
+        super().__init__((self.a.shape[0], self._of_adjoints.shape[0]), self._of_adjoints.dtype)
+
+    def _forward(self, x: Array) -> Array:
+        return self._of_adjoints._backward(x)
+
+    def _backward(self, y: Array) -> Array:
+        return self._of_adjoints._forward(y)
+
+    def _adjoint(self) -> Operator:
+        return self._of_adjoints
+
+    def columns(self, indices: ArrayLike) -> Array:
+        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
+        return self.a.columns(of_a) * self.b.columns(of_b)
+
+
+class KroneckerLift(Operator):
+    """S(A) of Lemma 1: vec(B ⊗ A) = S(A) vec(B) for every B of `b_shape`. It stores A and nothing else."""
+
+    def __init__(self, a: Any, b_shape: tuple[int, int]) -> None:
+        self.a, self.b_shape = as_operator(a).to_dense(), b_shape
+        entries = b_shape[0] * b_shape[1]
+        super().__init__((entries * self.a.size, entries), self.a.dtype)
+
+    def _forward(self, x: Array) -> Array:
+        rows, columns = self.b_shape
+        lifted = np.einsum("jib,kl->jlikb", x.reshape(columns, rows, x.shape[1]), like(self.a, x))
+        return lifted.reshape(self.shape[0], x.shape[1])
+
+    def _backward(self, y: Array) -> Array:
+        (rows, columns), (a_rows, a_columns) = self.b_shape, self.a.shape
+        lifted = y.reshape(columns, a_columns, rows, a_rows, y.shape[1])
+        return np.einsum("jlikb,kl->jib", lifted, like(self.a, y).conj()).reshape(self.shape[1], y.shape[1])
+
+    def column_norms(self) -> Array:
+        return np.full(self.shape[1], np.linalg.norm(self.a))

@@ -1,0 +1,56 @@
+"""The set of bends that a search must try so that it misses no source."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from .aperture import Aperture
+from .arrays import Array
+from .budget import require_memory
+from .waves import ANGLES, NO_PARAMETERS, path_lengths, point_sources
+
+_SAMPLES = 9  # elements along each axis on which two bends are compared
+
+
+@lru_cache(maxsize=32)
+def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0) -> Array:
+    """Untilted wavefronts (rings × 5), flattest first, that match every source beyond `min_range_m`.
+
+    Bends are compared by their RMS phase difference once piston and tilt are removed, and one is kept in each cube of
+    side `step_rad`. On a line beyond the Fresnel distance they differ in curvature alone. Nearer in they also differ
+    in bearing, for the cubic term, and on a plane they always do, for the cross term.
+    """
+    rows, columns = (np.unique(((np.arange(_SAMPLES) + 0.5) * side / _SAMPLES).astype(int)) for side in aperture.shape)
+    samples = (rows[:, None] * aperture.shape[1] + columns).ravel()
+    plane = np.linalg.qr(np.c_[np.ones(len(samples)), aperture.positions_m[: 1 + aperture.planar, samples].T])[0]
+
+    def coordinates(wavefronts: Array) -> Array:
+        lengths, _ = path_lengths(aperture, wavefronts, NO_PARAMETERS, elements=samples)
+        phases = 2 * np.pi * (lengths - lengths @ plane @ plane.T) / aperture.wavelength_m
+        return phases / (np.sqrt(len(samples)) * step_rad)
+
+    depth = float(np.linalg.norm(coordinates(point_sources(aperture, 0.0, min_range_m))))
+    ranges = int(3 * depth) + 3
+    # On a line the bearing acts only through the cubic term, which is smaller by D/r.
+    bearings = 2 * int(3 * depth * (1 if aperture.planar else min(1, aperture.diameter_m / min_range_m))) + 1
+    require_memory(
+        32.0 * len(samples) * ranges * bearings ** (1 + aperture.planar),
+        f"Searching from {min_range_m:.3g} m with a {aperture.diameter_m:.3g} m aperture",
+        "raise min_range_m",
+    )
+    cosines = (2 * np.arange(bearings) + 1 - bearings) / bearings
+    angle, vertical, nearness = np.meshgrid(cosines, cosines if aperture.planar else 0, np.linspace(0, 1, ranges))
+    inside = angle**2 + vertical**2 < 1
+    with np.errstate(divide="ignore"):
+        candidates = point_sources(aperture, angle[inside], min_range_m / nearness[inside], vertical[inside])
+    candidates[:, ANGLES] = 0
+    candidates = np.r_[np.zeros((1, 5)), candidates[nearness[inside] > 0]]
+
+    points = coordinates(candidates)
+    points = points @ np.linalg.eigh(points.T @ points)[1][:, -7:]
+    cells = np.rint(points)
+    central_first = np.argsort(np.linalg.norm(points - cells, axis=1), kind="stable")
+    kept = central_first[np.unique(cells[central_first].astype(int), axis=0, return_index=True)[1]]
+    rings = candidates[kept[np.argsort(np.linalg.norm(points[kept], axis=1), kind="stable")]]
+    rings.flags.writeable = False
+    return rings

@@ -1,0 +1,150 @@
+"""Spherical wavefronts on an aperture, and their derivatives.
+
+A wavefront is a row of five numbers:
+
+    ANGLE, VERTICAL_ANGLE       its tilt s, as direction cosines along the aperture's two axes
+    CURVATURE                   c in 1/m, which is (1 − ϑ²)/r on a line
+    BEARING, VERTICAL_BEARING   the direction e of its source
+
+The path to the element at x is longer than to the centre by −s·x + (|r e − x| − r + e·x), and the response is
+exp(−j2π length/λ). A point source has s = e. On a cascade the second hop adds to the tilt and leaves the bend alone,
+which is why the two are kept apart. Curvature stands in for range because it is what the data fix, and it passes
+smoothly through the far field.
+"""
+
+from math import factorial
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from .aperture import Aperture
+from .arrays import Array
+from .jit import kernel
+
+ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING = range(5)
+ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
+NO_PARAMETERS = np.zeros(0, dtype=np.intp)
+
+_ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
+_SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
+_COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
+
+
+def within_horizon(directions: Array) -> Array:
+    """Directions (… × 2), pulled just inside the unit circle where they lie on or beyond it."""
+    length = np.hypot(directions[..., 0], directions[..., 1])
+    return directions * (_ENDFIRE / np.maximum(length, _ENDFIRE))[..., None]
+
+
+def chirps(angle: ArrayLike, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0) -> Array:
+    """Wavefronts (count × 5) with a tilt and a round bend: plane waves, or the atoms of a polar grid."""
+    wavefronts = np.zeros((np.broadcast(angle, curvature, vertical_angle).size, 5))
+    wavefronts[:, ANGLE], wavefronts[:, VERTICAL_ANGLE], wavefronts[:, CURVATURE] = angle, vertical_angle, curvature
+    return wavefronts
+
+
+def point_sources(aperture: Aperture, angle: ArrayLike, range_m: ArrayLike, vertical_angle: ArrayLike = 0.0) -> Array:
+    """Wavefronts (count × 5) of sources at these direction cosines, and ranges from the aperture's centre."""
+    wavefronts = chirps(angle, 1 / np.asarray(range_m, dtype=float), vertical_angle)
+    wavefronts[:, BEARINGS] = within_horizon(wavefronts[:, ANGLES])
+    wavefronts[:, CURVATURE] *= foreshortening(aperture, wavefronts)
+    return wavefronts
+
+
+def foreshortening(aperture: Aperture, wavefronts: Array) -> Array:
+    """Curvature times range: 1 − ϑ² on a line."""
+    return 1 - wavefronts[..., BEARINGS] ** 2 @ aperture.axis_weights
+
+
+def responses(
+    aperture: Aperture,
+    wavefronts: Array,
+    *,
+    exact: bool = True,
+    frequency_hz: float | None = None,
+    elements: slice | Array = slice(None),
+    dtype: DTypeLike = np.complex128,
+) -> Array:
+    """Unit-modulus array responses, wavefronts × elements, with zero phase at the centre.
+
+    Without `exact` they follow the Fresnel approximation (1), taken from the centre.
+    """
+    lengths, _ = path_lengths(aperture, wavefronts, NO_PARAMETERS, exact=exact, elements=elements)
+    return phasors(lengths, (frequency_hz or aperture.carrier_hz) / aperture.carrier_hz / aperture.wavelength_m, dtype)
+
+
+def path_lengths(
+    aperture: Aperture,
+    wavefronts: Array,
+    parameters: Array,
+    *,
+    exact: bool = True,
+    elements: slice | Array = slice(None),
+) -> tuple[Array, Array]:
+    """Extra path lengths in metres (wavefronts × elements), and their derivatives by the columns `parameters`.
+
+    The derivatives are wavefronts × parameters × elements; times −j2π/λ and the response, they are the response's.
+    """
+    positions = np.ascontiguousarray(aperture.positions_m[:, elements])
+    wavefronts = np.ascontiguousarray(wavefronts, dtype=float)
+    lengths = np.empty((len(wavefronts), positions.shape[1]))
+    gradients = np.empty((len(wavefronts), len(parameters), positions.shape[1]))
+    _path_lengths(positions, aperture.axis_weights, wavefronts, parameters, exact, lengths, gradients)
+    return lengths, gradients
+
+
+def phasors(lengths_m: Array, cycles_per_m: float, dtype: DTypeLike = np.complex128) -> Array:
+    """exp(−j2π · lengths · cycles_per_m), to 1e-14 and about ten times as fast as `numpy.exp`."""
+    out = np.empty(lengths_m.shape, dtype)
+    _phasors(lengths_m.ravel(), cycles_per_m, out.reshape(-1))
+    return out
+
+
+@kernel
+def _path_lengths(
+    positions: Array, weights: Array, wavefronts: Array, parameters: Array, exact: bool, lengths: Array, out: Array
+) -> None:
+    x, z = positions[0], positions[1]
+    by_inverse_range, by_projection = np.empty(len(x)), np.empty(len(x))
+    for i in range(len(wavefronts)):
+        tilt_x, tilt_z, curvature = wavefronts[i, 0], wavefronts[i, 1], wavefronts[i, 2]
+        bearing_x, bearing_z = wavefronts[i, 3], wavefronts[i, 4]
+        shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
+        inverse_range = curvature / shortening
+        length = lengths[i]
+        for n in range(len(x)):
+            projection = bearing_x * x[n] + bearing_z * z[n]
+            across = x[n] ** 2 + z[n] ** 2 - projection**2
+            # Distances in units of the range, arranged so that nothing cancels in the far field.
+            along = 1 - inverse_range * projection if exact else 1.0
+            distance = np.sqrt(along**2 + inverse_range**2 * across) if exact else 1.0
+            bend = across / (along + distance + 1e-300)
+            length[n] = inverse_range * bend - tilt_x * x[n] - tilt_z * z[n]
+            by_inverse_range[n] = bend / distance
+            by_projection[n] = 1 - 1 / distance if exact else -inverse_range * projection
+        for j in range(len(parameters)):
+            parameter, gradient = parameters[j], out[i, j]
+            axis = positions[parameter % 3 % 2]
+            tilt = -1.0 if parameter < CURVATURE else 0.0
+            swing = 1.0 if parameter > CURVATURE else 0.0
+            bending = 1 / shortening if parameter == CURVATURE else 0.0
+            if parameter > CURVATURE:
+                bending = 2 * inverse_range * weights[parameter - BEARING] * wavefronts[i, parameter] / shortening
+            for n in range(len(x)):
+                gradient[n] = (tilt + swing * by_projection[n]) * axis[n] + bending * by_inverse_range[n]
+
+
+@kernel
+def _phasors(lengths: Array, cycles_per_m: float, out: Array) -> None:
+    # Numba does not vectorise sin and cos, so: a series on a quarter of the reduced angle, squared twice.
+    for n in range(len(lengths)):
+        cycles = lengths[n] * cycles_per_m
+        angle = (np.rint(cycles) - cycles) * (np.pi / 2)
+        sine = cosine = 0.0
+        for coefficient in _SINE:
+            sine = sine * (angle * angle) + coefficient
+        for coefficient in _COSINE:
+            cosine = cosine * (angle * angle) + coefficient
+        sine *= angle
+        sine, cosine = 2 * sine * cosine, (cosine - sine) * (cosine + sine)
+        out[n] = complex((cosine - sine) * (cosine + sine), 2 * sine * cosine)

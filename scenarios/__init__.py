@@ -1,0 +1,1 @@
+"""Simulators, bounds, files, sweeps, plots and the command line."""
