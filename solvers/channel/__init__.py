@@ -1,0 +1,1 @@
+"""Channel estimators for the RIS cascade and the large array."""

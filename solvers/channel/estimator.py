@@ -1,0 +1,38 @@
+"""The base of the built-in channel estimators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, TypeAlias
+
+from .measurement import Measurement
+from .result import Estimate
+
+Callback: TypeAlias = Callable[[Estimate], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimator:
+    """A frozen configuration that is called on a measurement. The class attributes say which ones it takes."""
+
+    links: ClassVar[tuple[str, ...]] = ("ris", "array")
+    takes_planar: ClassVar[bool] = True
+    takes_wideband: ClassVar[bool] = True
+
+    def obstacle(self, measurement: Measurement) -> str | None:
+        """What the measurement has that this method does not take, if anything."""
+        if measurement.link not in self.links:
+            return "a RIS cascade" if measurement.link == "ris" else "an array link"
+        if not self.takes_planar and (measurement.aperture.planar or measurement.bs_aperture.planar):
+            return "a planar array"
+        if not self.takes_wideband and len(measurement.frequencies_hz) > 1:
+            return "several subcarriers"
+        return None
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        """About how much memory a run needs, beyond the measurement. By default a few copies of the channel."""
+        subcarriers, antennas, _ = measurement.observations.shape
+        return 3 * 16.0 * subcarriers * antennas * measurement.aperture.elements
+
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        """Estimate the channel. `callback` sees the estimate after each iteration."""
+        raise NotImplementedError

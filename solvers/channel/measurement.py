@@ -1,0 +1,205 @@
+"""What was measured on a link, and the one form in which every estimator reads it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from fresnelops.operators import Aperture, Operator, PhaseCodes, SelectedColumns, as_operator, subarray_labels
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import DENSE_ENTRIES
+from fresnelops.operators.posterior import inverse_cholesky
+
+from . import validation
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Measurement:
+    """What the two links share. Estimators read both as `observations[f] = cube[f] @ sensing.T + white noise`.
+
+    `observations` is subcarriers × BS antennas × pilots and the channel cube is subcarriers × BS antennas × elements;
+    an axis that a link lacks has length one.
+
+    Attributes:
+        y: The observations.
+        carrier_hz: The carrier frequency.
+        spacing_m: The element spacing, by default half a wavelength.
+        subcarrier_hz: The absolute frequency along the last axis of `y`, for a wideband link.
+        array_shape: (rows, columns) of a planar aperture; a line by default.
+        element_order: "C" where elements are numbered row by row, and "F" for MATLAB's column by column.
+        subarrays: A hint of where visibility changes: a count, or (rows, columns).
+        min_range_m: Where the search starts, by default the Fresnel distance.
+        noise_variance: Per complex sample; inferred if not given.
+    """
+
+    link: ClassVar[str]
+    pilots_name: ClassVar[str]
+
+    y: Array
+    carrier_hz: float
+    spacing_m: float | None = None
+    subcarrier_hz: Array | None = None
+    array_shape: tuple[int, int] | None = None
+    element_order: str = "C"
+    subarrays: int | tuple[int, int] | None = None
+    min_range_m: float | None = None
+    noise_variance: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in validation.cleaned(self).items():
+            object.__setattr__(self, name, value)
+        validation.check_sizes(self)
+
+    @cached_property
+    def pilots(self) -> Operator:
+        """The RIS phases or the combiner, elements × pilots."""
+        return as_operator(getattr(self, self.pilots_name))
+
+    @cached_property
+    def sensing(self) -> Operator:
+        """Pilots × elements: from a row of the channel to its observations, with the noise made white."""
+        raise NotImplementedError
+
+    @cached_property
+    def observations(self) -> Array:
+        """`y` as subcarriers × BS antennas × pilots in complex128, with the noise made white."""
+        return self.to_cube(self.y)
+
+    @cached_property
+    def aperture(self) -> Aperture:
+        """The RIS or the array, with its axes in the order in which elements are stored."""
+        return Aperture(self._as_stored(self.array_shape) or self.pilots.shape[0], self.carrier_hz, self.spacing_m)
+
+    @cached_property
+    def bs_aperture(self) -> Aperture:
+        """The base station of a cascade; a single element on the array link."""
+        return Aperture(1, self.carrier_hz)
+
+    @cached_property
+    def frequencies_hz(self) -> Array:
+        """The subcarriers, or the carrier alone."""
+        return np.array([self.carrier_hz]) if self.subcarrier_hz is None else self.subcarrier_hz
+
+    @cached_property
+    def subarray_labels(self) -> Array | None:
+        """The subarray of each element, where `subarrays` is given."""
+        return None if self.subarrays is None else subarray_labels(self.aperture.shape, self._as_stored(self.subarrays))
+
+    @property
+    def nearest_range_m(self) -> float:
+        return self.min_range_m or self.aperture.fresnel_distance_m
+
+    @property
+    def channel_shape(self) -> tuple[int, ...]:
+        axis = self._pilot_axis
+        return (*self.y.shape[:axis], self.aperture.elements, *self.y.shape[axis + 1 :])
+
+    @property
+    def pilots_per_slot(self) -> int:
+        """How many consecutive pilots share their noise, and so are kept or left out together."""
+        return 1
+
+    def to_cube(self, values: Array) -> Array:
+        """Observations or a channel as users hold them, as subcarriers × BS antennas × (pilots or elements)."""
+        stacked = values.reshape(self.bs_aperture.elements, -1, len(self.frequencies_hz))
+        return np.ascontiguousarray(stacked.transpose(2, 0, 1), dtype=complex)
+
+    def from_cube(self, cube: Array) -> Array:
+        """A channel cube in the shape that users expect, and in the precision of `y`."""
+        dtype = np.promote_types(self.y.dtype, np.complex64)
+        return cube.transpose(1, 2, 0).reshape(self.channel_shape).astype(dtype, copy=False)
+
+    def observe(self, cube: Array) -> Array:
+        """The noiseless `observations` of a channel cube, or of any stack of rows over the elements."""
+        return self.sensing.matmat(cube.reshape(-1, cube.shape[-1]).T).T.reshape(*cube.shape[:-1], -1)
+
+    def with_pilots(self, kept: Array) -> Self:
+        """The measurement that the pilots with these indices would have given alone."""
+        pilots = getattr(self, self.pilots_name)
+        pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(pilots, kept)
+        return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **{self.pilots_name: pilots})  # type: ignore[arg-type]
+
+    @property
+    def _pilot_axis(self) -> int:
+        return int(self.link == "ris")
+
+    def _as_stored(self, shape: Any) -> Any:
+        return shape[::-1] if self.element_order == "F" and isinstance(shape, tuple) else shape
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RisMeasurement(Measurement):
+    """The cascade user → RIS → base station: y = channel @ ris_phases + noise, with channel = H diag(h_u).
+
+    `y` is M × P (× F) and the channel M × N (× F).
+
+    Attributes:
+        ris_phases: N × P reflection coefficients, as a matrix or an operator.
+        phase_bits: Where given, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^bits).
+        bs_shape: (rows, columns) of a planar base station, numbered as `element_order` says.
+        bs_spacing_m: The base station's element spacing, by default half a wavelength.
+    """
+
+    link = "ris"
+    pilots_name = "ris_phases"
+
+    ris_phases: Any
+    phase_bits: int | None = None
+    bs_shape: tuple[int, int] | None = None
+    bs_spacing_m: float | None = None
+
+    @cached_property
+    def pilots(self) -> Operator:
+        return PhaseCodes(self.ris_phases, self.phase_bits) if self.phase_bits else as_operator(self.ris_phases)
+
+    @cached_property
+    def sensing(self) -> Operator:
+        return self.pilots.T
+
+    @cached_property
+    def bs_aperture(self) -> Aperture:
+        return Aperture(self._as_stored(self.bs_shape) or len(self.y), self.carrier_hz, self.bs_spacing_m)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ArrayMeasurement(Measurement):
+    """A large array behind an analog combiner: y = combiner.conj().T @ channel + noise.
+
+    `y` is T (× F) and the channel N (× F).
+
+    Attributes:
+        combiner: N × T, as a matrix or an operator.
+        rf_chains: Where given, noise enters at the antennas (`noise_variance` is per antenna) and is combined this
+            many outputs at a time. Otherwise it is white in `y`.
+    """
+
+    link = "array"
+    pilots_name = "combiner"
+
+    combiner: Any
+    rf_chains: int | None = None
+
+    @property
+    def pilots_per_slot(self) -> int:
+        return self.rf_chains or 1
+
+    @cached_property
+    def sensing(self) -> Operator:
+        if self.rf_chains is None:
+            return self.pilots.H
+        return (as_operator(self._whitener) @ self.pilots.H).stored(DENSE_ENTRIES // 8)
+
+    @cached_property
+    def observations(self) -> Array:
+        cube = self.to_cube(self.y)
+        return cube if self.rf_chains is None else cube @ self._whitener.T
+
+    @cached_property
+    def _whitener(self) -> Array:
+        outputs = np.arange(self.pilots.shape[1])
+        slots = np.split(outputs, outputs[self.pilots_per_slot :: self.pilots_per_slot])
+        return block_diag(*(inverse_cholesky(self.pilots.gram(slot).astype(complex)) for slot in slots))

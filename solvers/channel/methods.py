@@ -1,0 +1,57 @@
+"""The estimators by name, and the one call that runs any of them."""
+
+from collections.abc import Callable
+from difflib import get_close_matches
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fresnelops.operators.budget import require_memory
+
+from .estimator import Callback, Estimator
+from .measurement import Measurement
+from .result import Estimate
+
+Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
+
+METHODS: dict[str, Estimator] = {}
+
+
+def estimate(measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None) -> Estimate:
+    """Estimate the channel behind a measurement.
+
+    `method` is a name from `METHODS`, a configured estimator such as `TsJbe(...)`, or any callable from a measurement
+    to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration.
+    """
+    estimator = named_method(method) if isinstance(method, str) else method
+    if isinstance(estimator, Estimator):
+        name = method if isinstance(method, str) else type(method).__name__
+        _require_fit(estimator, name, measurement)
+        return estimator(measurement, callback)
+    result = estimator(measurement)
+    result = result if isinstance(result, Estimate) else Estimate(channel=np.asarray(result))
+    if result.channel.shape != measurement.channel_shape:
+        raise ValueError(
+            f"the method returned shape {result.channel.shape}; the channel is {measurement.channel_shape}"
+        )
+    if callback:
+        callback(result)
+    return result
+
+
+def named_method(name: str) -> Estimator:
+    """The estimator of this name, with its default settings."""
+    if name not in METHODS:
+        nearest = get_close_matches(name.lower(), METHODS, n=1, cutoff=0)[0]
+        raise ValueError(f"no method is named {name!r}; did you mean {nearest!r}? Choose from {', '.join(METHODS)}")
+    return METHODS[name]
+
+
+def _require_fit(estimator: Estimator, name: str, measurement: Measurement) -> None:
+    applicable = {other: method for other, method in METHODS.items() if not method.obstacle(measurement)}
+    if obstacle := estimator.obstacle(measurement):
+        raise ValueError(f"{name} does not take {obstacle}; these methods do: {', '.join(applicable)}")
+    needed = estimator.memory_bytes(measurement)
+    if needed > 1e9:
+        smallest, leanest = min((method.memory_bytes(measurement), other) for other, method in applicable.items())
+        require_memory(needed, name, f"{leanest} needs {smallest / 1e9:,.1f} GB")

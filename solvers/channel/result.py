@@ -1,0 +1,112 @@
+"""What an estimator returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import asin, atan2, inf, sqrt
+
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.waves import ANGLES, CURVATURE, foreshortening, point_sources
+
+from .measurement import Measurement
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Path:
+    """One propagation path, or on a cascade one pair of a user path and a base-station path.
+
+    Angles are direction cosines toward the source, positive toward the higher element numbers. A cascade shows only
+    the sums of its two hops' angles, curvatures and delays, and the product of their gains; it has no `range_m`,
+    `azimuth` or `elevation`. A field that the link does not have is None.
+
+    Attributes:
+        angle: Along a line, or along the rows of a plane.
+        vertical_angle: Along the columns of a plane.
+        curvature: In 1/m; (1 − angle²)/range on a line.
+        gain: The complex amplitude where visibility is 1, with the phase of the aperture's centre and the carrier.
+        visibility: The relative amplitude on each element, from 0 to 1.
+        range_m: From the aperture's centre; infinite for a wave that is flat or bent the wrong way.
+        bs_angle, bs_vertical_angle: At the base station of a cascade.
+        delay_s: Over a band, modulo the inverse of the subcarrier spacing.
+        standard_errors: By field name, from the methods that give them.
+    """
+
+    angle: float
+    curvature: float
+    gain: complex
+    visibility: Array
+    vertical_angle: float | None = None
+    range_m: float | None = None
+    bs_angle: float | None = None
+    bs_vertical_angle: float | None = None
+    delay_s: float | None = None
+    standard_errors: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def azimuth(self) -> float | None:
+        """Radians from broadside, toward the higher column numbers."""
+        if self.range_m is None:
+            return None
+        return atan2(self.angle, sqrt(max(0.0, 1 - self.angle**2 - (self.vertical_angle or 0.0) ** 2)))
+
+    @property
+    def elevation(self) -> float | None:
+        """Radians toward the higher row numbers of a plane."""
+        if self.range_m is None or self.vertical_angle is None:
+            return None
+        return asin(min(1.0, max(-1.0, self.vertical_angle)))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Estimate:
+    """A channel with what is known of it.
+
+    Attributes:
+        channel: M × N (× F) on a cascade and N (× F) on an array.
+        paths: Strongest first; empty where the method has no notion of paths.
+        noise_variance: Given or inferred, per complex sample.
+        expected_nmse: The method's own prediction of ‖error‖²/‖channel‖², linear; NaN where it is unknown.
+        direct_path: M (× F), where a term that is constant over the pilots was found. It is no part of `channel`.
+        converged: Whether the method stopped by its own criterion, and not at its limit.
+        iterations: Outer iterations run.
+    """
+
+    channel: Array
+    paths: tuple[Path, ...] = ()
+    noise_variance: float = float("nan")
+    expected_nmse: float = float("nan")
+    direct_path: Array | None = None
+    converged: bool = True
+    iterations: int = 0
+
+
+def describe_path(
+    measurement: Measurement,
+    wavefront: Array,
+    gain: complex,
+    visibility: Array,
+    *,
+    bs_wavefront: Array | None = None,
+    delay_s: float | None = None,
+    standard_errors: Mapping[str, float] | None = None,
+) -> Path:
+    """The path with these wavefronts (rows of five, see `operators.waves`), in the user's axes."""
+    aperture, errors = measurement.aperture, dict(standard_errors or {})
+    fields: dict[str, float] = {"curvature": float(wavefront[CURVATURE])}
+    for prefix, side, front in (("", aperture, wavefront), ("bs_", measurement.bs_aperture, bs_wavefront)):
+        if front is None:
+            continue
+        # Over a band, beam squint tells aliases apart.
+        angles = front[ANGLES] if len(measurement.frequencies_hz) > 1 else side.wrapped(front[ANGLES])
+        stored = [f"{prefix}angle", f"{prefix}vertical_angle"][: 1 + side.planar]
+        named = stored[::-1] if measurement.element_order == "F" else stored
+        fields |= dict(zip(named, angles.tolist(), strict=False))
+        errors |= {new: errors[old] for new, old in zip(named, stored, strict=True) if old in errors}
+    if measurement.link == "array":
+        angle, vertical_angle = aperture.wrapped(wavefront[ANGLES])
+        shortening = float(foreshortening(aperture, point_sources(aperture, angle, inf, vertical_angle))[0])
+        fields["range_m"] = shortening / fields["curvature"] if fields["curvature"] > 0 else inf
+        if "curvature" in errors:
+            errors["range_m"] = fields["range_m"] ** 2 * errors["curvature"] / shortening
+    return Path(gain=complex(gain), visibility=visibility, delay_s=delay_s, standard_errors=errors, **fields)

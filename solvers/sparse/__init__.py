@@ -1,0 +1,1 @@
+"""Sparse solvers that know only a linear operator and a prior."""
