@@ -5,8 +5,8 @@ from .arrays import unvec, vec
 from .base import Dense, Operator, as_operator
 from .cascade import GainOperator, UncompressedGainOperator, VisibilityOperator
 from .dictionaries import FarFieldDictionary, PolarDictionary, WaveDictionary
-from .elementary import Diagonal, RealForm, ReplacedColumns, SelectedColumns
-from .masked import MaskedDictionary
+from .elementary import BlockDiagonal, Diagonal, RealForm, ReplacedColumns, SelectedColumns
+from .masked import MaskedDictionary, SubarrayDictionary
 from .pilots import PhaseCodes, SubsampledDft
 from .posterior import Posterior
 from .products import ColumnKhatriRao, Kronecker, KroneckerLift, RowKhatriRao
@@ -14,6 +14,7 @@ from .waves import chirps, point_sources, responses
 
 __all__ = [
     "Aperture",
+    "BlockDiagonal",
     "ColumnKhatriRao",
     "Dense",
     "Diagonal",
@@ -30,6 +31,7 @@ __all__ = [
     "ReplacedColumns",
     "RowKhatriRao",
     "SelectedColumns",
+    "SubarrayDictionary",
     "SubsampledDft",
     "UncompressedGainOperator",
     "VisibilityOperator",

@@ -27,6 +27,8 @@ class Operator(LinearOperator):
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
+    unit_modulus = False
+    """Whether every entry is known to have modulus one, which settles the norm of any part of a column."""
 
     def __init__(self, shape: tuple[int, int], dtype: DTypeLike = np.complex128) -> None:
         super().__init__(inexact(dtype), shape)
@@ -52,6 +54,8 @@ class Operator(LinearOperator):
     def column_norms(self) -> Array:
         """The Euclidean norm of every column. By default one product per row or per column, whichever are fewer."""
         rows, count = self.shape
+        if self.unit_modulus:
+            return np.full(count, np.sqrt(rows))
         if count <= rows:
             parts = [power(self.columns(np.arange(count)[tile])).sum(axis=0) for tile in tiles(count, rows)]
             return np.sqrt(np.concatenate([np.zeros(0), *parts]))

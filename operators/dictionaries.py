@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import fft
+from scipy.constants import speed_of_light
 
 from .aperture import Aperture
 from .arrays import Array
@@ -59,6 +61,7 @@ class WaveDictionary(Tiled):
             raise ValueError(f"wavefronts are count × 5, as from `point_sources`, and got {self.wavefronts.shape}")
         self.frequency_hz = frequency_hz or aperture.carrier_hz
         self._by = np.array([_parameter_column(derivative_by)] if derivative_by else [], dtype=np.intp)
+        self.unit_modulus = derivative_by is None
         super().__init__((aperture.elements, len(self.wavefronts)), _complex_dtype(dtype))
 
     def derivative(self, parameter: Parameter) -> WaveDictionary:
@@ -80,9 +83,6 @@ class WaveDictionary(Tiled):
     def columns(self, indices: ArrayLike) -> Array:
         return self._entries(self.wavefronts[np.asarray(indices, dtype=np.intp)], slice(None), self.dtype)
 
-    def column_norms(self) -> Array:
-        return super().column_norms() if len(self._by) else np.full(self.shape[1], np.sqrt(self.shape[0]))
-
 
 class PolarDictionary(Operator):
     """Q: unit-modulus chirps on a grid of angles, ring by ring. Shape N × (angles · rings).
@@ -94,6 +94,8 @@ class PolarDictionary(Operator):
     `rings` is a count, or untilted wavefronts (rings × 5) whose exact bends are used: see `covering`. A ring is a
     chirp times a DFT, so a product costs O(rings · A log A).
     """
+
+    unit_modulus = True
 
     def __init__(
         self,
@@ -116,11 +118,12 @@ class PolarDictionary(Operator):
         )
         if not len(self.rings) or oversampling < 1:
             raise ValueError(f"rings and oversampling must be at least 1, and are {rings} and {oversampling}")
-        self.oversampling = oversampling
+        self.oversampling, self.frequency_hz = oversampling, self.aperture.carrier_hz
         rows, columns = self.aperture.shape
         self.grid_shape = (rows * oversampling if self.aperture.planar else 1, columns * oversampling)
         self.angles = self.grid_shape[0] * self.grid_shape[1]
         self._tables: dict[np.dtype[Any], tuple[Array | None, Array]] = {}
+        self._zooms: dict[tuple[int, bool], Any] = {}
         super().__init__((self.aperture.elements, self.angles * len(self.rings)), _complex_dtype(dtype))
 
     @classmethod
@@ -129,6 +132,12 @@ class PolarDictionary(Operator):
     ) -> PolarDictionary:
         """With rings for every source beyond `min_range_m`: the cross term on a plane, the cubic term close by."""
         return cls(aperture, rings=covering_rings(aperture, min_range_m), oversampling=oversampling, dtype=dtype)
+
+    def at_frequency(self, frequency_hz: float) -> PolarDictionary:
+        """The same wavefronts at another subcarrier. Beam squint turns each DFT into a chirp-z transform."""
+        shifted = copy(self)
+        shifted.frequency_hz, shifted._tables, shifted._zooms = frequency_hz, {}, {}
+        return shifted
 
     def wavefronts(self, indices: ArrayLike) -> Array:
         """The wavefronts (count × 5) of these atoms."""
@@ -149,9 +158,9 @@ class PolarDictionary(Operator):
         column = np.array([_parameter_column(parameter)])
         if self.exact and parameter == "curvature":  # the only derivative that differs from ring to ring
             wavefronts = self.wavefronts(np.arange(self.shape[1])) + chirps(angle, curvature, vertical_angle)
-            return WaveDictionary(self.aperture, wavefronts, derivative_by=parameter, dtype=self.dtype)
+            return self._atoms(wavefronts).derivative(parameter)
         gradient = path_lengths(self.aperture, chirps(0.0), column, exact=False)[1][0, 0]
-        slope = (-2j * np.pi / self.aperture.wavelength_m * gradient).astype(self.dtype)
+        slope = (-2j * np.pi * self.frequency_hz / speed_of_light * gradient).astype(self.dtype)
         return Diagonal(slope) @ self.off_grid(angle, curvature, vertical_angle)
 
     def matches(self, y: Array) -> Iterator[tuple[slice, Array]]:
@@ -162,23 +171,45 @@ class PolarDictionary(Operator):
             yield rings, self._match(rings, np.ascontiguousarray(y), out)
 
     def columns(self, indices: ArrayLike) -> Array:
-        return responses(self.aperture, self.wavefronts(indices), exact=self.exact, dtype=self.dtype).T
-
-    def column_norms(self) -> Array:
-        return np.full(self.shape[1], np.sqrt(self.shape[0]))
+        return self._responses(self.wavefronts(indices), self.dtype).T
 
     def unitary_scale(self) -> float | None:
-        return float(np.sqrt(self.shape[0])) if self.shape[0] == self.shape[1] else None
+        return float(np.sqrt(self.shape[0])) if self.shape[0] == self.shape[1] and not self._squinted else None
 
     def _moved(self, *offsets: ArrayLike) -> tuple[Array, Operator]:
         if any(np.shape(offset) not in ((), (self.shape[1],)) for offset in offsets):
             raise ValueError(f"an offset is one number or one per atom ({self.shape[1]})")
         shifts = np.broadcast_to(chirps(*offsets), (self.shape[1], 5))
         moved = np.flatnonzero(shifts.any(axis=1))
-        atoms = WaveDictionary(
-            self.aperture, self.wavefronts(moved) + shifts[moved], exact=self.exact, dtype=self.dtype
+        return moved, self._atoms(self.wavefronts(moved) + shifts[moved]).stored(TILE_ENTRIES)
+
+    def _atoms(self, wavefronts: Array) -> WaveDictionary:
+        return WaveDictionary(
+            self.aperture, wavefronts, exact=self.exact, frequency_hz=self.frequency_hz, dtype=self.dtype
         )
-        return moved, atoms.stored(TILE_ENTRIES)
+
+    def _responses(self, wavefronts: Array, dtype: np.dtype[Any]) -> Array:
+        return responses(self.aperture, wavefronts, exact=self.exact, frequency_hz=self.frequency_hz, dtype=dtype)
+
+    @property
+    def _squinted(self) -> bool:
+        return self.frequency_hz != self.aperture.carrier_hz
+
+    def _transform(self, values: Array, to_angles: bool) -> Array:
+        for axis in self._axes:
+            if not self._squinted:
+                along_axis, norm = (fft.fft, "backward") if to_angles else (fft.ifft, "forward")
+                values = along_axis(values, axis=axis, norm=norm, overwrite_x=True)
+                continue
+            if (axis, to_angles) not in self._zooms:
+                from scipy.signal import ZoomFFT
+
+                side, angles = self.aperture.shape[axis - 1], self.grid_shape[axis - 1]
+                step = self.frequency_hz / self.aperture.carrier_hz / angles * (1 if to_angles else -1)
+                count = angles if to_angles else side
+                self._zooms[axis, to_angles] = ZoomFFT(values.shape[axis], (0, step * count), count, fs=1)
+            values = np.ascontiguousarray(self._zooms[axis, to_angles](values, axis=axis), dtype=values.dtype)
+        return values
 
     def _grid_angles(self, cells: Array) -> Array:
         rows, columns = self.grid_shape
@@ -196,12 +227,12 @@ class PolarDictionary(Operator):
 
         def first_atoms(rings: slice) -> Array:
             first = self.wavefronts(np.arange(len(self.rings))[rings] * self.angles)
-            return responses(self.aperture, first, exact=self.exact, dtype=dtype)
+            return self._responses(first, dtype)
 
         if dtype not in self._tables:
             tilts = self._grid_angles(np.arange(self.angles))
             corner = self.aperture.positions_m[:, 0]
-            centring = phasors((tilts[0] - tilts) @ corner, 1 / self.aperture.wavelength_m, dtype)
+            centring = phasors((tilts[0] - tilts) @ corner, self.frequency_hz / speed_of_light, dtype)
             fits = len(self.rings) * self.shape[0] <= 4 * TILE_ENTRIES
             self._tables[dtype] = first_atoms(slice(None)) if fits else None, centring
         stored, centring = self._tables[dtype]
@@ -215,7 +246,7 @@ class PolarDictionary(Operator):
             first, centring = self._factors(rings, x.dtype)
             spectra = np.empty((len(first), *self.grid_shape, batch), x.dtype)
             _scale_rows(x[rings], centring, spectra.reshape(x[rings].shape))
-            _sum_rings(_transform(fft.ifft, spectra, self._axes, "forward"), first, y)
+            _sum_rings(self._transform(spectra, False), first, y)
         return y.reshape(self.shape[0], batch)
 
     def _backward(self, y: Array) -> Array:
@@ -229,7 +260,7 @@ class PolarDictionary(Operator):
         first, centring = self._factors(rings, y.dtype)
         padded = (np.zeros if self.oversampling > 1 else np.empty)((len(first), *self.grid_shape, y.shape[1]), y.dtype)
         _dechirp(y.reshape(*self.aperture.shape, y.shape[1]), first, padded)
-        _scale_rows(_transform(fft.fft, padded, self._axes, "backward").reshape(out.shape), centring.conj(), out)
+        _scale_rows(self._transform(padded, True).reshape(out.shape), centring.conj(), out)
         return out
 
 
@@ -240,12 +271,21 @@ class FarFieldDictionary(Operator):
     `wavefronts` reports. On a plane F is the Kronecker product of the two axes' matrices. O(A log A) a product.
     """
 
+    unit_modulus = True
+
     def __init__(self, elements: int | Aperture, *, oversampling: int = 1, dtype: DTypeLike = np.complex128) -> None:
         # The entries do not depend on the carrier, so any will do for a bare count.
         self.aperture = elements if isinstance(elements, Aperture) else Aperture(elements, 1e9)
         self._centred = PolarDictionary(self.aperture, rings=1, oversampling=oversampling, dtype=dtype)
         self._from_corner = self._corner_phases(self.wavefronts(np.arange(self._centred.shape[1])))
         super().__init__(self._centred.shape, dtype)
+
+    def at_frequency(self, frequency_hz: float) -> FarFieldDictionary:
+        """The same plane waves at another subcarrier f, with entries exp(−jπ n θₘ f/f_c)."""
+        shifted = copy(self)
+        shifted._centred = self._centred.at_frequency(frequency_hz)
+        shifted._from_corner = shifted._corner_phases(self.wavefronts(np.arange(self.shape[1])))
+        return shifted
 
     def wavefronts(self, indices: ArrayLike) -> Array:
         """The plane waves (count × 5) that these columns equal, but for a constant phase."""
@@ -265,32 +305,26 @@ class FarFieldDictionary(Operator):
         """Each column's derivative by its own θ, or by its vertical θ, on the grid or at these offsets."""
         position = self.aperture.positions_m[int(vertical)]
         slope = -1j * np.pi * (position - position[0]) / self.aperture.spacing_m
+        slope *= self._centred.frequency_hz / self.aperture.carrier_hz
         return Diagonal(slope.astype(self.dtype)) @ self.off_grid(offsets, vertical_offsets)
 
     def columns(self, indices: ArrayLike) -> Array:
         phases = self._from_corner[np.asarray(indices, dtype=np.intp)].astype(self.dtype)
         return self._centred.columns(indices).conj() * phases
 
-    def column_norms(self) -> Array:
-        return self._centred.column_norms()
-
     def unitary_scale(self) -> float | None:
         return self._centred.unitary_scale()
 
     def _corner_phases(self, wavefronts: Array) -> Array:
-        return phasors(wavefronts[:, ANGLES] @ self.aperture.positions_m[:, 0], 1 / self.aperture.wavelength_m)
+        return phasors(
+            wavefronts[:, ANGLES] @ self.aperture.positions_m[:, 0], self._centred.frequency_hz / speed_of_light
+        )
 
     def _forward(self, x: Array) -> Array:
         return self._centred._forward((self._from_corner.astype(x.dtype)[:, None] * x).conj()).conj()
 
     def _backward(self, y: Array) -> Array:
         return (self._from_corner.astype(y.dtype)[:, None] * self._centred._backward(y.conj())).conj()
-
-
-def _transform(along_axis: Any, values: Array, axes: tuple[int, ...], norm: str) -> Array:
-    for axis in axes:
-        values = along_axis(values, axis=axis, norm=norm, overwrite_x=True)
-    return values
 
 
 @kernel

@@ -1,5 +1,7 @@
 """Small operators that others are composed with."""
 
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Array, inexact, product_dtype
 from .base import Operator, as_operator
+from .posterior import Posterior
 
 
 def like(values: Array, operand: Array) -> Array:
@@ -35,6 +38,52 @@ class Diagonal(Operator):
 
     def column_norms(self) -> Array:
         return abs(self.values)
+
+
+class BlockDiagonal(Operator):
+    """blkdiag(A₁, A₂, …) from a sequence of blocks, such as one dictionary per subcarrier. One product with each."""
+
+    def __init__(self, blocks: Iterable[Any]) -> None:
+        self.blocks = [as_operator(block) for block in blocks]
+        if not self.blocks:
+            raise ValueError("a block-diagonal operator needs at least one block")
+        self._edges = np.cumsum([(0, 0), *(block.shape for block in self.blocks)], axis=0)
+        self._spans = [tuple(map(slice, start, stop)) for start, stop in pairwise(self._edges.tolist())]
+        super().__init__(tuple(self._edges[-1].tolist()), np.result_type(*{block.dtype for block in self.blocks}))
+
+    def _forward(self, x: Array) -> Array:
+        return np.concatenate([block._forward(x[columns]) for block, _, columns in self._placed()])
+
+    def _backward(self, y: Array) -> Array:
+        return np.concatenate([block._backward(y[rows]) for block, rows, _ in self._placed()])
+
+    def _placed(self) -> Iterator[tuple[Operator, slice, slice]]:
+        return ((block, rows, columns) for block, (rows, columns) in zip(self.blocks, self._spans, strict=True))
+
+    def _adjoint(self) -> Operator:
+        return BlockDiagonal(block.H for block in self.blocks)
+
+    def columns(self, indices: ArrayLike) -> Array:
+        indices = np.asarray(indices, dtype=np.intp)
+        chosen = np.zeros((self.shape[0], len(indices)), self.dtype)
+        for block, rows, columns in self._placed():
+            inside = (indices >= columns.start) & (indices < columns.stop)
+            chosen[rows, inside] = block.columns(indices[inside] - columns.start)
+        return chosen
+
+    def column_norms(self) -> Array:
+        return np.concatenate([block.column_norms() for block in self.blocks])
+
+    def unitary_scale(self) -> float | None:
+        scales = {block.unitary_scale() for block in self.blocks}
+        return scales.pop() if len(scales) == 1 else None
+
+    def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
+        each = [
+            block.posterior(y[rows], prior_variance[columns], noise_variance) for block, rows, columns in self._placed()
+        ]
+        means, variances, log_evidences, exact = zip(*each, strict=True)
+        return Posterior(np.concatenate(means), np.concatenate(variances), sum(log_evidences), all(exact))
 
 
 class SelectedColumns(Operator):

@@ -1,5 +1,6 @@
 """Dictionaries whose atoms light only some subarrays."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,62 @@ def labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array:
     if np.ndim(subarrays) and aperture is None:
         raise ValueError(f"{dictionary!r} has no aperture to cut into {subarrays} tiles; give a count")
     return subarray_labels(aperture.shape if aperture else dictionary.shape[0], subarrays)
+
+
+class SubarrayDictionary(Operator):
+    """[diag(a₁) J, diag(a₂) J, …]: every atom cut into its G subarrays. Shape N × (atoms · G).
+
+    Column q · G + g is atom q on subarray g, and zero elsewhere. Over a `WaveDictionary` this is ASSBL's D(r), and over
+    a `PolarDictionary` its full structured dictionary Φ. `subarrays` is a count, or (rows, columns) for the tiles of a
+    plane. A product is a block product with the dictionary, G columns wide.
+    """
+
+    def __init__(self, dictionary: Any, subarrays: int | tuple[int, int]) -> None:
+        self.dictionary = as_operator(dictionary)
+        self.labels = labels_for(self.dictionary, subarrays)
+        self.subarrays = int(self.labels[-1]) + 1
+        elements, atoms = self.dictionary.shape
+        super().__init__((elements, atoms * self.subarrays), self.dictionary.dtype)
+
+    def _groups(self, batch: int) -> Iterator[tuple[slice, Array, Array]]:
+        """A few subarrays at a time, with their elements and each element's subarray within the group."""
+        for group in tiles(self.subarrays, max(self.dictionary.shape) * batch):
+            lit = np.flatnonzero((self.labels >= group.start) & (self.labels < group.stop))
+            yield group, lit, self.labels[lit] - group.start
+
+    def _forward(self, x: Array) -> Array:
+        (elements, atoms), batch = self.dictionary.shape, x.shape[1]
+        x, y = x.reshape(atoms, self.subarrays, batch), np.empty((elements, batch), x.dtype)
+        for group, lit, own in self._groups(batch):
+            width = group.stop - group.start
+            waves = self.dictionary._forward(x[:, group].reshape(atoms, width * batch))
+            y[lit] = waves.reshape(elements, width, batch)[lit, own]
+        return y
+
+    def _backward(self, y: Array) -> Array:
+        (elements, atoms), batch = self.dictionary.shape, y.shape[1]
+        x = np.empty((atoms, self.subarrays, batch), y.dtype)
+        for group, lit, own in self._groups(batch):
+            width = group.stop - group.start
+            pieces = np.zeros((elements, width, batch), y.dtype)
+            pieces[lit, own] = y[lit]
+            x[:, group] = self.dictionary._backward(pieces.reshape(elements, -1)).reshape(atoms, width, batch)
+        return x.reshape(self.shape[1], batch)
+
+    def columns(self, indices: ArrayLike) -> Array:
+        atom, subarray = np.divmod(np.asarray(indices, dtype=np.intp), self.subarrays)
+        distinct, which = np.unique(atom, return_inverse=True)
+        return self.dictionary.columns(distinct)[:, which] * (self.labels[:, None] == subarray)
+
+    def column_norms(self) -> Array:
+        elements, atoms = self.dictionary.shape
+        if self.dictionary.unit_modulus:
+            return np.tile(np.sqrt(np.bincount(self.labels)), atoms)
+        membership = (self.labels[:, None] == np.arange(self.subarrays)).astype(float)
+        energies = np.empty((atoms, self.subarrays))
+        for tile in tiles(atoms, elements):
+            energies[tile] = power(self.dictionary.columns(np.arange(tile.start, tile.stop))).T @ membership
+        return np.sqrt(energies.ravel())
 
 
 class MaskedDictionary(Operator):

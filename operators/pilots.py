@@ -15,6 +15,8 @@ from .elementary import like
 class PhaseCodes(Tiled):
     """exp(j2π · codes / 2^bits), stored as one or two bytes an entry and expanded a tile at a time."""
 
+    unit_modulus = True
+
     def __init__(self, codes: ArrayLike, bits: int, dtype: DTypeLike = np.complex128) -> None:
         codes = np.asarray(codes)
         if not 1 <= bits <= 16:
@@ -34,15 +36,14 @@ class PhaseCodes(Tiled):
     def columns(self, indices: ArrayLike) -> Array:
         return self._levels.astype(self.dtype).take(self.codes[:, np.asarray(indices, dtype=np.intp)])
 
-    def column_norms(self) -> Array:
-        return np.full(self.shape[1], np.sqrt(self.shape[0]))
-
 
 class SubsampledDft(Operator):
     """Unit-modulus pilots in O(N) memory: E[n, p] = sₙ exp(−j2π n kₚ / N).
 
     The phases sₙ and the distinct frequencies kₚ are drawn from `seed`. A product costs O(N log N).
     """
+
+    unit_modulus = True
 
     def __init__(self, elements: int, pilots: int, seed: int = 0, dtype: DTypeLike = np.complex128) -> None:
         if not 1 <= pilots <= elements:
@@ -64,6 +65,3 @@ class SubsampledDft(Operator):
         for tile in tiles(y.shape[1], self.shape[0]):
             x[:, tile] = fft.ifft(y[:, tile].T * unscrambling, norm="forward", overwrite_x=True)[:, self.frequencies].T
         return x
-
-    def column_norms(self) -> Array:
-        return np.full(self.shape[1], np.sqrt(self.shape[0]))
