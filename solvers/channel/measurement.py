@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -48,6 +48,12 @@ class Measurement:
     subarrays: int | tuple[int, int] | None = None
     min_range_m: float | None = None
     noise_variance: float | None = None
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        for name in given.keys() - cls.__dataclass_fields__.keys():
+            hint = validation.did_you_mean(name, (field.name for field in fields(cls)))
+            raise TypeError(f"{cls.__name__} takes no {name!r}; {hint}")
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         for name, value in validation.cleaned(self).items():
