@@ -1,0 +1,1 @@
+"""Problem and result files, in NumPy's and MATLAB's formats."""

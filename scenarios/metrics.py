@@ -1,0 +1,120 @@
+"""How good an estimate is: against the truth where there is one, and against unseen pilots where there is none."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.solvers import Estimate, Measurement, Path, estimate
+from fresnelops.solvers.channel.methods import Method
+
+
+def nmse(channel: Array, truth: Array) -> float:
+    """‖channel − truth‖²/‖truth‖², linear."""
+    if channel.shape != truth.shape:
+        raise ValueError(f"the estimate has shape {channel.shape} and the truth {truth.shape}; they must agree")
+    truth = truth.astype(complex, copy=False)  # the square of a physical gain underflows single precision
+    return _ratio(energy(channel - truth), energy(truth))
+
+
+def decibels(ratio: Array | float) -> Array:
+    """10 log₁₀ of a power ratio; minus infinity for zero."""
+    with np.errstate(divide="ignore"):
+        return 10 * np.log10(ratio)
+
+
+def beamforming_gain(measurement: Measurement, channel: Array, truth: Array) -> float:
+    """The power received with beams that are designed on `channel`, as a share of that with beams designed on `truth`.
+
+    The receiver combines by maximum ratio on each subcarrier. A RIS takes one set of phases for the band, found by
+    ascent from the dominant singular vector; that is a local optimum, so the share can pass 1 slightly.
+    """
+    true_cube = measurement.to_cube(truth)
+
+    def received(cube: Array) -> float:
+        believed, actual = cube[:, 0], true_cube[:, 0]
+        if measurement.link == "ris":
+            phases = _best_phases(cube.reshape(-1, cube.shape[-1]))
+            believed, actual = cube @ phases, true_cube @ phases
+        return float(np.sum(power(np.vecdot(believed, actual)) / power(believed).sum(axis=1).clip(1e-300)))
+
+    return _ratio(received(measurement.to_cube(channel)), received(true_cube))
+
+
+def visibility_error(measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> float:
+    """The share of elements on the wrong side of half amplitude, averaged over the true paths by their power.
+
+    Each true path is compared with the estimated one that is nearest in beamwidths. NaN where either has no paths.
+    """
+    if not paths or not true_paths:
+        return np.nan
+    squared_distances = np.zeros((len(true_paths), len(paths)))
+    for prefix, aperture in (("", measurement.aperture), ("bs_", measurement.bs_aperture)):
+        sides = aperture.shape if aperture.planar and measurement.element_order == "F" else aperture.shape[::-1]
+        for name, side in zip((f"{prefix}angle", f"{prefix}vertical_angle"), sides, strict=True):
+            true, found = ([getattr(path, name) or 0.0 for path in group] for group in (true_paths, paths))
+            squared_distances += ((side - 1) * aperture.wrapped(np.subtract.outer(true, found))) ** 2
+    wrong = [
+        np.mean((true.visibility > 0.5) != (paths[nearest].visibility > 0.5))
+        for true, nearest in zip(true_paths, squared_distances.argmin(axis=1), strict=True)
+    ]
+    return float(np.average(wrong, weights=[path_energy(path) for path in true_paths]))
+
+
+def path_energy(path: Path) -> float:
+    """What a path brings to one BS antenna on one subcarrier, over all elements."""
+    return abs(path.gain) ** 2 * float(np.sum(np.square(path.visibility, dtype=float)))
+
+
+def residual_energy(measurement: Measurement, result: Estimate) -> float:
+    """The energy in the (whitened) observations that an estimate, with its direct path, does not explain."""
+    residual = measurement.observations - measurement.observe(measurement.to_cube(result.channel))
+    return energy(residual if result.direct_path is None else residual - measurement.to_cube(result.direct_path))
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """How well a method predicts pilots that it was not shown. Both are shares of the power that passed the aperture.
+
+    Attributes:
+        prediction_error: Noise included, so no method gets below `noise_share`. Near 1 or above, nothing was learned.
+        noise_share: From the given noise variance, or else the method's own; NaN where there is neither.
+    """
+
+    prediction_error: float
+    noise_share: float
+
+
+def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int = 5, seed: int = 0) -> Holdout:
+    """Cross-validate any method: each of `folds` runs predicts a random part of the pilots from the others.
+
+    Pilots that share their noise are left out together. A run sees fewer pilots than a full estimate does, so the
+    figure is on the pessimistic side.
+    """
+    slots = np.arange(measurement.pilots.shape[1]) // measurement.pilots_per_slot
+    if not 2 <= folds <= slots[-1] + 1:
+        raise ValueError(f"a holdout takes from 2 folds to one a pilot slot ({slots[-1] + 1} here), and got {folds}")
+    fold_of_pilot = (np.random.default_rng(seed).permutation(slots[-1] + 1) % folds)[slots]
+    missed = total = noise = 0.0
+    for fold in range(folds):
+        result = estimate(measurement.with_pilots(np.flatnonzero(fold_of_pilot != fold)), method)
+        unseen = measurement.with_pilots(np.flatnonzero(fold_of_pilot == fold))
+        missed += residual_energy(unseen, result)
+        # A strong direct path is easy to predict, and would flatter the figure.
+        total += residual_energy(unseen, Estimate(channel=0 * result.channel, direct_path=result.direct_path))
+        variance = result.noise_variance if measurement.noise_variance is None else measurement.noise_variance
+        noise += variance * unseen.y.size
+    return Holdout(_ratio(missed, total), _ratio(noise, total))
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else np.nan
+
+
+def _best_phases(rows: Array, steps: int = 10) -> Array:
+    combined = np.linalg.eigh(rows @ rows.conj().T)[1][:, -1]
+    for _ in range(steps):
+        phases = np.exp(-1j * np.angle(combined.conj() @ rows))
+        combined = rows @ phases
+    return phases

@@ -1,0 +1,57 @@
+"""Random visible regions: each path's relative amplitude on each element, paths × elements."""
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit
+
+from fresnelops.operators import Aperture, subarray_labels
+from fresnelops.operators.arrays import Array
+
+
+def markov_regions(
+    rng: Generator, aperture: Aperture, paths: int, visible: float, subarrays: int | tuple[int, int], switching: float
+) -> Array:
+    """Whole subarrays, lit by a chain with p₀₁ = switching · visible and p₁₀ = switching · (1 − visible).
+
+    Tiles of a plane are lit where both a chain down the rows and a chain along the columns are. A chain that lights
+    nothing is drawn again.
+    """
+    counts = [count for count in np.atleast_1d(subarrays) if count > 1] or [1]
+    if not aperture.planar:
+        counts = [np.prod(counts)]
+    share = visible ** (1 / len(counts))
+    lit = [_crossed([_chain(rng, count, share, switching) for count in counts]) for _ in range(paths)]
+    return np.array(lit)[:, subarray_labels(aperture.shape, subarrays)]
+
+
+def interval_regions(rng: Generator, aperture: Aperture, paths: int, visible: float, fade: float = 0.0) -> Array:
+    """One interval, or one rectangle, that covers the share `visible` and starts anywhere.
+
+    With `fade` its edges are logistic, and rise from 12% to 88% over that share of the side.
+    """
+    sides = aperture.shape if aperture.planar else aperture.shape[1:]
+    share = visible ** (1 / len(sides))
+    return np.array([_crossed([_interval(rng, side, share, fade) for side in sides]) for _ in range(paths)])
+
+
+def _crossed(profiles: list[Array]) -> Array:
+    return profiles[0] if len(profiles) == 1 else np.outer(*profiles).ravel()
+
+
+def _chain(rng: Generator, length: int, visible: float, switching: float) -> Array:
+    while True:
+        lit, chance = np.zeros(length), visible
+        for step, draw in enumerate(rng.random(length)):
+            lit[step] = draw < chance
+            chance = 1 - switching * (1 - visible) if lit[step] else switching * visible
+        if lit.any():
+            return lit
+
+
+def _interval(rng: Generator, side: int, visible: float, fade: float) -> Array:
+    width = max(1, round(visible * side))
+    start = int(rng.random() * (side - width + 1))
+    depth = np.arange(side) + 0.5 - start
+    inside = np.minimum(depth if start else np.inf, width - depth if start + width < side else np.full(side, np.inf))
+    profile = expit(4 * inside / (fade * side)) if fade else (inside > 0).astype(float)
+    return profile / profile.max()

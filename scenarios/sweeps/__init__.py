@@ -1,0 +1,1 @@
+"""Monte Carlo sweeps: their description, their runs, their folders and their plots."""
