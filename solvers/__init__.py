@@ -1,8 +1,47 @@
 """Generic sparse solvers over any linear operator, and the channel estimators that are built from them."""
 
+from .channel.baselines import LeastSquaresChannel, OnGrid
 from .channel.estimator import Estimator
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
 from .channel.result import Estimate, Path
+from .sparse.l1 import L1
+from .sparse.least_squares import LeastSquares
+from .sparse.omp import OMP
+from .sparse.priors import Belief, BernoulliGaussian, BinaryMarkov, Prior
+from .sparse.problem import Problem, Solution
+from .sparse.sbl import SBL, PatternCoupledSBL
+from .sparse.solver import Solver
+from .sparse.subspaces import EnergySubspace, NoiseSubspace
+from .sparse.turbo import TurboLMMSE
+from .sparse.vbi import VBI, ThreeLayerPrior
 
-__all__ = ["METHODS", "ArrayMeasurement", "Estimate", "Estimator", "Measurement", "Path", "RisMeasurement", "estimate"]
+__all__ = [
+    "L1",
+    "METHODS",
+    "OMP",
+    "SBL",
+    "VBI",
+    "ArrayMeasurement",
+    "Belief",
+    "BernoulliGaussian",
+    "BinaryMarkov",
+    "EnergySubspace",
+    "Estimate",
+    "Estimator",
+    "LeastSquares",
+    "LeastSquaresChannel",
+    "Measurement",
+    "NoiseSubspace",
+    "OnGrid",
+    "Path",
+    "PatternCoupledSBL",
+    "Prior",
+    "Problem",
+    "RisMeasurement",
+    "Solution",
+    "Solver",
+    "ThreeLayerPrior",
+    "TurboLMMSE",
+    "estimate",
+]

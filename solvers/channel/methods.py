@@ -8,13 +8,18 @@ import numpy as np
 
 from fresnelops.operators.budget import require_memory
 
+from ..sparse.omp import OMP
+from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
 from .measurement import Measurement
 from .result import Estimate
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
 
-METHODS: dict[str, Estimator] = {}
+METHODS: dict[str, Estimator] = {
+    "omp": OnGrid(solver=OMP(false_alarms=10)),
+    "ls": LeastSquaresChannel(),
+}
 
 
 def estimate(measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None) -> Estimate:

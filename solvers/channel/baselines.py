@@ -1,0 +1,147 @@
+"""Baselines that are one generic solver on one linear model."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fresnelops.operators import BlockDiagonal, Kronecker, Operator, PolarDictionary
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES
+
+from ..sparse.least_squares import LeastSquares
+from ..sparse.omp import OMP
+from ..sparse.problem import Solution, row_power
+from ..sparse.solver import Solver
+from .estimator import Callback, Estimator
+from .grids import bs_grid, polar_grid
+from .measurement import Measurement
+from .result import Estimate, describe_path
+
+_FINE_GRID_COLUMNS = 1 << 21  # oversampling is given up beyond this many unknowns
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeastSquaresChannel(Estimator):
+    """The channel of least norm that fits the pilots. With P pilots for N elements its NMSE is at least 1 − P/N."""
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        return 3 * super().memory_bytes(measurement) + 16.0 * 6 * TILE_ENTRIES
+
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        subcarriers, antennas, pilots = measurement.observations.shape
+        y = measurement.observations.reshape(-1, pilots).T
+        solution = LeastSquares().solve(measurement.sensing, y, noise_variance=measurement.noise_variance)
+        result = Estimate(
+            channel=measurement.from_cube(solution.x.T.reshape(subcarriers, antennas, -1)),
+            noise_variance=solution.noise_variance,
+            converged=solution.converged,
+            iterations=1,
+        )
+        if callback:
+            callback(result)
+        return result
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnGrid(Estimator):
+    """Any generic solver on the polar grid, with everything visible: on a cascade, on D̃₁ = (Eᵀ Q) ⊗ F_M.
+
+    Subcarriers share their support and have a free gain each.
+
+    Attributes:
+        solver: A `Solver`; this is the one word to change.
+        oversampling, bs_oversampling: Angles per element along each axis. They are halved while there are over two
+            million unknowns.
+        squint: Whether each subcarrier has the atoms of its own wavelength, or all have the carrier's.
+    """
+
+    solver: Solver = field(default_factory=OMP)
+    oversampling: int = 2
+    bs_oversampling: int = 4
+    squint: bool = True
+
+    def grids(self, measurement: Measurement) -> tuple[PolarDictionary, PolarDictionary]:
+        """The dictionaries of the aperture and of the base station."""
+        fine, bs_fine = self.oversampling, self.bs_oversampling
+        while True:
+            polar, at_bs = polar_grid(measurement, fine), bs_grid(measurement, bs_fine)
+            unknowns = polar.shape[1] * at_bs.shape[1] * len(measurement.frequencies_hz)
+            if unknowns <= _FINE_GRID_COLUMNS or fine == bs_fine == 1:
+                return polar, at_bs
+            fine, bs_fine = (fine, bs_fine // 2) if bs_fine >= fine else (fine // 2, bs_fine)
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        polar, at_bs = self.grids(measurement)
+        unknowns = polar.shape[1] * at_bs.shape[1] * len(measurement.frequencies_hz)
+        return super().memory_bytes(measurement) + 150.0 * unknowns + 16.0 * 2 * DENSE_ENTRIES
+
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        polar, at_bs = self.grids(measurement)
+        subcarriers = len(measurement.frequencies_hz)
+        squinted = self.squint and measurement.subcarrier_hz is not None
+        factors: list[tuple[Operator, Operator]] = [(polar, at_bs)]
+        if squinted:
+            factors = [(polar.at_frequency(hz), at_bs.at_frequency(hz)) for hz in measurement.frequencies_hz]
+        models = [_observed(measurement, *pair, TILE_ENTRIES // len(factors)) for pair in factors]
+        y = measurement.observations.transpose(0, 2, 1).reshape(subcarriers, -1)
+
+        def described(solution: Solution) -> Estimate:
+            gains = solution.x.reshape(subcarriers, -1) if len(models) > 1 else solution.x.reshape(-1, subcarriers).T
+            active = np.flatnonzero(gains.any(axis=0))
+            gains = gains[:, active]
+            cells, bs_cells = np.divmod(active, at_bs.shape[1])
+            cube = np.empty((subcarriers, at_bs.shape[0], polar.shape[0]), complex)
+            for f, gain in enumerate(gains):
+                atoms, bs_atoms = factors[f % len(factors)]
+                spread = np.zeros((polar.shape[1], at_bs.shape[0]), complex)
+                np.add.at(spread, cells, (bs_atoms.columns(bs_cells) * gain).T)
+                cube[f] = atoms.matmat(spread).T
+            bs_fronts = at_bs.wavefronts(bs_cells) if measurement.link == "ris" else None
+            return summarise(measurement, cube, solution, polar.wavefronts(cells), gains, None, bs_fronts)
+
+        options = {"noise_variance": measurement.noise_variance}
+        report = (lambda solution: callback(described(solution))) if callback else None
+        if len(models) == 1:
+            return described(self.solver.solve(models[0], y.T, callback=report, **options))
+        solver = replace(self.solver, blocks=np.tile(np.arange(models[0].shape[1]), subcarriers))
+        return described(solver.solve(BlockDiagonal(models), y.ravel(), callback=report, **options))
+
+
+def _observed(measurement: Measurement, atoms: Operator, bs_atoms: Operator, entries: int) -> Operator:
+    seen = (measurement.sensing @ atoms).stored(entries)
+    return Kronecker(seen, bs_atoms.stored(STORED_ENTRIES)) if measurement.link == "ris" else seen
+
+
+def summarise(
+    measurement: Measurement,
+    cube: Array,
+    status: Solution,
+    wavefronts: Array,
+    gains: Array,
+    visibility: Array | None = None,
+    bs_wavefronts: Array | None = None,
+) -> Estimate:
+    """The estimate with these paths. `gains` is subcarriers × paths, and `visibility` paths × elements.
+
+    A path is given its gain on the subcarrier that is nearest to the carrier.
+    """
+    central = gains[abs(measurement.frequencies_hz - measurement.carrier_hz).argmin()]
+    strength = row_power(gains.T) * (1 if visibility is None else row_power(visibility))
+    everywhere = np.broadcast_to(1.0, measurement.aperture.elements)
+    paths = (
+        describe_path(
+            measurement,
+            wavefronts[path],
+            central[path],
+            everywhere if visibility is None else visibility[path],
+            bs_wavefront=None if bs_wavefronts is None else bs_wavefronts[path],
+        )
+        for path in np.argsort(-strength)
+    )
+    return Estimate(
+        channel=measurement.from_cube(cube),
+        paths=tuple(paths),
+        noise_variance=status.noise_variance,
+        converged=status.converged,
+        iterations=status.iterations,
+    )

@@ -1,0 +1,83 @@
+"""Orthogonal matching pursuit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import log
+
+import numpy as np
+
+from fresnelops.operators.arrays import energy
+
+from .problem import Problem, Solution, largest
+from .solver import Solver
+
+_PATIENCE = 3.0  # in thresholds: how far the score may fall below its best before the search gives up
+
+
+@dataclass(frozen=True, kw_only=True)
+class OMP(Solver):
+    """Add the column that best matches the residual, refit by least squares, and repeat.
+
+    It is simultaneous OMP on several right-hand sides, and block OMP with `blocks`. A column is worth keeping if it
+    explains more than the best of the noise would. While the noise is unknown, the signal still to be found looks like
+    noise, so the pursuit runs a little past its best penalised likelihood and returns that best.
+
+    An iteration costs two products and a fit on the S columns chosen, O(S³) at most.
+
+    Attributes:
+        sparsity: Choose exactly this many columns or blocks, unless fewer already fit the data.
+        false_alarms: How many columns of pure noise may be expected to pass. More suits signals that are only
+            compressible.
+        growth: Add this share of the support in one iteration, where that is more than one column.
+    """
+
+    max_iterations: int = 1000
+    sparsity: int | None = None
+    false_alarms: float = 0.1
+    growth: float = 0.0
+
+    def steps(self, problem: Problem) -> Iterator[Solution]:
+        (rows, count), sides = problem.operator.shape, problem.y.shape[1]
+        labels = np.arange(count) if problem.blocks is None else problem.blocks
+        threshold = np.broadcast_to(problem.threshold(self.false_alarms), count)
+        chosen = np.zeros(problem.block_count, bool)
+        residual, left, score, best_score = problem.y, problem.y_energy, 0.0, 0.0
+        best = Solution(problem.zeros(), np.zeros(count), problem.noise(left))
+        started = [] if problem.start is None else problem.start.support
+        most = rows if self.sparsity or problem.noise_variance is not None else max(1, 2 * rows // 3)
+        while True:
+            matches = problem.matches(residual) / threshold
+            matches[chosen[labels]] = 0
+            wanted = max(1, int(self.growth * chosen.sum())) if self.sparsity is None else 1
+            added = started if len(started) else largest(matches, wanted * (count // len(chosen)))
+            added, started = np.asarray(added)[np.unique(labels[added], return_index=True)[1]], []
+            chosen[labels[added]] = True
+            support = np.flatnonzero(chosen[labels])
+            if len(support) > rows or not matches[added].any():
+                yield replace(best, converged=True)
+                return
+
+            fit = problem.least_squares(support)
+            residual = problem.residual(fit.mean)
+            before, left = left, max(energy(residual), problem.noise_floor * residual.size)
+            noise = problem.noise(left, len(support))
+            if problem.noise_variance is None:
+                score += sides * (rows - len(support) + 0.5) * log(before / left) - threshold[added].sum()
+            else:
+                score += (before - left) / noise - threshold[added].sum()
+            if score > best_score or self.sparsity:
+                best_score, best = score, Solution(fit.mean, noise * fit.variance, noise, False, 0, not fit.exact)
+
+            exhausted = len(support) >= min(most, count) or left <= problem.noise_floor * residual.size
+            if self.sparsity:
+                yield replace(best, converged=exhausted or chosen.sum() >= self.sparsity)
+            else:
+                margin = _PATIENCE * (threshold[added[0]] - sides * len(support) / chosen.sum())
+                yield replace(best, converged=exhausted or score < best_score - margin)
+
+
+def greedy_start(problem: Problem, false_alarms: float = 0.1) -> Solution:
+    """The problem's own start, or else a quick pursuit: a first support and noise level for the other solvers."""
+    if problem.start is not None:
+        return problem.start
+    return next(step for step in OMP(growth=0.15, false_alarms=false_alarms).steps(problem) if step.converged)

@@ -1,0 +1,150 @@
+"""What every solver is given, and what it returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import gammainccinv
+
+from fresnelops.operators import Operator, Posterior
+from fresnelops.operators.arrays import Array, energy, power
+
+NOISE_FLOOR = 1e-10
+"""The least noise variance that a solver works with, as a share of the data's power. It keeps factorisations sound."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An estimate of x in y = A x + noise.
+
+    Attributes:
+        x: One entry per column of A, or columns × right-hand sides, in the precision of y.
+        variance: The posterior variance of each row of x; zero where the solver has ruled that row out.
+        noise_variance: Per entry of y, given or learned.
+        converged: Whether the solver stopped by its own criterion, and not at `max_iterations`.
+        iterations: Iterations run.
+        approximate_variance: Whether `variance` is probed or a diagonal approximation, and not from a factorisation.
+    """
+
+    x: Array
+    variance: Array
+    noise_variance: float
+    converged: bool = False
+    iterations: int = 0
+    approximate_variance: bool = False
+
+    @property
+    def support(self) -> Array:
+        """The rows of x that are not zero."""
+        return np.flatnonzero(self.x != 0 if self.x.ndim == 1 else (self.x != 0).any(axis=1))
+
+    @classmethod
+    def from_posterior(cls, posterior: Posterior, noise_variance: float, converged: bool) -> Solution:
+        return cls(posterior.mean, posterior.variance, noise_variance, converged, 0, not posterior.exact)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Y = A X + noise after validation, with the statistics that solvers share. None of them has an absolute scale.
+
+    Attributes:
+        y: Rows × right-hand sides, in double precision, and complex if the operator is.
+        noise_variance: None where it is to be learned.
+        blocks: Each column's block, numbered from 0; None where every column stands alone.
+        start: An earlier solution to continue from, with `x` as columns × right-hand sides.
+    """
+
+    operator: Operator
+    y: Array
+    noise_variance: float | None = None
+    blocks: Array | None = None
+    start: Solution | None = None
+
+    @cached_property
+    def y_energy(self) -> float:
+        return energy(self.y)
+
+    @cached_property
+    def column_energies(self) -> Array:
+        """‖a‖² of every column."""
+        return np.square(self.operator.column_norms(), dtype=float)
+
+    @cached_property
+    def inverse_energies(self) -> Array:
+        """1/‖a‖², and zero for a column of zeros."""
+        energies = self.column_energies
+        return 1 / energies if energies.all() else (energies > 0) / np.where(energies > 0, energies, 1)
+
+    @cached_property
+    def block_entries(self) -> Any:
+        """How many entries of X are zero or not together: one number, or one per column."""
+        return self.y.shape[1] * (1 if self.blocks is None else np.bincount(self.blocks)[self.blocks])
+
+    @property
+    def block_count(self) -> int:
+        return self.operator.shape[1] if self.blocks is None else int(self.blocks.max()) + 1
+
+    @property
+    def share(self) -> float:
+        """The Gamma shape of one entry's power: 1 for complex data and ½ for real."""
+        return 1.0 if self.y.dtype.kind == "c" else 0.5
+
+    def zeros(self) -> Array:
+        """An X of zeros."""
+        return np.zeros((self.operator.shape[1], self.y.shape[1]), self.y.dtype)
+
+    def pooled(self, values: Array, columns: Array | slice = slice(None)) -> Array:
+        """Each of the values, which belong to `columns`, replaced by the sum over its block."""
+        if self.blocks is None:
+            return values
+        return np.bincount(self.blocks[columns], values)[self.blocks[columns]]
+
+    def residual(self, x: Array) -> Array:
+        return self.y - self.operator.matmat(x)
+
+    def matches(self, residual: Array) -> Array:
+        """|aᴴR|²/‖a‖² of every column, summed over right-hand sides and its block: the energy that it could explain."""
+        return self.pooled(row_power(self.operator.rmatmat(residual)) * self.inverse_energies)
+
+    def threshold(self, false_alarms: float) -> Any:
+        """The match, in noise variances, that noise alone lets about `false_alarms` blocks exceed."""
+        chance = min(false_alarms / self.block_count, 0.3)
+        if self.blocks is None:
+            return float(gammainccinv(self.share * self.block_entries, chance)) / self.share
+        sizes, of_column = np.unique(self.block_entries, return_inverse=True)
+        return gammainccinv(self.share * sizes, chance)[of_column] / self.share
+
+    def noise(self, residual_energy: float, fitted: float = 0.0) -> float:
+        """The given noise variance, or else that of a residual left by `fitted` degrees of freedom a right-hand side."""
+        rows, sides = self.y.shape
+        learned = residual_energy / (sides * max(rows - fitted, 0.05 * rows))
+        return max(learned if self.noise_variance is None else self.noise_variance, self.noise_floor)
+
+    @property
+    def noise_floor(self) -> float:
+        return NOISE_FLOOR * self.y_energy / self.y.size
+
+    def least_squares(self, support: Array, noise_variance: float | None = None) -> Posterior:
+        """Least squares on these columns, with its variances at `noise_variance`, or per unit of noise variance.
+
+        A ridge of 1e-12 gives dependent columns a finite answer.
+        """
+        flat = np.zeros(self.operator.shape[1])
+        flat[support] = 1e12 * (noise_variance or 1.0) * self.inverse_energies[support]
+        return self.operator.posterior(self.y, flat, noise_variance or 1.0)
+
+
+def row_power(values: Array) -> Array:
+    """|values|², summed along each row."""
+    return power(values[:, 0]) if values.shape[1] == 1 else power(values).sum(axis=1)
+
+
+def largest(values: Array, count: int) -> Array:
+    """The indices of the `count` largest values, largest first."""
+    if count == 1:
+        return values.argmax(keepdims=True)
+    chosen = np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
+    return chosen[np.argsort(-values[chosen], kind="stable")]

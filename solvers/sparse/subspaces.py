@@ -1,0 +1,90 @@
+"""The two ways in which `VBI` chooses the subspace on which it inverts a matrix."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array
+
+from .problem import Problem, largest, row_power
+
+_CANDIDATES = 12  # looked at for each admission
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoiseSubspace:
+    """Admit columns that match the residual better than noise would, and drop those that sink back toward it.
+
+    Attributes:
+        false_alarms: How many columns of pure noise may be expected to pass.
+        admissions: The most columns admitted in one iteration.
+        peak_share: A column is admitted only above this share of the best match, since weaker ones may be side lobes.
+        coherence: The most correlation between two columns that are admitted together.
+        keep_share: A column is dropped below this share of the threshold of admission.
+    """
+
+    false_alarms: float = 0.1
+    admissions: int = 3
+    peak_share: float = 0.3
+    coherence: float = 0.3
+    keep_share: float = 0.7
+
+    def select(self, problem: Problem, x: Array, current: Array, noise: float, group_size: int) -> tuple[Array, Array]:
+        """The next subspace, and a first guess of |x|² on the columns that it adds after `current`."""
+        matches = problem.matches(problem.residual(x))
+        matches[current] = 0
+        limit = noise * problem.threshold(self.false_alarms)
+        candidates = np.flatnonzero(matches > np.maximum(limit, self.peak_share * matches.max()))
+        if problem.blocks is None and len(candidates) > 1:
+            candidates = candidates[largest(matches[candidates], _CANDIDATES * self.admissions)]
+            candidates = self._unlike(problem, candidates, group_size)
+        guess = matches[candidates] * problem.inverse_energies[candidates]
+        entries = problem.block_entries if problem.blocks is None else problem.block_entries[candidates]
+        return np.concatenate([current, candidates]), guess * problem.y.shape[1] / entries
+
+    def survivors(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
+        """The subspace without its weakest failing columns. Two that share one signal both fail, so not all go."""
+        limit = problem.threshold(self.false_alarms)
+        standing = problem.pooled(row_power(x[subspace]) / variance[subspace], subspace)
+        standing /= self.keep_share * (limit if problem.blocks is None else limit[subspace])
+        failing = np.sort(standing[standing < 1])
+        return subspace[standing > failing[len(failing) // 3]] if len(failing) else subspace
+
+    def _unlike(self, problem: Problem, candidates: Array, group_size: int) -> Array:
+        gram = abs(problem.operator.gram(candidates))
+        norms, groups = np.sqrt(gram.diagonal()), candidates // group_size
+        free, chosen = np.ones(len(candidates), bool), []
+        for _ in range(self.admissions):
+            best = free.argmax()
+            if not free[best]:
+                break
+            chosen.append(best)
+            free &= (gram[best] < self.coherence * norms[best] * norms) & (groups != groups[best])
+        return candidates[chosen]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnergySubspace:
+    """(40) and (41) of the TS-JBE paper: the largest entry of each group, in the groups that hold most of the energy.
+
+    It can grow only through `VBI.gradient_steps`, which move the entries outside it.
+
+    Attributes:
+        share: Of the energy of x.
+    """
+
+    share: float = 0.95
+
+    def select(self, problem: Problem, x: Array, current: Array, noise: float, group_size: int) -> tuple[Array, Array]:
+        """The next subspace, which needs no guesses."""
+        if len(x) % group_size:
+            raise ValueError(f"group_size {group_size} does not divide the {len(x)} columns")
+        groups = row_power(x).reshape(-1, group_size)
+        energies = groups.sum(axis=1)
+        order = np.argsort(-energies, kind="stable")
+        kept = order[: np.searchsorted(energies[order].cumsum(), self.share * energies.sum()) + 1]
+        return kept * group_size + groups[kept].argmax(axis=1), np.zeros(0)
+
+    def survivors(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
+        """The whole subspace."""
+        return subspace

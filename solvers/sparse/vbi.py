@@ -1,0 +1,131 @@
+"""Subspace-constrained variational Bayesian inference with a three-layer prior. Numbers are the TS-JBE paper's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import lgamma, log
+from typing import Any
+
+import numpy as np
+from scipy.special import digamma, expit
+
+from fresnelops.operators.arrays import Array, energy
+
+from .omp import greedy_start
+from .problem import Problem, Solution, row_power
+from .solver import Solver
+from .subspaces import EnergySubspace, NoiseSubspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreeLayerPrior:
+    """(18)-(22): support s ~ Bernoulli(λ), precision ρ ~ Γ(a, b) where s = 1 and Γ(ā, b̄) elsewhere, x ~ CN(0, 1/ρ).
+
+    x is in units in which one column alone would explain the whole of y with a gain of 1.
+
+    Attributes:
+        activity: λ.
+        shape, rate: a and b.
+        idle_shape, idle_rate: ā and b̄.
+    """
+
+    activity: float = 0.01
+    shape: float = 1.0
+    rate: float = 0.1
+    idle_shape: float = 1.0
+    idle_rate: float = 1e-5
+
+    def precision(self, support: Any, moments: Array, weight: Any) -> tuple[Array, Array]:
+        """Shape and rate of q(ρ), (34), from ⟨s⟩ and ⟨|x|²⟩. `weight` is 1 for a complex entry and ½ for a real one."""
+        return (
+            support * (self.shape - self.idle_shape) + (self.idle_shape + weight),
+            support * (self.rate - self.idle_rate) + (self.idle_rate + moments),
+        )
+
+    def support(self, shape: Array, rate: Array) -> Array:
+        """⟨s⟩ of (35), from q(ρ)."""
+        constant = (
+            log(self.activity / (1 - self.activity))
+            + (self.shape * log(self.rate) - lgamma(self.shape))
+            - (self.idle_shape * log(self.idle_rate) - lgamma(self.idle_shape))
+        )
+        by_logarithm = (self.shape - self.idle_shape) * (digamma(shape) - np.log(rate))
+        return expit(constant + by_logarithm - (self.rate - self.idle_rate) * shape / rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VBI(Solver):
+    """Update q(x), q(ρ), q(s) and q(κ) in turn, inverting a matrix only on a small subspace.
+
+    An iteration costs three products, O(S³) on the S columns of the subspace, and two products a gradient step. With
+    no `start` it begins from a quick pursuit.
+
+    Attributes:
+        subspace: How the subspace is chosen.
+        group_size: Consecutive columns, such as one column of a matrix X, of which one at a time enters the subspace.
+        gradient_steps: Steps of (39). With none, x is zero outside the subspace and exact on it. With some, every
+            entry moves and has the diagonal variance of (33), and spare entries absorb noise.
+        tolerance: Stop when x changes by less than this, relatively.
+    """
+
+    prior: ThreeLayerPrior = ThreeLayerPrior()
+    subspace: NoiseSubspace | EnergySubspace = NoiseSubspace()
+    group_size: int = 1
+    gradient_steps: int = 0
+    tolerance: float = 1e-3
+
+    def steps(self, problem: Problem) -> Iterator[Solution]:
+        start, (_, count), sides = greedy_start(problem), problem.operator.shape, problem.y.shape[1]
+        x, variance, subspace = start.x, start.variance, start.support
+        noise = problem.noise(start.noise_variance * problem.y.size)
+        support = np.full(count, 0.0 if self.gradient_steps else 1.0)
+        while True:
+            previous, before = x, subspace
+            subspace, guesses = self.subspace.select(problem, x, subspace, noise, self.group_size)
+            live = np.flatnonzero(problem.column_energies) if self.gradient_steps else subspace
+            if x is start.x:
+                support[subspace] = 1
+
+            moments = np.empty(count)
+            moments[live] = row_power(x[live]) + sides * variance[live]
+            admitted = subspace[len(subspace) - len(guesses) :]
+            moments[admitted] = guesses
+            unit = problem.y_energy / sides * problem.inverse_energies[live]
+            weight = problem.block_entries if problem.blocks is None else problem.block_entries[live]
+            shape, rate = self.prior.precision(
+                support[live], problem.share * problem.pooled(moments[live] / unit, live), problem.share * weight
+            )
+            support[live] = self.prior.support(shape, rate)
+            prior = np.zeros(count)
+            prior[live] = unit * rate / shape
+
+            confined = prior * np.isin(np.arange(count), subspace) if self.gradient_steps else prior
+            x, variance, _, exact = problem.operator.posterior(problem.y, confined, noise)  # (37)
+            if self.gradient_steps:
+                precision = np.divide(1, prior, out=np.ones(count), where=prior > 0)
+                x = descend(problem, x, precision, noise, self.gradient_steps)
+                variance = (prior > 0) / (precision + problem.column_energies / noise)  # (33)
+            if problem.noise_variance is None:  # (36), with Γ(0, 0) for κ: tr AΣAᴴ = σ² Σ (1 − Σᵢᵢ/γᵢ)
+                spread = noise * sides * (1 - variance[live] / prior[live]).sum()
+                noise = problem.noise(energy(problem.residual(x)) + spread)
+
+            kept = self.subspace.survivors(problem, subspace, x, variance)
+            if len(kept) < len(subspace) and not self.gradient_steps:
+                dropped = np.setdiff1d(subspace, kept, assume_unique=True)
+                x[dropped], variance[dropped] = 0, 0
+            settled = len(kept) == len(subspace) == len(before) and previous is not start.x
+            settled = settled and energy(x - previous) <= self.tolerance**2 * energy(previous)
+            subspace = kept
+            yield Solution(x, variance, noise, settled, 0, bool(self.gradient_steps) or not exact)
+
+
+def descend(problem: Problem, x: Array, precision: Array, noise: float, steps: int) -> Array:
+    """(39): steepest descent on ‖y − A x‖²/σ² + Σ ρ|x|², with the exact step length."""
+    residual = problem.residual(x)
+    for _ in range(steps):
+        downhill = problem.operator.rmatmat(residual) / noise - precision[:, None] * x
+        if not downhill.any():
+            break
+        observed = problem.operator.matmat(downhill)
+        length = energy(downhill) / (energy(observed) / noise + precision @ row_power(downhill))
+        x, residual = x + length * downhill, residual - length * observed
+    return x
