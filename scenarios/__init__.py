@@ -7,27 +7,52 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .files.problems import Problem, load_problem, load_problems, save_problem
+    from .files.results import save_result
     from .metrics import Holdout, beamforming_gain, holdout, nmse, visibility_error
+    from .pictures import plot_estimate
     from .simulation.links import ArrayScenario, RisScenario
+    from .simulation.recorded import FileScenario
     from .simulation.references import cramer_rao_bound, oracle_ls
     from .simulation.scenario import Scenario, Trial
+    from .sweeps.description import Sweep, load_sweep
+    from .sweeps.plots import plot_sweep
+    from .sweeps.running import run_sweep
+    from .sweeps.summary import load_results, summarise
 
 __all__ = [
     "ArrayScenario",
+    "FileScenario",
     "Holdout",
+    "Problem",
     "RisScenario",
     "Scenario",
+    "Sweep",
     "Trial",
     "beamforming_gain",
     "cramer_rao_bound",
     "holdout",
+    "load_problem",
+    "load_problems",
+    "load_results",
+    "load_sweep",
     "nmse",
     "oracle_ls",
+    "plot_estimate",
+    "plot_sweep",
+    "run_sweep",
+    "save_problem",
+    "save_result",
+    "summarise",
     "visibility_error",
 ]
 
 # Lightest first, since a name is looked for in this order.
-_MODULES = ("metrics", "simulation.scenario", "simulation.references", "simulation.links")
+_MODULES = (
+    *("metrics", "files.problems", "files.results"),
+    *("simulation.references", "simulation.links", "simulation.recorded", "sweeps.description"),
+    *("sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
+)
 
 
 def __getattr__(name: str) -> Any:

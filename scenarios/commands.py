@@ -1,0 +1,204 @@
+"""What each command does. Each imports the slow libraries (Matplotlib, pandas, pydantic) only if it needs them."""
+
+import re
+import sys
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numba.core import event
+
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.solvers import Estimate, Measurement, estimate
+from fresnelops.solvers.channel.methods import Method
+from fresnelops.solvers.channel.validation import did_you_mean
+
+from .files.catalogue import MAX_GIGABYTES
+from .files.problems import Problem, load_problems, save_problem
+from .files.results import save_result
+from .files.writing import ARRAY_SUFFIXES, PICTURE_SUFFIXES, atomic, check_output
+from .lookup import resolve_method
+from .metrics import holdout, nmse, residual_energy
+from .report import describe_batch, describe_estimate, describe_holdout, describe_link, in_decibels
+
+
+class CompileNotice(event.Listener):
+    """Says once why a first run is slow. Loading kernels from the cache raises no such event."""
+
+    said = False
+
+    def on_start(self, event: Any) -> None:
+        if not self.said:
+            print("Compiling numerical kernels. This takes some seconds, and only the first time.", file=sys.stderr)
+        self.said = True
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+event.register("numba:compile", CompileNotice())
+
+
+def demo_command(method_name: str, seed: int, plot: Path) -> None:
+    from .pictures import plot_estimate
+    from .simulation.links import RisScenario
+    from .simulation.references import cramer_rao_bound, oracle_ls
+
+    check_output(plot, PICTURE_SUFFIXES)
+    method, scenario = resolve_method(method_name, {}, [Path.cwd()]), RisScenario(gains="equal-power")
+    trial = scenario.draw(seed)
+    print(describe_link(trial.measurement))
+    print(f"Simulated: {scenario.paths} x {scenario.bs_paths} paths of equal mean power, SNR {scenario.snr_db:g} dB\n")
+    result, history = _estimate_with_history(trial.measurement, method, trial.channel)
+    start = perf_counter()
+    estimate(trial.measurement, method)  # again, to time it without start-up
+    seconds = perf_counter() - start
+    print(*describe_estimate(trial.measurement, result), sep="\n")
+    error, oracle = (in_decibels(nmse(each.channel, trial.channel)) for each in (result, oracle_ls(trial)))
+    print(f"\nNMSE of {method_name}: {error}, in {1e3 * seconds:.0f} ms")
+    print(f"NMSE of Oracle LS, which is told the paths: {oracle}")
+    print(f"Cramér-Rao bound on the mean: {in_decibels(cramer_rao_bound(trial))}")
+    title = f"{method_name}: NMSE {error} (Oracle LS {oracle})"
+    plot_estimate(plot, trial.measurement, result, history=history, true_paths=trial.paths, title=title)
+    print(f"Wrote {plot}")
+
+
+def estimate_command(
+    path: Path,
+    method_name: str,
+    *,
+    options: list[str],
+    names: list[str],
+    values: list[str],
+    out: Path | None,
+    plot: Path | None,
+    check: bool,
+    batch_axis: int | None,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> None:
+    for target, suffixes in ((out, ARRAY_SUFFIXES), (plot, PICTURE_SUFFIXES)):
+        if target:
+            check_output(target, suffixes, inputs=(path,))
+    method = resolve_method(method_name, _assignments(options), [Path.cwd()])
+    problems = load_problems(
+        path,
+        batch_axis=batch_axis,
+        names=_assignments(names, as_text=True),
+        values=_assignments(values),
+        max_gigabytes=max_gigabytes,
+    )
+    first = problems[0]
+    result, history = _estimate_with_history(first.measurement, method, first.truth, wanted=plot is not None)
+    results = [result, *(estimate(problem.measurement, method) for problem in problems[1:])]
+    checks = [holdout(problem.measurement, method) for problem in problems if check]
+    errors = [nmse(each.channel, truth) for each, truth in zip(results, _truths(problems), strict=False)]
+
+    for theirs, ours in first.near_misses.items():
+        print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
+    print(f"{describe_link(first.measurement)}\nMethod: {method_name}\n")
+    if batch_axis is None:
+        print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
+    else:
+        print(*describe_batch(results, errors, checks), sep="\n")
+    if errors:
+        print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
+
+    figures = {"nmse": errors, "holdout_error": [each.prediction_error for each in checks]}
+    extra = {name: values[0] if batch_axis is None else values for name, values in figures.items() if values}
+    with ExitStack() as written:  # either file appears only if both can
+        if plot:
+            from .pictures import plot_estimate
+
+            title = f"{method_name} on {path.name}" + ", trial 0" * (batch_axis is not None)
+            title += f": NMSE {in_decibels(errors[0])}" if errors else ""
+            plot_estimate(written.enter_context(atomic(plot)), first.measurement, result, history=history, title=title)
+        if out:
+            saved = result if batch_axis is None else results
+            save_result(out, saved, batch_axis=batch_axis or 0, method=method_name, **extra)
+    if out or plot:
+        print("Wrote", " and ".join(str(target) for target in (out, plot) if target))
+
+
+def simulate_command(source: str, out: Path, seed: int | None, trial: int, values: list[str]) -> None:
+    from .sweeps.description import SCENARIOS, load_sweep, shipped_sweeps
+
+    names, settings, picked = [*SCENARIOS, *shipped_sweeps()], _assignments(values), {}
+    if source in SCENARIOS:
+        scenario, seed = SCENARIOS[source](**settings), seed or 0
+    elif source in names or Path(source).is_file() or Path(source).suffix:
+        sweep = load_sweep(source)
+        picked = {name: value for name, value in sweep.points()[0].items() if name not in settings}
+        scenario, seed = sweep.scenario_at(picked | settings), sweep.seed if seed is None else seed
+    else:
+        raise ValueError(f"no scenario, shipped sweep or file is named {source!r}; {did_you_mean(source, names)}")
+    check_output(out, ARRAY_SUFFIXES, inputs=(Path(source), getattr(scenario, "path", Path(source))))
+    drawn = scenario.draw(seed, trial)
+    save_problem(out, drawn.measurement, drawn.channel)
+    print(describe_link(drawn.measurement))
+    for name, value in picked.items():
+        print(f"The sweep varies {name}, and this is its first value, {value}; --set {name}=VALUE picks another.")
+    print(f"Wrote trial {trial} of seed {seed} to {out}")
+
+
+def sweep_command(source: str, folder: Path, trials: int | None, **running: Any) -> None:
+    from .sweeps.description import load_sweep
+    from .sweeps.running import run_sweep
+
+    sweep = load_sweep(source)
+    try:
+        run_sweep(sweep if trials is None else sweep.but(trials=trials), folder, **running)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("Finished trials are saved, and the same command resumes.")
+        raise
+    plot_command(folder, "nmse")
+
+
+def plot_command(folder: Path, metric: str) -> None:
+    from .sweeps.plots import plot_sweep
+    from .sweeps.summary import describe_summary
+
+    print(*describe_summary(plot_sweep(folder, metric)), sep="\n")
+    print(f"The results, the summary and the plots are in {folder}")
+
+
+def _truths(problems: list[Problem]) -> list[Array]:
+    return [problem.truth for problem in problems if problem.truth is not None]
+
+
+def _estimate_with_history(
+    measurement: Measurement, method: Method, truth: Array | None, *, wanted: bool = True
+) -> tuple[Estimate, dict[str, list[float]]]:
+    history: dict[str, list[float]] = defaultdict(list)
+
+    def record(step: Estimate) -> None:
+        history["Unexplained part of y"].append(
+            residual_energy(measurement, step) / (energy(measurement.observations) or 1)
+        )
+        if truth is not None:
+            history["NMSE"].append(nmse(step.channel, truth))
+
+    return estimate(measurement, method, callback=record if wanted else None), history
+
+
+def _assignments(given: list[str], *, as_text: bool = False) -> dict[str, Any]:
+    """NAME=VALUE arguments. A value is a number, true or false, a list such as 16x16 or 10,20, or else text."""
+    values = {}
+    for assignment in given:
+        if not (parts := re.fullmatch(r"\s*([^=]+?)\s*=\s*(.+?)\s*", assignment)):
+            raise ValueError(f"{assignment!r} is not of the form NAME=VALUE")
+        values[parts[1]] = parts[2] if as_text else _parsed(parts[2])
+    return values
+
+
+def _parsed(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        numbers = [float(part) for part in re.split(r"\s*[,x]\s*|\s+", text.strip("[]() "))]
+    except ValueError:
+        return text.strip("'\"")
+    numbers = [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
+    return numbers[0] if len(numbers) == 1 else numbers

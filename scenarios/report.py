@@ -1,0 +1,159 @@
+"""An estimate in words and a table, for the terminal."""
+
+from collections.abc import Iterator, Sequence
+from math import degrees, isfinite, isnan
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.solvers import Estimate, Measurement, Path
+
+from .metrics import Holdout, decibels, path_energy
+
+POOR_NMSE = 0.1
+_LISTED_PATHS, _LISTED_RUNS = 12, 3
+_UNCHECKED = "Do not rely on it unchecked: try --holdout, and give noise_variance if you know it."
+_IMPROVE = "Use more pilots or a higher SNR, and check the carrier, the geometry and the pilots' conjugation."
+
+# Field, heading, factor and decimals.
+_COLUMNS = (
+    ("bs_angle", "BS angle", 1, 4),
+    ("bs_vertical_angle", "BS vertical", 1, 4),
+    ("angle", "angle", 1, 4),
+    ("vertical_angle", "vertical", 1, 4),
+    ("azimuth", "azimuth (deg)", degrees(1), 2),
+    ("elevation", "elevation (deg)", degrees(1), 2),
+    ("curvature", "curvature (1/m)", 1, 4),
+    ("range_m", "range (m)", 1, 2),
+    ("delay_s", "delay (ns)", 1e9, 2),
+)
+
+
+def in_decibels(ratio: float) -> str:
+    return "unknown" if isnan(ratio) else f"{decibels(ratio):.1f} dB"
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> Iterator[str]:
+    """Aligned lines. The columns `left` are text, and the others numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = enumerate(zip(row, widths, strict=True))
+        yield "  ".join(cell.ljust(width) if i in left else cell.rjust(width) for i, (cell, width) in cells).rstrip()
+
+
+def surface_shape(measurement: Measurement) -> tuple[int, int]:
+    """The user's (rows, columns) of the large aperture."""
+    return measurement.array_shape or measurement.aperture.shape
+
+
+def on_surface(measurement: Measurement, values: Array) -> Array:
+    """Values by element as rows × columns of the surface."""
+    return values.reshape(surface_shape(measurement), order="F" if measurement.element_order == "F" else "C")
+
+
+def describe_link(measurement: Measurement) -> str:
+    subcarriers, antennas, pilots = measurement.observations.shape
+    elements = " x ".join(str(side) for side in surface_shape(measurement) if side > 1) or "1"
+    parts = [f"RIS cascade: {elements} elements", f"{antennas} BS antennas", f"{pilots} pilots"]
+    if measurement.link == "array":
+        parts = [f"Array link: {elements} elements", f"{pilots} combiner outputs"]
+    band = [f"{subcarriers} subcarriers"] * (subcarriers > 1)
+    return ", ".join([*parts, *band, f"{measurement.carrier_hz / 1e9:g} GHz"])
+
+
+def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[str]:
+    """The paths, then what is known of the noise and the error."""
+    yield from _describe_paths(measurement, result.paths) if result.paths else ["No paths are reported."]
+    yield ""
+    if result.direct_path is not None:
+        reflected = energy(measurement.observe(measurement.to_cube(result.channel))) / measurement.pilots.shape[1]
+        level = in_decibels(energy(result.direct_path) / reflected if reflected else np.inf)
+        yield f"Direct path: found, at {level} relative to the reflected signal. It is no part of the channel."
+    if not isnan(result.noise_variance):
+        source = "inferred" if measurement.noise_variance is None else "given"
+        yield f"Noise variance: {result.noise_variance:.3g} ({source})"
+    if not result.converged:
+        yield f"The method stopped at its limit, after {result.iterations} iterations, without converging."
+    yield f"Expected NMSE: {in_decibels(result.expected_nmse)}"
+    if isnan(result.expected_nmse):
+        yield from ("The method cannot tell how large the error of this estimate is.", _UNCHECKED)
+    elif result.expected_nmse > POOR_NMSE:
+        yield f"This is a poor estimate: the error is about {result.expected_nmse:.0%} of the channel's energy."
+        yield _IMPROVE
+
+
+def describe_holdout(check: Holdout) -> str:
+    line = f"Holdout: unseen pilots are predicted with an error of {in_decibels(check.prediction_error)}"
+    if not isnan(check.noise_share):
+        line += f", where noise alone would give {in_decibels(check.noise_share)}"
+    if check.prediction_error > 0.8:
+        return f"{line}.\nThat is hardly better than predicting zero, if at all: do not trust this estimate."
+    if check.prediction_error > 2 * check.noise_share:
+        return f"{line}.\nMost of that error is the estimate's own."
+    return f"{line}."
+
+
+def describe_batch(results: Sequence[Estimate], errors: Sequence[float], checks: Sequence[Holdout]) -> Iterator[str]:
+    """A line for each trial. `errors` and `checks` may be empty."""
+    columns = {
+        "trial": [str(trial) for trial in range(len(results))],
+        "paths": [str(len(result.paths)) for result in results],
+        "direct path": ["no" if result.direct_path is None else "yes" for result in results],
+        "converged": ["yes" if result.converged else "no" for result in results],
+        "expected NMSE": [in_decibels(result.expected_nmse) for result in results],
+        "holdout error": [in_decibels(check.prediction_error) for check in checks],
+        "NMSE": [in_decibels(error) for error in errors],
+    }
+    yield from table(list(zip(*([heading, *cells] for heading, cells in columns.items() if cells), strict=True)))
+    expected = np.array([result.expected_nmse for result in results])
+    if unknown := np.isnan(expected).sum():
+        yield f"The error is unknown in {unknown} of {len(results)} trials. {_UNCHECKED}"
+    if poor := (expected > POOR_NMSE).sum():
+        yield f"{poor} of {len(results)} estimates are poor, with errors above {POOR_NMSE:.0%} of the channel's energy."
+        yield _IMPROVE
+
+
+def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator[str]:
+    listed, total = paths[:_LISTED_PATHS], sum(map(path_energy, paths))
+    hidden = () if measurement.aperture.planar else ("azimuth",)
+    columns = [column for column in _COLUMNS if getattr(paths[0], column[0]) is not None and column[0] not in hidden]
+    rows = [["path", "share", "gain (dB)", *(heading for _, heading, _, _ in columns), "visible elements"]]
+    for number, path in enumerate(listed, 1):
+        cells = [
+            _with_error(getattr(path, name), path.standard_errors.get(name), factor, decimals)
+            for name, _, factor, decimals in columns
+        ]
+        size, error = abs(path.gain), path.standard_errors.get("gain")
+        gain = _with_error(float(2 * decibels(size)), error and size and 20 / np.log(10) * error / size, 1, 2)
+        share = f"{path_energy(path) / total if total else 0:.1%}"
+        rows.append([str(number), share, gain, *cells, _describe_region(on_surface(measurement, path.visibility))])
+    yield from table(rows, left=(0, len(rows[0]) - 1))
+    if len(paths) > len(listed):
+        yield f"and {len(paths) - len(listed)} weaker paths, which --out saves"
+    errors = "; ± is one standard error" * any(path.standard_errors for path in listed)
+    yield f"Angles are direction cosines, and elements count from 0{errors}."
+    if measurement.link == "ris":
+        yield "A cascade shows only sums over its two hops (angle, curvature, delay) and the product of their gains,"
+        yield "so the user's own direction, range and path gain cannot be identified."
+
+
+def _with_error(value: float, error: float | None, factor: float, decimals: int) -> str:
+    if error is None or not (isfinite(error) and isfinite(value) and error > 0):
+        return f"{value * factor:.{decimals}f}"
+    decimals = int(np.clip(-np.floor(np.log10(error * factor)), 0, decimals + 3))
+    return f"{value * factor:.{decimals}f} ± {error * factor:.{decimals}f}"
+
+
+def _describe_region(visibility: Array) -> str:
+    """Where a path has at least half its amplitude."""
+    lit = visibility > 0.5
+    fading = " (gradual)" * bool(np.mean(abs(visibility - 0.5) < 0.3) > 0.05)
+    if lit.all() or not lit.any():
+        return ("all" if lit.any() else "none") + fading
+    if min(lit.shape) > 1:
+        rows, columns = (np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
+        return f"{lit.mean():.0%}, in rows {rows[0]}-{rows[-1]} and columns {columns[0]}-{columns[-1]}{fading}"
+    runs = np.flatnonzero(np.diff(np.r_[0, lit.ravel(), 0])).reshape(-1, 2)
+    if len(runs) > _LISTED_RUNS:
+        return f"{lit.mean():.0%}, in {len(runs)} runs{fading}"
+    return ", ".join(f"{start}-{stop - 1}" for start, stop in runs) + fading

@@ -1,0 +1,165 @@
+"""What a sweep is: a scenario, the settings that vary, and the methods that are compared."""
+
+import tomllib
+from importlib.resources import files
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from fresnelops.solvers import METHODS
+from fresnelops.solvers.channel.validation import did_you_mean
+
+from ..files.writing import StrPath, require_known_format
+from ..settings import Settings
+from ..simulation.links import ArrayScenario, RisScenario
+from ..simulation.recorded import FileScenario
+from ..simulation.scenario import Scenario
+
+SCENARIOS: dict[str, type[Scenario]] = {"ris": RisScenario, "array": ArrayScenario, "file": FileScenario}
+REFERENCES = ("oracle-ls", "crb")
+
+
+class Entry(Settings):
+    """One method of a sweep.
+
+    Attributes:
+        use: A method's name, "oracle-ls" or "crb", `module:object`, or from Python any estimator.
+        label: Its name in tables and plots.
+        options: Its settings.
+    """
+
+    _noun = "key of a method named"
+
+    use: Any
+    label: str = ""
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        names = [*METHODS, *REFERENCES]
+        if not callable(self.use) and not (isinstance(self.use, str) and (":" in self.use or self.use in names)):
+            raise ValueError(
+                f"no method is named {self.use!r}; {did_you_mean(self.use, names)} Choose from {', '.join(names)}, "
+                "or give your own as module:object"
+            )
+        if self.use in REFERENCES and self.options:
+            raise ValueError(f"{self.use} takes no options; leave them out")
+        if not self.name.isprintable() or not self.name:
+            raise ValueError(f"the label {self.label!r} is blank or has a control character; keep it to one line")
+        return self
+
+    @property
+    def name(self) -> str:
+        """The label, or else what the method is called."""
+        own = self.use if isinstance(self.use, str) else getattr(self.use, "__name__", type(self.use).__name__)
+        return (self.label or own).strip()
+
+
+class Sweep(Settings):
+    """Every method on every trial of every point, where the points are all combinations of the varied values.
+
+    Attributes:
+        scenario: "ris", "array" or "file"; or from Python any `Scenario`.
+        methods: Names, tables with `use`, `label` and `options`, or from Python any estimators.
+        settings: The scenario's settings that differ from its defaults.
+        vary: The values of each setting that varies.
+        convergence: Whether to record the NMSE after each iteration.
+        folder: Where relative paths start, and where modules are looked for; a sweep file's own folder.
+    """
+
+    _noun = "key of a sweep named"
+
+    scenario: Any = "ris"
+    methods: Annotated[list[Entry], Field(min_length=1)]
+    trials: PositiveInt = 100
+    seed: NonNegativeInt = 0
+    settings: dict[str, Any] = {}  # noqa: RUF012
+    vary: dict[str, Any] = {}  # noqa: RUF012
+    convergence: bool = False
+    title: str = ""
+    format_version: PositiveInt = 1
+    folder: Path = Field(default_factory=Path.cwd)
+
+    @field_validator("methods", mode="before")
+    @classmethod
+    def _as_entries(cls, methods: Any) -> Any:
+        if not isinstance(methods, list | tuple):
+            return methods
+        return [entry if isinstance(entry, Entry | dict) else {"use": entry} for entry in methods]
+
+    @field_validator("vary")
+    @classmethod
+    def _as_lists(cls, vary: dict[str, Any]) -> dict[str, list[Any]]:
+        for name, values in vary.items():
+            if isinstance(values, str | dict) or not hasattr(values, "__len__") or not len(values):
+                raise ValueError(f"{name} under [vary] is {values!r}; give a list of values, or move it to [settings]")
+        return {name: values.tolist() if hasattr(values, "tolist") else list(values) for name, values in vary.items()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_known_format(self.format_version, "this sweep")
+        if not isinstance(self.scenario, Scenario) and str(self.scenario) not in SCENARIOS:
+            raise ValueError(f"no scenario is named {self.scenario!r}; {did_you_mean(self.scenario, SCENARIOS)}")
+        for name in (self.settings.keys() | self.vary.keys()) & type(self).model_fields.keys():
+            raise ValueError(
+                f"{name} is not a setting of the scenario; move it to the top, above [settings] and [vary]"
+            )
+        for name in self.settings.keys() & self.vary.keys():
+            raise ValueError(f"{name} is under both [settings] and [vary]; keep one")
+        names = [entry.name for entry in self.methods]
+        for name in {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two methods are called {name!r}; give one of them a label")
+        for point in self.points():
+            self.scenario_at(point)
+        for name, values in self.vary.items():
+            if any(value in values[:index] for index, value in enumerate(values)):
+                raise ValueError(f"{name} under [vary] has a value twice; give each once")
+        return self
+
+    @classmethod
+    def _unknown(cls, name: str) -> str:
+        if any(name in scenario.model_fields for scenario in SCENARIOS.values()):
+            return f"{name} is a setting of the scenario; put it under [settings] or [vary]"
+        return super()._unknown(name)
+
+    def points(self) -> list[dict[str, Any]]:
+        """Every combination of the varied values."""
+        return [dict(zip(self.vary, values, strict=True)) for values in product(*self.vary.values())]
+
+    def scenario_at(self, point: dict[str, Any]) -> Scenario:
+        """The scenario with the sweep's settings, and these on top."""
+        values = self.settings | point
+        if isinstance(values.get("path"), str | Path):
+            values["path"] = self.folder / Path(values["path"]).expanduser()
+        if isinstance(self.scenario, Scenario):
+            return self.scenario.but(**values)
+        return SCENARIOS[self.scenario](**values)
+
+
+def shipped_sweeps() -> dict[str, Path]:
+    """The sweep files that come with the package, by name."""
+    return {path.stem: path for path in sorted(Path(str(files(__package__) / "shipped")).glob("*.toml"))}
+
+
+def load_sweep(source: StrPath) -> Sweep:
+    """The sweep in a TOML file, or the shipped one of this name."""
+    path, shipped = Path(source), shipped_sweeps()
+    if not path.is_file() and str(source) not in shipped:
+        neighbours = [str(other) for other in path.parent.glob("*.toml")]
+        raise ValueError(
+            f"{source} is neither a file nor a shipped sweep ({', '.join(shipped)}); "
+            f"{did_you_mean(source, [*shipped, *neighbours])}"
+        )
+    path = path if path.is_file() else shipped[str(source)]
+    try:
+        keys = tomllib.loads(path.read_text("utf-8-sig"))
+        keys["folder"] = path.absolute().parent / str(keys.get("folder", ""))
+        return Sweep(**keys)
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; a sweep file is TOML, saved with the encoding UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}; quote text, and write paths with /") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
