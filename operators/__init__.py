@@ -2,11 +2,12 @@
 
 from .aperture import Aperture, subarray_labels
 from .arrays import unvec, vec
-from .base import Dense, Operator, as_operator
+from .base import Operator
 from .cascade import GainOperator, UncompressedGainOperator, VisibilityOperator
 from .dictionaries import FarFieldDictionary, PolarDictionary, WaveDictionary
 from .elementary import BlockDiagonal, Diagonal, RealForm, ReplacedColumns, SelectedColumns
 from .masked import MaskedDictionary, SubarrayDictionary
+from .matrices import Dense, as_operator
 from .pilots import PhaseCodes, SubsampledDft
 from .posterior import Posterior
 from .products import ColumnKhatriRao, Kronecker, KroneckerLift, RowKhatriRao

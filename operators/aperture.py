@@ -1,13 +1,28 @@
 """The geometry of a line or planar aperture."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from math import hypot, isfinite, sqrt
+from functools import cached_property, lru_cache
+from math import hypot, isfinite, prod, sqrt
+from typing import Any
 
 import numpy as np
 from scipy.constants import speed_of_light
 
 from .arrays import Array
+
+
+def positive(name: str, value: float) -> float:
+    """`value`, which must be positive and finite."""
+    if not (isfinite(value) and value > 0):
+        raise ValueError(f"{name} must be positive and finite, and is {value}")
+    return float(value)
+
+
+def counted(name: str, value: Any) -> int:
+    """`value`, which must be a whole number from 1 up."""
+    if not (value >= 1 and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number from 1 up, and is {value}")
+    return int(value)
 
 
 @dataclass(frozen=True, init=False)
@@ -23,15 +38,13 @@ class Aperture:
 
     def __init__(self, shape: int | tuple[int, int], carrier_hz: float, spacing_m: float | None = None) -> None:
         sides = np.atleast_1d(shape)
-        if len(sides) > 2 or sides.dtype.kind not in "iu" or sides.min() < 1:
+        if sides.shape not in ((1,), (2,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
             raise ValueError(f"an aperture's shape is a positive count or (rows, columns), and got {shape!r}")
-        for name, value in (("carrier_hz", carrier_hz), ("spacing_m", spacing_m)):
-            if value is not None and not (isfinite(value) and value > 0):
-                raise ValueError(f"{name} must be positive and finite, and is {value}")
         planar = len(sides) == 2 and sides.min() > 1
         object.__setattr__(self, "shape", tuple(sides.tolist()) if planar else (1, int(sides.prod())))
-        object.__setattr__(self, "carrier_hz", float(carrier_hz))
-        object.__setattr__(self, "spacing_m", self.wavelength_m / 2 if spacing_m is None else float(spacing_m))
+        object.__setattr__(self, "carrier_hz", positive("carrier_hz", carrier_hz))
+        spacing_m = self.wavelength_m / 2 if spacing_m is None else positive("spacing_m", spacing_m)
+        object.__setattr__(self, "spacing_m", spacing_m)
 
     @property
     def elements(self) -> int:
@@ -87,10 +100,17 @@ def subarray_labels(shape: int | tuple[int, int], subarrays: int | tuple[int, in
 
     Sizes differ by at most one where the subarrays do not divide the array: element n of N lies in ⌊n K / N⌋.
     """
-    sides, cuts = np.atleast_1d(shape), np.atleast_1d(subarrays)
-    if len(cuts) == 1 or len(sides) == 1 or sides.min() == 1:
-        sides, cuts = np.array([1, sides.prod()]), np.array([1, cuts.prod()])
-    if (cuts < 1).any() or (cuts > sides).any():
-        raise ValueError(f"cannot cut {shape} elements into {subarrays} subarrays")
+    return _labels(tuple(np.ravel(shape).tolist()), tuple(np.ravel(subarrays).tolist())).copy()
+
+
+@lru_cache(maxsize=4)
+def _labels(shape: tuple[int, ...], subarrays: tuple[int, ...]) -> Array:
+    sides, cuts = shape, [counted("subarrays", cut) for cut in subarrays]
+    if len(cuts) == 1 or len(sides) == 1 or min(sides) == 1:
+        sides, cuts = (1, prod(sides)), [1, prod(cuts)]
+    if len(subarrays) not in (1, 2) or any(cut > side for side, cut in zip(sides, cuts, strict=True)):
+        raise ValueError(
+            f"cannot cut {' × '.join(map(str, shape))} elements into {' × '.join(map(str, subarrays))} subarrays"
+        )
     row, column = (np.arange(side) * cut // side for side, cut in zip(sides, cuts, strict=True))
     return (row[:, None] * cuts[1] + column).ravel()

@@ -1,4 +1,4 @@
-"""The operator base class and the algebra that is closed over it: adjoints, products, sums and scalings."""
+"""The operator base class: products with arrays, shortcuts with slow defaults, and the algebra."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import issparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator
+from scipy.sparse.linalg import LinearOperator
 
-from .arrays import Array, inexact, power, product_dtype
-from .budget import STORED_ENTRIES, require_memory, tiles
+from .arrays import Array, as_indices, inexact, power, product_dtype
+from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
 from .posterior import Posterior, gaussian_posterior
 
 
@@ -43,29 +43,50 @@ class Operator(LinearOperator):
 
     def columns(self, indices: ArrayLike) -> Array:
         """The dense matrix A[:, indices]."""
-        indices = np.asarray(indices, dtype=np.intp)
-        chosen = np.empty((self.shape[0], len(indices)), self.dtype)
-        for tile in tiles(len(indices), max(self.shape)):
-            units = np.zeros((self.shape[1], tile.stop - tile.start), self.dtype)
-            units[indices[tile], np.arange(units.shape[1])] = 1
-            chosen[:, tile] = self._forward(units)
+        indices, (rows, count) = as_indices(indices), self.shape
+        chosen = np.empty((rows, len(indices)), self.dtype)
+        if min(len(indices), count) > 2 * rows:  # one product per row is then less work than one per column
+            adjoint = self.H
+            for tile in tiles(rows, count):
+                chosen[tile] = adjoint.columns(np.arange(tile.start, tile.stop))[indices].conj().T
+        else:
+            for tile in tiles(len(indices), self._longest_side):
+                chosen[:, tile] = self._columns_by_products(indices[tile])
         return chosen
+
+    @property
+    def _longest_side(self) -> int:
+        """The longest vector that a product passes through."""
+        return max(self.shape)
+
+    def _columns_by_products(self, indices: Array) -> Array:
+        units = np.zeros((self.shape[1], len(indices)), self.dtype)
+        units[indices, np.arange(len(indices))] = 1
+        return self._forward(units)
 
     def column_norms(self) -> Array:
         """The Euclidean norm of every column. By default one product per row or per column, whichever are fewer."""
         rows, count = self.shape
         if self.unit_modulus:
             return np.full(count, np.sqrt(rows))
+        energies = np.zeros(count)
         if count <= rows:
-            parts = [power(self.columns(np.arange(count)[tile])).sum(axis=0) for tile in tiles(count, rows)]
-            return np.sqrt(np.concatenate([np.zeros(0), *parts]))
-        adjoint = self.H
-        return np.sqrt(sum(power(adjoint.columns(np.arange(rows)[tile])).sum(axis=1) for tile in tiles(rows, count)))
+            for tile in tiles(count, rows):
+                energies[tile] = power(self.columns(np.arange(tile.start, tile.stop))).sum(axis=0)
+        else:
+            adjoint = self.H
+            for tile in tiles(rows, count):
+                energies += power(adjoint.columns(np.arange(tile.start, tile.stop))).sum(axis=1)
+        return np.sqrt(energies)
 
     def gram(self, indices: ArrayLike) -> Array:
         """The dense matrix A[:, indices]ᴴ A[:, indices]."""
-        chosen = self.columns(indices)
-        return chosen.conj().T @ chosen
+        indices = as_indices(indices)
+        if self.shape[0] * len(indices) <= DENSE_ENTRIES:
+            chosen = self.columns(indices)
+            return chosen.conj().T @ chosen
+        each = tiles(len(indices), self._longest_side)
+        return np.hstack([self._backward(self.columns(indices[tile]))[indices] for tile in each])
 
     def unitary_scale(self) -> float | None:
         """c where A is known to be c times a unitary matrix, and None otherwise."""
@@ -82,20 +103,19 @@ class Operator(LinearOperator):
         """The whole matrix."""
         rows, count = self.shape
         require_memory(rows * count * self.dtype.itemsize, f"Storing {self!r}", "use its products or `columns`")
-        if count <= 2 * rows:
-            return self.columns(np.arange(count))
-        return self.H.columns(np.arange(rows)).conj().T
+        return self.columns(np.arange(count))
 
     def stored(self, entries: int = STORED_ENTRIES) -> Operator:
-        """The same operator, as a stored matrix if it has at most `entries` entries."""
+        """The same operator, readied for many products: as a stored matrix if it has at most `entries` entries."""
         if self.shape[0] * self.shape[1] > entries:
             return self
-        return Dense(np.ascontiguousarray(self.to_dense()))
+        return Stored(self.to_dense(), self)
 
     # Products with arrays. PyLops passes a `pool`, which block products have no use for.
 
     def _operand(self, x: ArrayLike, rows: int) -> Array:
-        x = x.toarray() if issparse(x) else np.asarray(x)  # type: ignore[union-attr]
+        if type(x) is not np.ndarray:
+            x = x.toarray() if issparse(x) else np.asarray(x)  # type: ignore[union-attr]
         if x.ndim != 2 or len(x) != rows:
             raise ValueError(f"{self!r} needs an operand with {rows} rows, and got shape {x.shape}")
         return x if x.dtype == self.dtype else x.astype(product_dtype(self.dtype, x.dtype), copy=False)
@@ -126,7 +146,7 @@ class Operator(LinearOperator):
         return Adjoint(self)
 
     def _transpose(self) -> Operator:
-        return Conjugate(self.H)
+        return self.H.conj()
 
     def conj(self) -> Operator:
         """The complex conjugate A*."""
@@ -193,208 +213,6 @@ class Operator(LinearOperator):
         return pylops.aslinearoperator(self).eigs(*args, **options)
 
 
-def as_operator(matrix: Any) -> Operator:
-    """Wrap an array, a sparse matrix, or a SciPy or PyLops operator; an `Operator` is returned as it is."""
-    if isinstance(matrix, Operator):
-        return matrix
-    if issparse(matrix):
-        return Foreign(aslinearoperator(matrix))
-    return Foreign(matrix) if hasattr(matrix, "matvec") else Dense(matrix)
-
-
-class Tiled(Operator):
-    """A matrix whose rows are made when a product needs them, one tile at a time, and multiplied by BLAS."""
-
-    def _rows(self, rows: slice, dtype: np.dtype[Any]) -> Array:
-        raise NotImplementedError
-
-    def _forward(self, x: Array) -> Array:
-        y = np.empty((self.shape[0], x.shape[1]), x.dtype)
-        for rows in tiles(*self.shape):
-            y[rows] = self._rows(rows, x.dtype) @ x
-        return y
-
-    def _backward(self, y: Array) -> Array:
-        conjugate, x = y.conj(), np.zeros((self.shape[1], y.shape[1]), y.dtype)
-        for rows in tiles(*self.shape):
-            x += self._rows(rows, y.dtype).T @ conjugate[rows]
-        return np.conj(x, out=x)
-
-
-class Dense(Tiled):
-    """A stored matrix. It is never copied whole, not even for an adjoint or an operand of another type."""
-
-    def __init__(self, matrix: ArrayLike) -> None:
-        self.matrix = np.asarray(matrix)
-        if self.matrix.ndim != 2 or self.matrix.dtype.kind not in "biufc":
-            raise ValueError(f"expected a 2-D numeric matrix, and got {self.matrix.dtype} of shape {self.matrix.shape}")
-        super().__init__(self.matrix.shape, self.matrix.dtype)
-
-    def _rows(self, rows: slice, dtype: np.dtype[Any]) -> Array:
-        return self.matrix[rows].astype(dtype)
-
-    def _forward(self, x: Array) -> Array:
-        return self.matrix @ x if x.dtype == self.matrix.dtype else super()._forward(x)
-
-    def _backward(self, y: Array) -> Array:
-        if y.dtype != self.matrix.dtype:
-            return super()._backward(y)
-        x = self.matrix.T @ y.conj()
-        return np.conj(x, out=x)
-
-    def _transpose(self) -> Operator:
-        return Dense(self.matrix.T)
-
-    def columns(self, indices: ArrayLike) -> Array:
-        return self.matrix[:, np.asarray(indices, dtype=np.intp)].astype(self.dtype, copy=False)
-
-    def column_norms(self) -> Array:
-        parts = (power(self._rows(rows, self.dtype)).sum(axis=0) for rows in tiles(*self.shape))
-        return np.sqrt(sum(parts, np.zeros(self.shape[1])))
-
-    def to_dense(self) -> Array:
-        return self.matrix.astype(self.dtype)
-
-
-class Foreign(Operator):
-    """A SciPy or PyLops operator, with the default shortcuts."""
-
-    def __init__(self, operator: Any) -> None:
-        self.operator = operator
-        # Some declare a real type and return complex numbers, so one product settles it.
-        returned = operator.matvec(np.ones(operator.shape[1], inexact(operator.dtype))).dtype
-        super().__init__(operator.shape, product_dtype(inexact(returned), inexact(operator.dtype)))
-
-    def _apply(self, product: Any, x: Array) -> Array:
-        if x.dtype.kind == "c" and self.dtype.kind != "c":  # a real operator may drop imaginary parts
-            return (product(x.real.copy()) + 1j * product(x.imag.copy())).astype(x.dtype, copy=False)
-        return np.asarray(product(x), dtype=x.dtype)
-
-    def _forward(self, x: Array) -> Array:
-        return self._apply(self.operator.matmat, x)
-
-    def _backward(self, y: Array) -> Array:
-        return self._apply(self.operator.rmatmat, y)
-
-
-class Adjoint(Operator):
-    """Aᴴ."""
-
-    def __init__(self, operator: Operator) -> None:
-        self.operator = operator
-        super().__init__((operator.shape[1], operator.shape[0]), operator.dtype)
-
-    def _forward(self, x: Array) -> Array:
-        return self.operator._backward(x)
-
-    def _backward(self, y: Array) -> Array:
-        return self.operator._forward(y)
-
-    def _adjoint(self) -> Operator:
-        return self.operator
-
-    def unitary_scale(self) -> float | None:
-        return self.operator.unitary_scale()
-
-
-class Conjugate(Operator):
-    """A*, the complex conjugate."""
-
-    def __init__(self, operator: Operator) -> None:
-        self.operator = operator
-        super().__init__(operator.shape, operator.dtype)
-
-    def _forward(self, x: Array) -> Array:
-        return self.operator._forward(x.conj()).conj()
-
-    def _backward(self, y: Array) -> Array:
-        return self.operator._backward(y.conj()).conj()
-
-    def columns(self, indices: ArrayLike) -> Array:
-        return self.operator.columns(indices).conj()
-
-    def column_norms(self) -> Array:
-        return self.operator.column_norms()
-
-    def unitary_scale(self) -> float | None:
-        return self.operator.unitary_scale()
-
-
-class Scaled(Operator):
-    """c A."""
-
-    def __init__(self, operator: Operator, factor: complex) -> None:
-        self.operator, self.factor = operator, np.asarray(factor).item()  # a Python scalar keeps single precision
-        super().__init__(operator.shape, np.result_type(operator.dtype, self.factor))
-
-    def _forward(self, x: Array) -> Array:
-        return self.factor * self.operator._forward(x)
-
-    def _backward(self, y: Array) -> Array:
-        return self.operator._backward(self.factor.conjugate() * y)
-
-    def columns(self, indices: ArrayLike) -> Array:
-        return self.factor * self.operator.columns(indices)
-
-    def column_norms(self) -> Array:
-        return abs(self.factor) * self.operator.column_norms()
-
-    def gram(self, indices: ArrayLike) -> Array:
-        return abs(self.factor) ** 2 * self.operator.gram(indices)
-
-    def unitary_scale(self) -> float | None:
-        scale = self.operator.unitary_scale()
-        return abs(self.factor) * scale if scale and self.factor else None
-
-    def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        if not self.factor:
-            return super().posterior(y, prior_variance, noise_variance)
-        gain = abs(self.factor) ** 2
-        inner = self.operator.posterior(y, gain * prior_variance, noise_variance)
-        return inner._replace(mean=inner.mean / self.factor, variance=inner.variance / gain)
-
-
-class Product(Operator):
-    """A B."""
-
-    def __init__(self, a: Operator, b: Operator) -> None:
-        if a.shape[1] != b.shape[0]:
-            raise ValueError(f"cannot multiply {a!r} by {b!r}: {a.shape[1]} columns against {b.shape[0]} rows")
-        self.a, self.b = a, b
-        super().__init__((a.shape[0], b.shape[1]), np.promote_types(a.dtype, b.dtype))
-
-    def _forward(self, x: Array) -> Array:
-        return self.a._forward(self.b._forward(x))
-
-    def _backward(self, y: Array) -> Array:
-        return self.b._backward(self.a._backward(y))
-
-    def columns(self, indices: ArrayLike) -> Array:
-        indices = np.asarray(indices, dtype=np.intp)
-        chosen = np.empty((self.shape[0], len(indices)), self.dtype)
-        for tile in tiles(len(indices), self.b.shape[0]):
-            chosen[:, tile] = self.a._forward(self.b.columns(indices[tile]).astype(self.dtype, copy=False))
-        return chosen
-
-    def column_norms(self) -> Array:
-        scale = self.a.unitary_scale()
-        return scale * self.b.column_norms() if scale else super().column_norms()
-
-
-class Sum(Operator):
-    """A + B."""
-
-    def __init__(self, a: Operator, b: Operator) -> None:
-        if a.shape != b.shape:
-            raise ValueError(f"cannot add {a!r} and {b!r}: their shapes differ")
-        self.a, self.b = a, b
-        super().__init__(a.shape, np.promote_types(a.dtype, b.dtype))
-
-    def _forward(self, x: Array) -> Array:
-        return self.a._forward(x) + self.b._forward(x)
-
-    def _backward(self, y: Array) -> Array:
-        return self.a._backward(y) + self.b._backward(y)
-
-    def columns(self, indices: ArrayLike) -> Array:
-        return self.a.columns(indices) + self.b.columns(indices)
+# These subclass `Operator`, whose methods return them, so they can be imported only now.
+from .composites import Adjoint, Conjugate, Product, Scaled, Sum  # noqa: E402
+from .matrices import Stored, as_operator  # noqa: E402

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+CACHED_ENTRIES = 1 << 15
+"""What a product works on at a time (512 KiB) where it can choose, so that it stays in the processor's cache."""
+
 STORED_ENTRIES = 1 << 16
 """Up to this size (1 MiB) a stored matrix and BLAS beat a transform, so `Operator.stored` stores it."""
 
@@ -12,10 +15,10 @@ DENSE_ENTRIES = 1 << 23
 """The largest matrix (128 MiB) that an operator or an exact posterior builds by itself."""
 
 
-def tiles(count: int, entries_each: int, budget: int = TILE_ENTRIES) -> Iterator[slice]:
-    """Cut `count` items of `entries_each` entries into slices of at most `budget` entries, and at least one item."""
+def tiles(count: int, entries_each: int, budget: int = TILE_ENTRIES, *, start: int = 0) -> Iterator[slice]:
+    """Cut the items from `start` to `count` into slices of at most `budget` entries, and at least one item."""
     step = max(1, budget // max(1, entries_each))
-    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+    return (slice(first, min(first + step, count)) for first in range(start, count, step))
 
 
 def require_memory(size_bytes: float, task: str, remedy: str) -> None:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Array
-from .base import Operator, Product, as_operator
-from .budget import tiles
-from .masked import labels_for
+from .arrays import Array, as_indices
+from .base import Operator
+from .composites import Product
+from .masked import SubarrayDictionary
+from .matrices import as_operator
 from .products import ColumnKhatriRao, Kronecker, RowKhatriRao
 
 
@@ -16,7 +17,7 @@ def _through_pilots(ris_phases: Any, dictionary: Operator) -> Product:
     pilots = as_operator(ris_phases)
     if pilots.shape[0] != dictionary.shape[0]:
         raise ValueError(f"ris_phases must be {dictionary.shape[0]} elements × pilots, and has shape {pilots.shape}")
-    return Product(pilots.T, dictionary)
+    return Product(pilots.T.stored(), dictionary)
 
 
 class GainOperator(Kronecker):
@@ -52,41 +53,34 @@ class VisibilityOperator(Operator):
         self, ris_phases: Any, dictionary: Any, far_field: Any, gains: ArrayLike, subarrays: int | tuple[int, int]
     ) -> None:
         dictionary, far_field, gains = as_operator(dictionary), as_operator(far_field), np.asarray(gains)
-        sensing = _through_pilots(ris_phases, dictionary).a
-        (elements, atoms), bs_angles = dictionary.shape, far_field.shape[1]
+        pieces = SubarrayDictionary(dictionary, subarrays)
+        atoms, bs_angles, count = dictionary.shape[1], far_field.shape[1], pieces.subarrays
         if gains.shape != (atoms * bs_angles,):
             raise ValueError(f"gains must be vec(X) with {bs_angles} · {atoms} entries, and has shape {gains.shape}")
-        labels = labels_for(dictionary, subarrays)
-        count = int(labels[-1]) + 1
-        dtype = np.result_type(sensing.dtype, dictionary.dtype, far_field.dtype, gains.dtype)
-
         gains = gains.reshape(atoms, bs_angles)
         active = np.flatnonzero(gains.any(axis=1))
-        membership = labels[:, None] == np.arange(count)
-        seen = np.empty((sensing.shape[0], len(active) * count), dtype)
-        for tile in tiles(len(active), elements * count):
-            pieces = dictionary.columns(active[tile]).astype(dtype, copy=False)[:, :, None] * membership[:, None]
-            seen[:, tile.start * count : tile.stop * count] = sensing.matmat(pieces.reshape(elements, -1))
+        self._indices = (active[:, None] * count + np.arange(count)).ravel()
+        seen = _through_pilots(ris_phases, pieces).columns(self._indices)
+        dtype = np.result_type(seen.dtype, far_field.dtype, gains.dtype)
         at_bs = far_field.matmat(gains[active].T.astype(dtype)).repeat(count, axis=1)
 
         # A last column of zeros stands for every atom without a gain.
         self._live = ColumnKhatriRao(*(np.hstack([part, np.zeros((len(part), 1), dtype)]) for part in (seen, at_bs)))
-        self._indices = (active[:, None] * count + np.arange(count)).ravel()
         self._slot = np.full(atoms * count, len(self._indices))
         self._slot[self._indices] = np.arange(len(self._indices))
         super().__init__((self._live.shape[0], atoms * count), dtype)
 
     def _forward(self, x: Array) -> Array:
-        return self._live._forward(x[np.append(self._indices, 0)])
+        return self._live._forward(np.concatenate([x[self._indices], np.zeros((1, x.shape[1]), x.dtype)]))
 
     def _backward(self, y: Array) -> Array:
         return self._live._backward(y)[self._slot]
 
     def columns(self, indices: ArrayLike) -> Array:
-        return self._live.columns(self._slot[np.asarray(indices, dtype=np.intp)])
+        return self._live.columns(self._slot[as_indices(indices)])
 
     def column_norms(self) -> Array:
         return self._live.column_norms()[self._slot]
 
     def gram(self, indices: ArrayLike) -> Array:
-        return self._live.gram(self._slot[np.asarray(indices, dtype=np.intp)])
+        return self._live.gram(self._slot[as_indices(indices)])

@@ -1,20 +1,17 @@
 """Small operators that others are composed with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Array, inexact, product_dtype
-from .base import Operator, as_operator
-from .posterior import Posterior
-
-
-def like(values: Array, operand: Array) -> Array:
-    """`values` in the precision of `operand`."""
-    return values.astype(product_dtype(inexact(values.dtype), operand.real.dtype), copy=False)
+from .arrays import Array, as_indices, inexact, like
+from .base import Operator
+from .matrices import as_operator
+from .posterior import Posterior, in_double_precision
 
 
 class Diagonal(Operator):
@@ -47,26 +44,26 @@ class BlockDiagonal(Operator):
         self.blocks = [as_operator(block) for block in blocks]
         if not self.blocks:
             raise ValueError("a block-diagonal operator needs at least one block")
-        self._edges = np.cumsum([(0, 0), *(block.shape for block in self.blocks)], axis=0)
-        self._spans = [tuple(map(slice, start, stop)) for start, stop in pairwise(self._edges.tolist())]
-        super().__init__(tuple(self._edges[-1].tolist()), np.result_type(*{block.dtype for block in self.blocks}))
+        corners = np.cumsum([(0, 0), *(block.shape for block in self.blocks)], axis=0).tolist()
+        self._placed = [
+            (block, slice(top, bottom), slice(left, right))
+            for block, ((top, left), (bottom, right)) in zip(self.blocks, pairwise(corners), strict=True)
+        ]
+        super().__init__(tuple(corners[-1]), np.result_type(*{block.dtype for block in self.blocks}))
 
     def _forward(self, x: Array) -> Array:
-        return np.concatenate([block._forward(x[columns]) for block, _, columns in self._placed()])
+        return np.concatenate([block._forward(x[columns]) for block, _, columns in self._placed])
 
     def _backward(self, y: Array) -> Array:
-        return np.concatenate([block._backward(y[rows]) for block, rows, _ in self._placed()])
-
-    def _placed(self) -> Iterator[tuple[Operator, slice, slice]]:
-        return ((block, rows, columns) for block, (rows, columns) in zip(self.blocks, self._spans, strict=True))
+        return np.concatenate([block._backward(y[rows]) for block, rows, _ in self._placed])
 
     def _adjoint(self) -> Operator:
         return BlockDiagonal(block.H for block in self.blocks)
 
     def columns(self, indices: ArrayLike) -> Array:
-        indices = np.asarray(indices, dtype=np.intp)
+        indices = np.arange(self.shape[1])[as_indices(indices)]
         chosen = np.zeros((self.shape[0], len(indices)), self.dtype)
-        for block, rows, columns in self._placed():
+        for block, rows, columns in self._placed:
             inside = (indices >= columns.start) & (indices < columns.stop)
             chosen[rows, inside] = block.columns(indices[inside] - columns.start)
         return chosen
@@ -79,8 +76,9 @@ class BlockDiagonal(Operator):
         return scales.pop() if len(scales) == 1 else None
 
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
+        y = in_double_precision(y, self)
         each = [
-            block.posterior(y[rows], prior_variance[columns], noise_variance) for block, rows, columns in self._placed()
+            block.posterior(y[rows], prior_variance[columns], noise_variance) for block, rows, columns in self._placed
         ]
         means, variances, log_evidences, exact = zip(*each, strict=True)
         return Posterior(np.concatenate(means), np.concatenate(variances), sum(log_evidences), all(exact))
@@ -90,22 +88,35 @@ class SelectedColumns(Operator):
     """A[:, indices], at the cost of a product with A."""
 
     def __init__(self, operator: Any, indices: ArrayLike) -> None:
-        self.operator, self.indices = as_operator(operator), np.asarray(indices, dtype=np.intp)
+        self.operator = as_operator(operator)
+        self.indices = np.arange(self.operator.shape[1])[as_indices(indices)]
+        self.unit_modulus = self.operator.unit_modulus
         super().__init__((self.operator.shape[0], len(self.indices)), self.operator.dtype)
+
+    @cached_property
+    def _distinct(self) -> bool:
+        return len(np.unique(self.indices)) == len(self.indices)
+
+    @property
+    def _longest_side(self) -> int:
+        return max(self.operator._longest_side, self.shape[1])
 
     def _forward(self, x: Array) -> Array:
         spread = np.zeros((self.operator.shape[1], x.shape[1]), x.dtype)
-        np.add.at(spread, self.indices, x)
+        if self._distinct:
+            spread[self.indices] = x
+        else:
+            np.add.at(spread, self.indices, x)
         return self.operator._forward(spread)
 
     def _backward(self, y: Array) -> Array:
         return self.operator._backward(y)[self.indices]
 
     def columns(self, indices: ArrayLike) -> Array:
-        return self.operator.columns(self.indices[np.asarray(indices, dtype=np.intp)])
+        return self.operator.columns(self.indices[as_indices(indices)])
 
     def gram(self, indices: ArrayLike) -> Array:
-        return self.operator.gram(self.indices[np.asarray(indices, dtype=np.intp)])
+        return self.operator.gram(self.indices[as_indices(indices)])
 
 
 class ReplacedColumns(Operator):
@@ -113,12 +124,14 @@ class ReplacedColumns(Operator):
 
     def __init__(self, operator: Any, indices: ArrayLike, replacement: Any) -> None:
         self.operator, self.replacement = as_operator(operator), as_operator(replacement)
-        self.indices = np.asarray(indices, dtype=np.intp)
-        expected = (self.operator.shape[0], len(self.indices))
-        if self.replacement.shape != expected or len(set(self.indices.tolist())) < len(self.indices):
-            raise ValueError(f"expected distinct indices and a replacement of shape {expected}, got {replacement!r}")
+        self.indices = as_indices(indices)
         self._slot = np.full(self.operator.shape[1], -1)
         self._slot[self.indices] = np.arange(len(self.indices))
+        expected = (self.operator.shape[0], len(self.indices))
+        if self.replacement.shape != expected or np.count_nonzero(self._slot >= 0) < len(self.indices):
+            raise ValueError(f"expected distinct indices and a replacement of shape {expected}, got {replacement!r}")
+        self.unit_modulus = self.operator.unit_modulus and self.replacement.unit_modulus
+        self.aperture = getattr(self.operator, "aperture", None)
         super().__init__(self.operator.shape, np.promote_types(self.operator.dtype, self.replacement.dtype))
 
     def _forward(self, x: Array) -> Array:
@@ -127,18 +140,19 @@ class ReplacedColumns(Operator):
         return self.operator._forward(kept) + self.replacement._forward(x[self.indices])
 
     def _backward(self, y: Array) -> Array:
-        x = self.operator._backward(y).copy()
+        x = self.operator._backward(y)
+        x = x.copy() if np.may_share_memory(x, y) else x
         x[self.indices] = self.replacement._backward(y)
         return x
 
     def columns(self, indices: ArrayLike) -> Array:
-        indices = np.asarray(indices, dtype=np.intp)
+        indices = as_indices(indices)
         slots = self._slot[indices]
         replaced = slots >= 0
-        chosen = np.empty((self.shape[0], len(indices)), self.dtype)
+        if replaced.all():
+            return self.replacement.columns(slots).astype(self.dtype, copy=False)
+        chosen = self.operator.columns(indices).astype(self.dtype)
         chosen[:, replaced] = self.replacement.columns(slots[replaced])
-        if not replaced.all():
-            chosen[:, ~replaced] = self.operator.columns(indices[~replaced])
         return chosen
 
     def column_norms(self) -> Array:
@@ -168,8 +182,8 @@ class RealForm(Operator):
     def _backward(self, y: Array) -> Array:
         if y.dtype.kind == "c":
             return self._backward(y.real) + 1j * self._backward(y.imag)
-        real, imaginary = np.split(y, 2)
-        return self.operator.rmatmat(real + 1j * imaginary).real
+        rows = self.operator.shape[0]
+        return self.operator.rmatmat(y[:rows] + 1j * y[rows:]).real
 
     def columns(self, indices: ArrayLike) -> Array:
         return self.stack(self.operator.columns(indices))

@@ -1,16 +1,19 @@
 """Dictionaries whose atoms light only some subarrays."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .aperture import subarray_labels
-from .arrays import Array, power
-from .base import Dense, Operator, as_operator
+from .arrays import Array, as_indices, like, power
+from .base import Operator
 from .budget import DENSE_ENTRIES, tiles
-from .elementary import like
+from .elementary import ReplacedColumns
+from .matrices import Dense, as_operator
+from .products import repeated_columns
 
 _COLUMNS_PER_TRANSFORM = 32  # about as many stored columns as one more transform costs
 
@@ -18,7 +21,7 @@ _COLUMNS_PER_TRANSFORM = 32  # about as many stored columns as one more transfor
 def labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array:
     """The subarray of each row of `dictionary`. Tiles (rows, columns) need a dictionary that knows its aperture."""
     aperture = getattr(dictionary, "aperture", None)
-    if np.ndim(subarrays) and aperture is None:
+    if aperture is None and np.ndim(subarrays):
         raise ValueError(f"{dictionary!r} has no aperture to cut into {subarrays} tiles; give a count")
     return subarray_labels(aperture.shape if aperture else dictionary.shape[0], subarrays)
 
@@ -60,13 +63,16 @@ class SubarrayDictionary(Operator):
             width = group.stop - group.start
             pieces = np.zeros((elements, width, batch), y.dtype)
             pieces[lit, own] = y[lit]
-            x[:, group] = self.dictionary._backward(pieces.reshape(elements, -1)).reshape(atoms, width, batch)
+            x[:, group] = self.dictionary._backward(pieces.reshape(elements, width * batch)).reshape(
+                atoms, width, batch
+            )
         return x.reshape(self.shape[1], batch)
 
     def columns(self, indices: ArrayLike) -> Array:
-        atom, subarray = np.divmod(np.asarray(indices, dtype=np.intp), self.subarrays)
-        distinct, which = np.unique(atom, return_inverse=True)
-        return self.dictionary.columns(distinct)[:, which] * (self.labels[:, None] == subarray)
+        atom, subarray = np.divmod(as_indices(indices), self.subarrays)
+        pieces = repeated_columns(self.dictionary, atom)
+        pieces *= self.labels[:, None] == subarray
+        return pieces
 
     def column_norms(self) -> Array:
         elements, atoms = self.dictionary.shape
@@ -83,30 +89,38 @@ class MaskedDictionary(Operator):
     """Q ⊙ Φ̄: atom q is weighted on subarray k by `visibility[k, q]`, which is usually 0 or 1.
 
     `visibility` is subarrays × atoms, or rows × columns × atoms for the tiles of a plane. Subarrays need not divide
-    the array (see `subarray_labels`). While few atoms are partly hidden, a product is one with Q plus a stored
-    correction on those; otherwise it is one product with Q per subarray.
+    the array (see `subarray_labels`). While few atoms are partly hidden, a product is one with Q and one with
+    those, stored; otherwise it is one product with Q per subarray.
     """
 
     def __init__(self, dictionary: Any, visibility: ArrayLike) -> None:
         self.dictionary, visibility = as_operator(dictionary), np.asarray(visibility)
         elements, atoms = self.dictionary.shape
         if visibility.ndim not in (2, 3) or visibility.shape[-1] != atoms or visibility.dtype.kind not in "biuf":
-            raise ValueError(f"visibility must be real and subarrays × {atoms}, and has shape {visibility.shape}")
+            raise ValueError(
+                f"visibility must be real and subarrays × {atoms}, and is {visibility.dtype} {visibility.shape}"
+            )
         subarrays: Any = visibility.shape[:2] if visibility.ndim == 3 else len(visibility)
         self.labels = labels_for(self.dictionary, subarrays)
-        self.visibility = visibility.reshape(-1, atoms).copy()
+        self.visibility = visibility.reshape(self.labels[-1] + 1, atoms).copy()
         super().__init__((elements, atoms), self.dictionary.dtype)
 
-        self._partial = np.flatnonzero((self.visibility != 1).any(axis=0))
-        self._correction = None
-        if len(self._partial) <= min(_COLUMNS_PER_TRANSFORM * len(self.visibility), DENSE_ENTRIES // elements):
-            self._correction = Dense(self.columns(self._partial) - self.dictionary.columns(self._partial))
+    @cached_property
+    def _partial(self) -> Array:
+        return np.flatnonzero((self.visibility != 1).any(axis=0))
+
+    @cached_property
+    def _with_exceptions(self) -> Operator | None:
+        """Q with its partly hidden atoms stored, if they are few enough."""
+        if len(self._partial) > min(_COLUMNS_PER_TRANSFORM * len(self.visibility), DENSE_ENTRIES // self.shape[0]):
+            return None
+        if not len(self._partial):
+            return self.dictionary
+        return ReplacedColumns(self.dictionary, self._partial, Dense(self.columns(self._partial)).stored())
 
     def _forward(self, x: Array) -> Array:
-        if self._correction is not None:
-            y = self._correction._forward(x[self._partial])
-            y += self.dictionary._forward(x)
-            return y
+        if self._with_exceptions is not None:
+            return self._with_exceptions._forward(x)
         y = np.empty((self.shape[0], x.shape[1]), x.dtype)
         for subarray, weights in enumerate(self.visibility):
             lit = self.labels == subarray
@@ -114,11 +128,8 @@ class MaskedDictionary(Operator):
         return y
 
     def _backward(self, y: Array) -> Array:
-        if self._correction is not None:
-            x = self.dictionary._backward(y)
-            x = x.copy() if np.may_share_memory(x, y) else x
-            x[self._partial] += self._correction._backward(y)
-            return x
+        if self._with_exceptions is not None:
+            return self._with_exceptions._backward(y)
         x = np.zeros((self.shape[1], y.shape[1]), y.dtype)
         for subarray, weights in enumerate(self.visibility):
             x += like(weights, y)[:, None] * self.dictionary._backward(y * (self.labels == subarray)[:, None])
@@ -126,9 +137,11 @@ class MaskedDictionary(Operator):
 
     def columns(self, indices: ArrayLike) -> Array:
         atoms = self.dictionary.columns(indices)
-        return atoms * like(self.visibility[:, np.asarray(indices, dtype=np.intp)], atoms)[self.labels]
+        return atoms * like(self.visibility[:, as_indices(indices)], atoms)[self.labels]
 
     def column_norms(self) -> Array:
+        if self.dictionary.unit_modulus:
+            return np.sqrt(np.bincount(self.labels) @ np.square(self.visibility, dtype=float))
         norms = self.dictionary.column_norms().astype(float)
         for tile in tiles(len(self._partial), self.shape[0]):
             norms[self._partial[tile]] = np.sqrt(power(self.columns(self._partial[tile])).sum(axis=0))

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import fft
 
-from .arrays import Array
-from .base import Operator, Tiled
-from .budget import tiles
-from .elementary import like
+from .arrays import Array, as_indices, complex_dtype, like
+from .base import Operator
+from .budget import CACHED_ENTRIES, tiles
+from .jit import kernel
+from .matrices import Tiled
+from .threads import shares, threaded_map
 
 
 class PhaseCodes(Tiled):
@@ -19,22 +21,29 @@ class PhaseCodes(Tiled):
 
     def __init__(self, codes: ArrayLike, bits: int, dtype: DTypeLike = np.complex128) -> None:
         codes = np.asarray(codes)
-        if not 1 <= bits <= 16:
+        if bits not in range(1, 17):
             raise ValueError(f"phase_bits must be from 1 to 16, and is {bits}")
-        whole = codes.dtype.kind in "biu" or (codes.dtype.kind == "f" and (codes == np.rint(codes)).all())
-        if codes.ndim != 2 or not whole or codes.min() < 0 or codes.max() >= 2**bits:
+        bits = int(bits)  # 2**bits would overflow a small integer type
+        with np.errstate(invalid="ignore"):
+            whole = codes.dtype.kind in "biu" or (codes.dtype.kind == "f" and (codes % 1 == 0).all())
+        if codes.ndim != 2 or not whole or codes.min(initial=0) < 0 or int(codes.max(initial=0)) >= 2**bits:
             raise ValueError(
                 f"with phase_bits = {bits}, the phases must be a matrix of integers from 0 to {2**bits - 1}"
             )
-        self.codes = codes.astype(np.uint8 if bits <= 8 else np.uint16, copy=False)
+        self.codes = np.ascontiguousarray(codes, np.uint8 if bits <= 8 else np.uint16)
         self._levels = np.exp(2j * np.pi * np.arange(2**bits) / 2**bits)
-        super().__init__(codes.shape, dtype)
+        super().__init__(codes.shape, complex_dtype(dtype))
 
-    def _rows(self, rows: slice, dtype: np.dtype[Any]) -> Array:
-        return self._levels.astype(dtype).take(self.codes[rows])
+    def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:
+        return self._expanded(self.codes[rows], dtype)
+
+    def _expanded(self, codes: Array, dtype: np.dtype[Any]) -> Array:
+        phases = np.empty(codes.shape, dtype)
+        _look_up(self._levels, codes.flatten(), phases.reshape(-1))
+        return phases
 
     def columns(self, indices: ArrayLike) -> Array:
-        return self._levels.astype(self.dtype).take(self.codes[:, np.asarray(indices, dtype=np.intp)])
+        return self._expanded(self.codes[:, as_indices(indices)], self.dtype)
 
 
 class SubsampledDft(Operator):
@@ -51,17 +60,31 @@ class SubsampledDft(Operator):
         rng = np.random.default_rng(seed)
         self.scrambling = np.exp(2j * np.pi * rng.random(elements))
         self.frequencies = rng.choice(elements, pilots, replace=False)
-        super().__init__((elements, pilots), dtype)
+        super().__init__((elements, pilots), complex_dtype(dtype))
 
     def _forward(self, x: Array) -> Array:
-        y = np.zeros((x.shape[1], self.shape[0]), x.dtype)
+        y, scrambling = np.zeros((x.shape[1], self.shape[0]), x.dtype), like(self.scrambling, x)
         y[:, self.frequencies] = x.T
-        y = fft.fft(y, overwrite_x=True)
-        y *= like(self.scrambling, x)
+
+        def transform(columns: slice) -> None:
+            np.multiply(fft.fft(y[columns], overwrite_x=True), scrambling, out=y[columns])
+
+        threaded_map(transform, shares(*y.shape))
         return y.T
 
     def _backward(self, y: Array) -> Array:
         x, unscrambling = np.empty((self.shape[1], y.shape[1]), y.dtype), like(self.scrambling, y).conj()
-        for tile in tiles(y.shape[1], self.shape[0]):
-            x[:, tile] = fft.ifft(y[:, tile].T * unscrambling, norm="forward", overwrite_x=True)[:, self.frequencies].T
+
+        def transform(share: slice) -> None:
+            for columns in tiles(share.stop, len(y), CACHED_ENTRIES, start=share.start):
+                unscrambled = np.multiply(y[:, columns].T, unscrambling, order="C")
+                x[:, columns] = fft.ifft(unscrambled, norm="forward", overwrite_x=True)[:, self.frequencies].T
+
+        threaded_map(transform, shares(y.shape[1], len(y)))
         return x
+
+
+@kernel
+def _look_up(levels: Array, codes: Array, out: Array) -> None:
+    for n in range(len(codes)):
+        out[n] = levels[codes[n]]

@@ -29,6 +29,11 @@ class Posterior(NamedTuple):
     exact: bool = True
 
 
+def in_double_precision(y: Array, operator: Operator) -> Array:
+    """`y` in the type of a posterior: complex if it or the operator is."""
+    return y.astype(np.result_type(y.dtype, operator.dtype, np.float64), copy=False)
+
+
 def inverse_cholesky(matrix: Array) -> Array:
     """The lower triangular W with Wᴴ W = matrix⁻¹, for a matrix that is positive definite up to rounding."""
     potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (matrix,))
@@ -46,7 +51,7 @@ def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, nois
     above that. Past `budget.DENSE_ENTRIES` it needs products alone.
     """
     active = np.flatnonzero(prior_variance)
-    y = y.astype(np.result_type(y, operator.dtype, np.float64), copy=False)
+    y = in_double_precision(y, operator)
     rows, count = operator.shape
     if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
         return _probed(operator, y, prior_variance, noise_variance)
@@ -66,22 +71,29 @@ def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, nois
     return Posterior(mean, variance, float(-share * (log_normaliser + misfit)))
 
 
+def _whitener(gram: Array) -> Array:
+    gram.flat[:: len(gram) + 1] += 1
+    return inverse_cholesky(gram)
+
+
 def _over_columns(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
-    if operator.shape[0] * len(active) <= budget.STORED_ENTRIES or operator.dtype.char in "fF":
-        chosen = operator.columns(active) * scale  # also lifts single precision, in which a Gram matrix loses too much
+    # A Gram matrix loses too much in single precision, so there the columns are lifted first for as long as they fit.
+    limit = budget.DENSE_ENTRIES if operator.dtype.char in "fF" else budget.STORED_ENTRIES
+    if operator.shape[0] * len(active) <= limit:
+        chosen = operator.columns(active) * scale
         adjoint = chosen.conj().T
         gram, matched = adjoint @ chosen, adjoint @ y
     else:
         gram = operator.gram(active) * np.outer(scale, scale)
         matched = operator.rmatmat(y)[active] * scale[:, None]
-    whitener = inverse_cholesky(gram + np.eye(len(active)))
+    whitener = _whitener(gram)
     white = whitener @ matched
     return whitener.conj().T @ white, power(whitener).sum(axis=0), whitener, energy(y) - energy(white)
 
 
 def _over_rows(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
     chosen = operator.columns(active) * scale
-    whitener = inverse_cholesky(chosen @ chosen.conj().T + np.eye(len(y)))
+    whitener = _whitener(chosen @ chosen.conj().T)
     white_columns, white = whitener @ chosen, whitener @ y
     variance = np.maximum(1 - power(white_columns).sum(axis=0), np.finfo(float).eps)
     return (white.conj().T @ white_columns).conj().T, variance, whitener, energy(white)

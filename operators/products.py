@@ -1,15 +1,36 @@
 """Kronecker and Khatri-Rao products. Indices follow `numpy.kron`: the second factor's runs fastest."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .arrays import Array
-from .base import Operator, as_operator
-from .budget import tiles
-from .elementary import like
-from .posterior import Posterior
+from .arrays import Array, as_indices, like
+from .base import Operator
+from .budget import STORED_ENTRIES, tiles
+from .matrices import as_operator
+from .posterior import Posterior, in_double_precision
+
+
+def _distinct(indices: Array, operator: Operator) -> tuple[Array, Array]:
+    """Each column of `operator` that `indices` names, once, and the place of every index among them."""
+    named = np.zeros(operator.shape[1], bool)
+    named[indices] = True
+    distinct, place = np.flatnonzero(named), np.empty(len(named), np.intp)
+    place[distinct] = np.arange(len(distinct))
+    return distinct, place[indices]
+
+
+def repeated_columns(operator: Operator, indices: Array) -> Array:
+    """`operator.columns(indices)`, computing a column that is named many times only once."""
+    distinct, place = _distinct(indices, operator)
+    return operator.columns(distinct)[:, place]
+
+
+def _repeated_gram(operator: Operator, indices: Array) -> Array:
+    distinct, place = _distinct(indices, operator)
+    return operator.gram(distinct)[place][:, place]
 
 
 def _outer_columns(a: Array, b: Array) -> Array:
@@ -38,6 +59,7 @@ class Kronecker(Operator):
     def __init__(self, a: Any, b: Any) -> None:
         self.a, self.b = as_operator(a), as_operator(b)
         (a_rows, a_columns), (b_rows, b_columns) = self.a.shape, self.b.shape
+        self.unit_modulus = self.a.unit_modulus and self.b.unit_modulus
         self._a_first = a_rows * b_columns <= a_columns * b_rows  # keeps the intermediate small
         super().__init__((a_rows * b_rows, a_columns * b_columns), np.promote_types(self.a.dtype, self.b.dtype))
 
@@ -61,15 +83,15 @@ class Kronecker(Operator):
         return Kronecker(self.a.H, self.b.H)
 
     def columns(self, indices: ArrayLike) -> Array:
-        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
-        return _outer_columns(self.a.columns(of_a), self.b.columns(of_b))
+        of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
+        return _outer_columns(repeated_columns(self.a, of_a), repeated_columns(self.b, of_b))
 
     def column_norms(self) -> Array:
         return np.outer(self.a.column_norms(), self.b.column_norms()).ravel()
 
     def gram(self, indices: ArrayLike) -> Array:
-        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
-        return self.a.gram(of_a) * self.b.gram(of_b)
+        of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
+        return _repeated_gram(self.a, of_a) * _repeated_gram(self.b, of_b)
 
     def unitary_scale(self) -> float | None:
         a, b = self.a.unitary_scale(), self.b.unitary_scale()
@@ -80,14 +102,14 @@ class Kronecker(Operator):
         if not scale:
             return super().posterior(y, prior_variance, noise_variance)
         rows, parts = self.a.shape[0], self.b.shape[0]
-        y = y.astype(np.result_type(y, self.dtype, np.float64), copy=False)
+        y = in_double_precision(y, self)
         rotated = _along_fast_index(self.b._backward, y, rows, parts) / scale
         each = [
             self.a.posterior(rotated[part::parts], scale**2 * prior_variance[part::parts], noise_variance)
             for part in range(parts)
         ]
         return Posterior(
-            np.stack([part.mean for part in each], axis=1).reshape(self.shape[1], -1) / scale,
+            np.stack([part.mean for part in each], axis=1).reshape(self.shape[1], y.shape[1]) / scale,
             np.stack([part.variance for part in each], axis=1).ravel() / scale**2,
             sum(part.log_evidence for part in each),
             all(part.exact for part in each),
@@ -107,14 +129,20 @@ class ColumnKhatriRao(Operator):
         shape = (self.a.shape[0] * self.b.shape[0], self.a.shape[1])
         super().__init__(shape, np.promote_types(self.a.dtype, self.b.dtype))
 
+    @cached_property
+    def _small_b(self) -> Array | None:
+        return self.b.to_dense().T if self.b.shape[0] * self.b.shape[1] <= STORED_ENTRIES else None
+
     def _rows_of_b(self, rows: slice, operand: Array) -> Array:
         """Those rows of B, transposed."""
+        if self._small_b is not None:
+            return like(self._small_b[:, rows], operand)
         return like(self.b.T.columns(np.arange(rows.start, rows.stop)), operand)
 
     def _forward(self, x: Array) -> Array:
         (count, batch), a_rows, b_rows = x.shape, self.a.shape[0], self.b.shape[0]
         y = np.empty((a_rows, b_rows, batch), x.dtype)
-        for rows in tiles(b_rows, count * batch):
+        for rows in tiles(b_rows, max(count, a_rows) * batch):
             weighted = self._rows_of_b(rows, x)[:, :, None] * x[:, None]
             width = weighted.shape[1]
             y[:, rows] = self.a._forward(weighted.reshape(count, width * batch)).reshape(a_rows, width, batch)
@@ -123,7 +151,7 @@ class ColumnKhatriRao(Operator):
     def _backward(self, y: Array) -> Array:
         count, batch, a_rows, b_rows = self.shape[1], y.shape[1], self.a.shape[0], self.b.shape[0]
         y, x = y.reshape(a_rows, b_rows, batch), np.zeros((count, batch), y.dtype)
-        for rows in tiles(b_rows, count * batch):
+        for rows in tiles(b_rows, max(count, a_rows) * batch):
             width = rows.stop - rows.start
             matched = self.a._backward(y[:, rows].reshape(a_rows, width * batch)).reshape(count, width, batch)
             x += (self._rows_of_b(rows, y).conj()[:, None] @ matched)[:, 0]
@@ -149,6 +177,7 @@ class RowKhatriRao(Operator):
         self.a, self.b = as_operator(a), as_operator(b)
         if self.a.shape[0] != self.b.shape[0]:
             raise ValueError(f"a row-wise Khatri-Rao product needs equal row counts, got {self.a!r} and {self.b!r}")
+        self.unit_modulus = self.a.unit_modulus and self.b.unit_modulus
         self._of_adjoints = ColumnKhatriRao(self.a.H, self.b.H)
         super().__init__((self.a.shape[0], self._of_adjoints.shape[0]), self._of_adjoints.dtype)
 
@@ -162,8 +191,13 @@ class RowKhatriRao(Operator):
         return self._of_adjoints
 
     def columns(self, indices: ArrayLike) -> Array:
-        of_a, of_b = np.divmod(np.asarray(indices, dtype=np.intp), self.b.shape[1])
-        return self.a.columns(of_a) * self.b.columns(of_b)
+        of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
+        return repeated_columns(self.a, of_a) * repeated_columns(self.b, of_b)
+
+    def column_norms(self) -> Array:
+        if self.b.unit_modulus:
+            return self.a.column_norms().repeat(self.b.shape[1])
+        return super().column_norms()
 
 
 class KroneckerLift(Operator):

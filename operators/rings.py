@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from .aperture import Aperture
+from .aperture import Aperture, positive
 from .arrays import Array
 from .budget import require_memory
 from .waves import ANGLES, NO_PARAMETERS, path_lengths, point_sources
@@ -20,6 +20,8 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
     side `step_rad`. On a line beyond the Fresnel distance they differ in curvature alone. Nearer in they also differ
     in bearing, for the cubic term, and on a plane they always do, for the cross term.
     """
+    if min_range_m != np.inf:
+        positive("min_range_m", min_range_m)
     rows, columns = (np.unique(((np.arange(_SAMPLES) + 0.5) * side / _SAMPLES).astype(int)) for side in aperture.shape)
     samples = (rows[:, None] * aperture.shape[1] + columns).ravel()
     plane = np.linalg.qr(np.c_[np.ones(len(samples)), aperture.positions_m[: 1 + aperture.planar, samples].T])[0]

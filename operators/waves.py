@@ -16,10 +16,12 @@ from math import factorial
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from scipy.constants import speed_of_light
 
 from .aperture import Aperture
 from .arrays import Array
 from .jit import kernel
+from .threads import shares, threaded_map
 
 ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING = range(5)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
@@ -28,6 +30,14 @@ NO_PARAMETERS = np.zeros(0, dtype=np.intp)
 _ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
+
+
+def as_wavefronts(wavefronts: ArrayLike) -> Array:
+    """A copy of `wavefronts` in the layout that the kernels read."""
+    wavefronts = np.array(wavefronts, dtype=float, order="C")
+    if wavefronts.ndim != 2 or wavefronts.shape[1] != 5:
+        raise ValueError(f"wavefronts are count × 5, as from `point_sources`, and got shape {wavefronts.shape}")
+    return wavefronts
 
 
 def within_horizon(directions: Array) -> Array:
@@ -70,7 +80,7 @@ def responses(
     Without `exact` they follow the Fresnel approximation (1), taken from the centre.
     """
     lengths, _ = path_lengths(aperture, wavefronts, NO_PARAMETERS, exact=exact, elements=elements)
-    return phasors(lengths, (frequency_hz or aperture.carrier_hz) / aperture.carrier_hz / aperture.wavelength_m, dtype)
+    return phasors(lengths, (frequency_hz or aperture.carrier_hz) / speed_of_light, dtype)
 
 
 def path_lengths(
@@ -86,32 +96,45 @@ def path_lengths(
     The derivatives are wavefronts × parameters × elements; times −j2π/λ and the response, they are the response's.
     """
     positions = np.ascontiguousarray(aperture.positions_m[:, elements])
-    wavefronts = np.ascontiguousarray(wavefronts, dtype=float)
+    wavefronts, weights = as_wavefronts(wavefronts), aperture.axis_weights
     lengths = np.empty((len(wavefronts), positions.shape[1]))
     gradients = np.empty((len(wavefronts), len(parameters), positions.shape[1]))
-    _path_lengths(positions, aperture.axis_weights, wavefronts, parameters, exact, lengths, gradients)
+
+    def fill(share: slice) -> None:
+        _path_lengths(positions, share.start, share.stop, weights, wavefronts, parameters, exact, lengths, gradients)
+
+    threaded_map(fill, shares(positions.shape[1], len(wavefronts)))
     return lengths, gradients
 
 
 def phasors(lengths_m: Array, cycles_per_m: float, dtype: DTypeLike = np.complex128) -> Array:
     """exp(−j2π · lengths · cycles_per_m), to 1e-14 and about ten times as fast as `numpy.exp`."""
     out = np.empty(lengths_m.shape, dtype)
-    _phasors(lengths_m.ravel(), cycles_per_m, out.reshape(-1))
+    lengths, flat = lengths_m.ravel(), out.reshape(-1)
+    threaded_map(lambda share: _phasors(lengths[share], cycles_per_m, flat[share]), shares(len(flat), 1))
     return out
 
 
 @kernel
 def _path_lengths(
-    positions: Array, weights: Array, wavefronts: Array, parameters: Array, exact: bool, lengths: Array, out: Array
+    positions: Array,
+    start: int,
+    stop: int,
+    weights: Array,
+    wavefronts: Array,
+    parameters: Array,
+    exact: bool,
+    lengths: Array,
+    out: Array,
 ) -> None:
-    x, z = positions[0], positions[1]
+    x, z = positions[0, start:stop], positions[1, start:stop]
     by_inverse_range, by_projection = np.empty(len(x)), np.empty(len(x))
     for i in range(len(wavefronts)):
         tilt_x, tilt_z, curvature = wavefronts[i, 0], wavefronts[i, 1], wavefronts[i, 2]
         bearing_x, bearing_z = wavefronts[i, 3], wavefronts[i, 4]
         shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
         inverse_range = curvature / shortening
-        length = lengths[i]
+        length = lengths[i, start:stop]
         for n in range(len(x)):
             projection = bearing_x * x[n] + bearing_z * z[n]
             across = x[n] ** 2 + z[n] ** 2 - projection**2
@@ -123,8 +146,8 @@ def _path_lengths(
             by_inverse_range[n] = bend / distance
             by_projection[n] = 1 - 1 / distance if exact else -inverse_range * projection
         for j in range(len(parameters)):
-            parameter, gradient = parameters[j], out[i, j]
-            axis = positions[parameter % 3 % 2]
+            parameter, gradient = parameters[j], out[i, j, start:stop]
+            axis = z if parameter in (VERTICAL_ANGLE, VERTICAL_BEARING) else x
             tilt = -1.0 if parameter < CURVATURE else 0.0
             swing = 1.0 if parameter > CURVATURE else 0.0
             bending = 1 / shortening if parameter == CURVATURE else 0.0

@@ -1,0 +1,224 @@
+"""The fast transform that the far-field and polar dictionaries share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from copy import copy
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from scipy import fft
+
+from ..aperture import Aperture, counted, positive
+from ..arrays import Array, complex_dtype
+from ..base import Operator
+from ..budget import CACHED_ENTRIES, TILE_ENTRIES, tiles
+from ..jit import kernel
+from ..threads import MOST_SHARES, shares, thread_count, threaded_map
+
+_LEAST_BATCH = 4  # columns that fill one cache line
+
+
+class GridDictionary(Operator):
+    """Unit-modulus atoms on a uniform grid of angles, ring by ring.
+
+    Atom (s, m) is ring s's first atom, times column m of a DFT, times a phase of its own. A subclass supplies the
+    first atoms and those phases. Away from the carrier the DFT's frequencies stretch, which makes it a chirp-z
+    transform.
+    """
+
+    unit_modulus = True
+    _sign: ClassVar[int]  # of the DFT's exponent
+
+    def __init__(self, aperture: Aperture, rings: int, oversampling: int, dtype: DTypeLike) -> None:
+        self.aperture, self.frequency_hz = aperture, aperture.carrier_hz
+        self.oversampling, self._ring_count = counted("oversampling", oversampling), rings
+        rows, columns = aperture.shape
+        self.grid_shape = (rows * self.oversampling if aperture.planar else 1, columns * self.oversampling)
+        self.angles = self.grid_shape[0] * self.grid_shape[1]
+        self._tables: dict[np.dtype[Any], tuple[Array | None, Array]] = {}
+        super().__init__((aperture.elements, self.angles * rings), complex_dtype(dtype))
+
+    def _first_atoms(self, rings: slice, dtype: np.dtype[Any]) -> Array:
+        raise NotImplementedError
+
+    def _angle_phases(self, dtype: np.dtype[Any]) -> Array:
+        raise NotImplementedError
+
+    def at_frequency(self, frequency_hz: float) -> Self:
+        """The same wavefronts at another subcarrier, with their beam squint. A product costs about four times more."""
+        shifted = copy(self)
+        shifted.frequency_hz, shifted._tables = positive("frequency_hz", frequency_hz), {}
+        return shifted
+
+    def matches(self, y: ArrayLike) -> Iterator[tuple[slice, Array]]:
+        """Qᴴ Y a few rings at a time, as (rings, rings × angles × batch), for searches that need not store it all."""
+        y = np.ascontiguousarray(self._operand(y, self.shape[0]))
+        each = self.angles * y.shape[1]
+        # Where rings are large enough for threads, every thread needs one.
+        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(each * thread_count() // y.shape[1], TILE_ENTRIES)
+        for rings in tiles(self._ring_count, each, entries):
+            yield rings, self._match(y, rings)
+
+    def unitary_scale(self) -> float | None:
+        square = self.shape[0] == self.shape[1] and self.frequency_hz == self.aperture.carrier_hz
+        return self.shape[0] ** 0.5 if square else None
+
+    def _grid_angles(self, cells: Array) -> Array:
+        """The direction cosines (cells × 2) of the grid."""
+        rows, columns = self.grid_shape
+        row, column = np.divmod(cells, columns)
+        angles, half_period = np.empty((len(cells), 2)), self.aperture.angle_period / 2
+        angles[:, 0] = (column - (columns - 1) / 2) * (2 * half_period / columns)
+        angles[:, 1] = (row - (rows - 1) / 2) * (2 * half_period / rows)
+        return angles
+
+    def _moved(self, *offsets: ArrayLike) -> tuple[Array, Array]:
+        """The atoms that have any offset, and their offsets (kinds × atoms)."""
+        table = np.empty((len(offsets), self.shape[1]))
+        for row, offset in zip(table, offsets, strict=True):
+            if np.shape(offset) not in ((), row.shape):
+                raise ValueError(f"an offset is one number or one per atom ({len(row)}), and got {np.shape(offset)}")
+            row[:] = offset
+        moved = np.flatnonzero(table.any(axis=0))
+        return moved, table[:, moved]
+
+    # Products
+
+    def _factors(self, dtype: np.dtype[Any]) -> tuple[Array | None, Array]:
+        """Every ring's first atom, unless they are too many to keep, and the angles' phases."""
+        if dtype not in self._tables:
+            fits = self._ring_count * self.shape[0] <= 4 * TILE_ENTRIES
+            self._tables[dtype] = self._first_atoms(slice(None), dtype) if fits else None, self._angle_phases(dtype)
+        return self._tables[dtype]
+
+    def _tasks(self, rings: int, batch: int) -> tuple[list[slice], list[slice]]:
+        """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
+        groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LEAST_BATCH * self.angles)))
+        width = groups[0].stop if groups else 0
+        return groups, shares(rings, self.angles * width, MOST_SHARES // (2 * len(groups) or 1))
+
+    def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
+        """As many rings at a time as stay in the cache, with their first atoms and room to transform them."""
+        stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
+        for step in tiles(rings.stop, self.angles * width, CACHED_ENTRIES, start=rings.start):
+            first = self._first_atoms(step, dtype) if stored is None else stored[step]
+            room = np.empty((len(first), *self.grid_shape, width), dtype) if room is None else room[: len(first)]
+            yield step, first, room
+
+    def _forward(self, x: Array) -> Array:
+        batch, phases = x.shape[1], self._factors(x.dtype)[1]
+        x = np.ascontiguousarray(x).reshape(self._ring_count, self.angles, batch)
+        groups, ring_shares = self._tasks(self._ring_count, batch)
+        sums = np.zeros((len(ring_shares), *self.aperture.shape, batch), x.dtype)
+
+        def synthesise(task: tuple[int, slice]) -> None:
+            share, columns = task
+            for rings, first, room in self._steps(ring_shares[share], columns, x.dtype):
+                _rephase(x[rings], columns.start, phases, 1.0, room.reshape(len(room), self.angles, -1), 0)
+                self._transform(room, to_angles=False)
+                _sum_rings(room, first, sums[share], columns.start)
+
+        threaded_map(synthesise, [(share, columns) for share in range(len(sums)) for columns in groups])
+        return (sums[0] if len(sums) == 1 else sums.sum(axis=0)).reshape(self.shape[0], batch)
+
+    def _backward(self, y: Array) -> Array:
+        return self._match(np.ascontiguousarray(y), slice(0, self._ring_count)).reshape(self.shape[1], y.shape[1])
+
+    def _match(self, y: Array, chosen: slice) -> Array:
+        batch, phases = y.shape[1], self._factors(y.dtype)[1]
+        y = y.reshape(*self.aperture.shape, batch)
+        x = np.empty((chosen.stop - chosen.start, self.angles, batch), y.dtype)
+        groups, ring_shares = self._tasks(len(x), batch)
+
+        def analyse(task: tuple[slice, slice]) -> None:
+            share, columns = task
+            own = slice(chosen.start + share.start, chosen.start + share.stop)
+            for rings, first, room in self._steps(own, columns, y.dtype):
+                if self.oversampling > 1:
+                    room.fill(0)
+                _dechirp(y, columns.start, first, room)
+                self._transform(room, to_angles=True)
+                target = x[rings.start - chosen.start : rings.stop - chosen.start]
+                _rephase(room.reshape(len(room), self.angles, -1), 0, phases, -1.0, target, columns.start)
+
+        threaded_map(analyse, [(share, columns) for share in ring_shares for columns in groups])
+        return x
+
+    def _transform(self, room: Array, to_angles: bool) -> None:
+        """In place. Elements take the first rows and columns, so the horizontal pass skips the other rows."""
+        (rows, columns), sign = self.aperture.shape, -self._sign if to_angles else self._sign
+        passes = [(room[:, :rows].swapaxes(1, 2), columns), (room, rows)] if rows > 1 else [(room[:, 0], columns)]
+        for lanes, side in passes if to_angles else reversed(passes):
+            if self.frequency_hz == self.aperture.carrier_hz:
+                dft, norm = (fft.ifft, "forward") if sign > 0 else (fft.fft, "backward")
+                lanes[:] = dft(lanes, axis=1, norm=norm, overwrite_x=True)
+            else:
+                angles = lanes.shape[1]
+                inputs, outputs = (side, angles) if to_angles else (angles, side)
+                step = -sign * self.frequency_hz / self.aperture.carrier_hz / angles
+                lanes[:, :outputs] = _chirp_z(inputs, outputs, step)(lanes[:, :inputs], axis=1)
+
+
+@lru_cache(maxsize=64)
+def _chirp_z(inputs: int, outputs: int, step: float) -> Any:
+    """The transform with entries exp(−j2π · step · n m)."""
+    from scipy.signal import ZoomFFT
+
+    return ZoomFFT(inputs, (0, step * outputs), outputs, fs=1)
+
+
+# The kernels work on some columns of a wider block, from `start` on. A single column has a loop of its own, because
+# the compiler vectorises only the innermost one.
+
+
+@kernel
+def _rephase(values: Array, start: int, phases: Array, sign: float, out: Array, out_start: int) -> None:
+    width = min(values.shape[2] - start, out.shape[2] - out_start)
+    for ring in range(len(values)):
+        if values.shape[2] == out.shape[2] == 1:
+            source, target = values[ring].ravel(), out[ring].ravel()
+            for m in range(len(phases)):
+                target[m] = (phases[m] if sign > 0 else np.conj(phases[m])) * source[m]
+            continue
+        for m in range(len(phases)):
+            phase = phases[m] if sign > 0 else np.conj(phases[m])
+            source, target = values[ring, m, start:], out[ring, m, out_start:]
+            for b in range(width):
+                target[b] = phase * source[b]
+
+
+@kernel
+def _sum_rings(waves: Array, first_atoms: Array, out: Array, start: int) -> None:
+    rows, columns, batch = out.shape
+    for ring in range(len(waves)):
+        for row in range(rows):
+            chirp = first_atoms[ring, row * columns :]
+            if batch == 1:
+                source, target = waves[ring, row].ravel(), out[row].ravel()
+                for column in range(columns):
+                    target[column] += chirp[column] * source[column]
+                continue
+            for column in range(columns):
+                factor, source, target = chirp[column], waves[ring, row, column], out[row, column, start:]
+                for b in range(len(source)):
+                    target[b] += factor * source[b]
+
+
+@kernel
+def _dechirp(y: Array, start: int, first_atoms: Array, out: Array) -> None:
+    rows, columns, batch = y.shape
+    for ring in range(len(out)):
+        for row in range(rows):
+            chirp = first_atoms[ring, row * columns :]
+            if batch == 1:
+                source, target = y[row].ravel(), out[ring, row].ravel()
+                for column in range(columns):
+                    target[column] = np.conj(chirp[column]) * source[column]
+                continue
+            for column in range(columns):
+                factor, source, target = np.conj(chirp[column]), y[row, column, start:], out[ring, row, column]
+                for b in range(len(target)):
+                    target[b] = factor * source[b]

@@ -1,0 +1,161 @@
+"""Matrices as operators: stored ones, ones made a tile at a time, and those of SciPy and PyLops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import issparse
+from scipy.sparse.linalg import aslinearoperator
+
+from .arrays import Array, as_indices, inexact, power, product_dtype
+from .base import Operator
+from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
+from .composites import Adjoint
+from .gauss import gauss_planes, gauss_product, suits_gauss
+from .threads import MOST_SHARES, shares, threaded_map
+
+
+def as_operator(matrix: Any) -> Operator:
+    """Wrap an array, a sparse matrix, or a SciPy or PyLops operator; an `Operator` is returned as it is."""
+    if isinstance(matrix, Operator):
+        return matrix
+    if hasattr(matrix, "matvec"):
+        return Foreign(matrix)
+    return Foreign(aslinearoperator(matrix)) if issparse(matrix) else Dense(matrix)
+
+
+class Tiled(Operator):
+    """A matrix whose rows are made when a product needs them, one tile at a time, and multiplied by BLAS."""
+
+    def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:
+        raise NotImplementedError
+
+    def _tiles(self, share: slice) -> Iterator[slice]:
+        """Small enough to stay in the cache until BLAS reads them, unless that leaves it too few rows."""
+        entries = min(max(CACHED_ENTRIES, 64 * self.shape[1]), TILE_ENTRIES)
+        return tiles(share.stop, self.shape[1], entries, start=share.start)
+
+    def _forward(self, x: Array) -> Array:
+        y = np.empty((self.shape[0], x.shape[1]), x.dtype)
+
+        def fill(share: slice) -> None:
+            for rows in self._tiles(share):
+                y[rows] = self._rows(rows, x.dtype) @ x
+
+        threaded_map(fill, shares(*self.shape))
+        return y
+
+    def _backward(self, y: Array) -> Array:
+        def conjugate_sum(share: slice) -> Array:
+            x = np.zeros((self.shape[1], y.shape[1]), y.dtype)
+            for rows in self._tiles(share):
+                x += self._rows(rows, y.dtype).T @ y[rows].conj()
+            return x
+
+        most = min(MOST_SHARES, DENSE_ENTRIES // (1 + self.shape[1] * y.shape[1]))
+        return reduce(np.add, threaded_map(conjugate_sum, shares(*self.shape, most))).conj()
+
+    def _adjoint(self) -> Operator:
+        return TiledAdjoint(self)
+
+
+class TiledAdjoint(Adjoint):
+    """Aᴴ, whose columns are read from the rows of A."""
+
+    operator: Tiled
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return self.operator._rows(as_indices(indices), self.dtype).conj().T
+
+
+class Dense(Tiled):
+    """A stored matrix. It is never copied whole, not even for an adjoint or an operand of another type."""
+
+    def __init__(self, matrix: ArrayLike) -> None:
+        self.matrix = np.asarray(matrix)
+        if self.matrix.ndim != 2 or self.matrix.dtype.kind not in "biufc":
+            raise ValueError(f"expected a 2-D numeric matrix, and got {self.matrix.dtype} of shape {self.matrix.shape}")
+        super().__init__(self.matrix.shape, self.matrix.dtype)
+
+    def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:
+        return self.matrix[rows].astype(dtype, copy=False)
+
+    def _forward(self, x: Array) -> Array:
+        if x.dtype == self.matrix.dtype:
+            return self.matrix @ x
+        # Tiles of another type are converted, and so must follow the order in which the matrix lies in memory.
+        return self.T._backward(x.conj()).conj() if self.matrix.flags.fnc else super()._forward(x)
+
+    def _backward(self, y: Array) -> Array:
+        if y.dtype != self.matrix.dtype:
+            return self.T._forward(y.conj()).conj() if self.matrix.flags.fnc else super()._backward(y)
+        x = self.matrix.T @ y.conj()
+        return np.conj(x, out=x)
+
+    def _transpose(self) -> Operator:
+        return Dense(self.matrix.T)
+
+    def columns(self, indices: ArrayLike) -> Array:
+        return self.matrix[:, as_indices(indices)].astype(self.dtype, copy=False)
+
+    def column_norms(self) -> Array:
+        parts = (power(self._rows(rows, self.dtype)).sum(axis=0) for rows in tiles(*self.shape))
+        return np.sqrt(sum(parts, np.zeros(self.shape[1])))
+
+    def to_dense(self) -> Array:
+        return self.matrix.astype(self.dtype)
+
+    def stored(self, entries: int = STORED_ENTRIES) -> Operator:
+        return Stored(self.matrix, self) if self.matrix.dtype == self.dtype else super().stored(entries)
+
+
+class Stored(Dense):
+    """The matrix of an operator, kept for many products: it remembers the shortcuts, and may keep faster layouts."""
+
+    def __init__(self, matrix: Array, source: Operator) -> None:
+        super().__init__(matrix)
+        self.unit_modulus, self._unitary_scale = source.unit_modulus, source.unitary_scale()
+        self.aperture = getattr(source, "aperture", None)
+
+    @cached_property
+    def _planes(self) -> Array:
+        return gauss_planes(self.matrix)
+
+    def _forward(self, x: Array) -> Array:
+        return gauss_product(self._planes, x) if suits_gauss(self.matrix, x) else super()._forward(x)
+
+    def _backward(self, y: Array) -> Array:
+        return gauss_product(self._planes, y, adjoint=True) if suits_gauss(self.matrix, y) else super()._backward(y)
+
+    def unitary_scale(self) -> float | None:
+        return self._unitary_scale
+
+    def stored(self, entries: int = STORED_ENTRIES) -> Operator:
+        return self
+
+
+class Foreign(Operator):
+    """A SciPy or PyLops operator, with the default shortcuts."""
+
+    def __init__(self, operator: Any) -> None:
+        self.operator = operator
+        # Some declare a real type and return complex numbers, so one product settles it.
+        returned = operator.matvec(np.ones(operator.shape[1], inexact(operator.dtype))).dtype
+        super().__init__(operator.shape, product_dtype(inexact(returned), inexact(operator.dtype)))
+
+    def _apply(self, product: Any, x: Array, rows: int) -> Array:
+        if not x.size:  # neither library multiplies by an empty block
+            return np.zeros((rows, x.shape[1]), x.dtype)
+        if x.dtype.kind == "c" and self.dtype.kind != "c":  # a real operator may drop imaginary parts
+            return (product(x.real.copy()) + 1j * product(x.imag.copy())).astype(x.dtype, copy=False)
+        return np.array(product(x), dtype=x.dtype)  # a copy, since an identity returns its operand
+
+    def _forward(self, x: Array) -> Array:
+        return self._apply(self.operator.matmat, x, self.shape[0])
+
+    def _backward(self, y: Array) -> Array:
+        return self._apply(self.operator.rmatmat, y, self.shape[1])

@@ -1,0 +1,64 @@
+"""Large products on several cores, under the same cap as BLAS, so that capping BLAS caps everything."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from threading import Lock
+from typing import Any, TypeVar
+
+import numba
+
+from .budget import tiles
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+SHARE_ENTRIES = 1 << 16
+"""Less work than this, about 0.1 ms, does not repay waking a thread."""
+
+MOST_SHARES = 16
+
+_in_use = Lock()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One pool for each `process`, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(threads, "fresnelops")
+
+
+def thread_count() -> int:
+    """The fewer of BLAS's present threads and `NUMBA_NUM_THREADS`."""
+    return min([numba.config.NUMBA_NUM_THREADS, *(library.num_threads for library in _blas().lib_controllers)])
+
+
+def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[work(item) for item in items]` on `thread_count()` threads, for work that releases the GIL.
+
+    Kernels, FFTs, BLAS and NumPy's loops all do. Meanwhile BLAS and any nested map keep to one thread.
+    """
+    items = list(items)
+    if len(items) < 2 or (threads := thread_count()) < 2 or not _in_use.acquire(blocking=False):
+        return [work(item) for item in items]
+    try:
+        with _blas().limit(limits=1):
+            return list(_pool(threads, os.getpid()).map(work, items))
+    finally:
+        _in_use.release()
+
+
+def shares(count: int, entries_each: int, most: int = MOST_SHARES) -> list[slice]:
+    """Cut `count` items into at most `most` slices that each repay a thread; a small job stays whole.
+
+    The cuts do not depend on the number of threads, so neither does the rounding of a sum over them.
+    """
+    pieces = min(count * entries_each // SHARE_ENTRIES, most)
+    return list(tiles(count, 1, -(-count // pieces))) if pieces > 1 else [slice(0, count)]

@@ -1,0 +1,190 @@
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fresnelops.operators import (
+    BlockDiagonal,
+    ColumnKhatriRao,
+    Dense,
+    Diagonal,
+    FarFieldDictionary,
+    Kronecker,
+    MaskedDictionary,
+    Operator,
+    PolarDictionary,
+    RealForm,
+    ReplacedColumns,
+    RowKhatriRao,
+    budget,
+    unvec,
+    vec,
+)
+from fresnelops.operators.gauss import suits_gauss
+from fresnelops.operators.posterior import inverse_cholesky
+from fresnelops.operators.testing import assert_same_operator, check_operator
+from fresnelops.operators.testing.strategies import expressions
+
+
+def gaussian(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal((*shape, 2)) @ [1, 1j]
+
+
+@settings(max_examples=4 * settings().max_examples)
+@given(expressions())
+def test_random_expressions(expression):
+    operator, matrix, magnitude = expression
+    check_operator(operator, matrix, atol=1e-6 * magnitude)
+    assert_same_operator(pickle.loads(pickle.dumps(operator)), matrix, atol=1e-13 * magnitude)
+
+
+@given(expressions(single=True))
+def test_random_expressions_stay_in_single_precision(expression):
+    operator, matrix, magnitude = expression
+    assert operator.dtype in (np.float32, np.complex64)
+    assert (2.0 * operator).H.dtype == (np.float64(2) * operator / 3).T.dtype == operator.dtype
+    check_operator(operator, matrix, atol=1e-6 * magnitude)
+
+
+@given(expressions(depth=1))
+def test_real_form(expression):
+    operator, matrix, magnitude = expression
+    check_operator(RealForm(operator), np.vstack([matrix.real, matrix.imag]), atol=1e-6 * magnitude)
+
+
+@given(expressions(depth=2))
+def test_an_empty_block_gives_an_empty_block(expression):
+    rows, columns = expression.operator.shape
+    assert (expression.operator @ np.zeros((columns, 0))).shape == (rows, 0)
+    assert (expression.operator.H @ np.zeros((rows, 0))).shape == (columns, 0)
+
+
+def test_vec_stacks_columns():
+    assert vec([[1, 2], [3, 4], [5, 6]]).tolist() == [1, 3, 5, 2, 4, 6]
+    assert unvec([1, 3, 5, 2, 4, 6], (3, 2)).tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float32, float, np.complex64, complex, ">f8"])
+def test_stored_matrices_of_any_type_and_layout(dtype, order):
+    values = 3 * gaussian(700, 200)
+    matrix = (values if np.dtype(dtype).kind == "c" else values.real).astype(dtype, order=order)
+    check_operator(Dense(matrix), matrix.astype(complex))
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+@pytest.mark.parametrize(("rows", "columns", "batch"), [(64, 256, 16), (101, 1000, 9), (1000, 130, 31), (8, 4096, 8)])
+def test_gauss_products(rows, columns, batch, dtype):
+    matrix, x, y = (gaussian(*shape).astype(dtype) for shape in [(rows, columns), (columns, batch), (batch, rows)])
+    stored = Dense(matrix).stored()
+    assert suits_gauss(matrix, x)
+    for got, expected in (stored @ x, matrix @ x), (stored.H @ y.T, matrix.conj().T @ y.T):
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, expected, atol=50 * np.finfo(dtype).eps * abs(expected).max())
+
+
+@pytest.mark.parametrize("indices", [[-1, 0], [True, False, False, True, False, True], np.array([5, 2], np.uint8), []])
+def test_indices_mean_what_they_mean_in_numpy(indices):
+    polar = PolarDictionary(3, carrier_hz=28e9)
+    for operator in polar, FarFieldDictionary(6), BlockDiagonal([np.ones((2, 2)), gaussian(3, 4)]), polar.H @ polar:
+        np.testing.assert_allclose(operator.columns(indices), operator.to_dense()[:, indices], atol=1e-12)
+        with pytest.raises(IndexError):
+            operator.columns([6])
+
+
+class Identity(Operator):
+    """Hands back its operand, which whatever wraps it must then not write to."""
+
+    def _forward(self, x):
+        return x
+
+    _backward = _forward
+
+
+def test_an_operator_may_return_its_operand():
+    check_operator(ReplacedColumns(Identity((4, 4)), [1], gaussian(4, 1)))
+    check_operator(MaskedDictionary(Identity((4, 4)), np.eye(2, 4)))
+
+
+def test_the_posterior_splits_over_a_unitary_factor_through_scalings_and_adjoints():
+    sensing, unitary = gaussian(5, 9), FarFieldDictionary(4)
+    calls = []
+
+    class Counted(Dense):
+        def posterior(self, y, prior_variance, noise_variance):
+            calls.append(y.shape)
+            return super().posterior(y, prior_variance, noise_variance)
+
+    for factor in unitary, unitary.H, unitary.stored(), 2j * unitary.T, unitary @ unitary:
+        operator = 3 * Kronecker(Counted(sensing), factor)
+        calls.clear()
+        operator.posterior(gaussian(20, 2), np.ones(36), 0.1)
+        assert calls == [(5, 2)] * 4
+        check_operator(operator)
+
+
+@given(st.sampled_from([2j, 3.0]), st.booleans())
+def test_real_observations_of_a_complex_operator_have_complex_noise(factor, blocks):
+    real = Dense(gaussian(4, 3).real)
+    operator = BlockDiagonal([real, factor * real]) if blocks else factor * real
+    arguments = gaussian(operator.shape[0], 1).real, np.ones(operator.shape[1]), 0.3
+    expected = Dense(operator.to_dense()).posterior(*arguments)
+    assert operator.posterior(*arguments).log_evidence == pytest.approx(expected.log_evidence)
+
+
+@pytest.mark.parametrize("real", [False, True])
+def test_past_the_budget_the_posterior_is_probed_and_says_so(monkeypatch, real):
+    matrix, y = (values.real if real else values for values in (gaussian(60, 200), gaussian(60, 2, seed=1)))
+    prior = np.r_[np.random.default_rng(2).uniform(0.1, 1, 190), np.zeros(10)]
+    exact = Dense(matrix).posterior(y, prior, 0.5)
+    monkeypatch.setattr(budget, "DENSE_ENTRIES", 100)
+    probed = Dense(matrix).posterior(y, prior, 0.5)
+    assert exact.exact
+    assert not probed.exact
+    np.testing.assert_allclose(probed.mean, exact.mean, atol=1e-5 * abs(exact.mean).max())
+    assert np.median(abs(probed.variance[:190] / exact.variance[:190] - 1)) < 0.15
+    assert not probed.variance[190:].any()
+
+
+def test_a_tall_gram_matrix_is_built_without_its_columns(monkeypatch):
+    monkeypatch.setattr("fresnelops.operators.base.DENSE_ENTRIES", 1)
+    monkeypatch.setattr(budget, "STORED_ENTRIES", 1)
+    check_operator(PolarDictionary(9, carrier_hz=28e9))
+
+
+def test_inverse_cholesky():
+    root = gaussian(6, 9)
+    matrix = root @ root.conj().T
+    whitener = inverse_cholesky(matrix)
+    np.testing.assert_allclose(whitener @ matrix @ whitener.conj().T, np.eye(6), atol=1e-12)
+    assert not np.triu(whitener, 1).any()
+    assert np.isfinite(inverse_cholesky(np.ones((3, 3)))).all()  # singular, but only just
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        inverse_cholesky(-matrix)
+
+
+def test_storing_more_than_the_machine_holds_is_refused_at_once():
+    with pytest.raises(MemoryError, match=r"needs about 35,184\.4 GB"):
+        PolarDictionary(1 << 20, carrier_hz=28e9).to_dense()
+
+
+@pytest.mark.parametrize(
+    ("build", "complaint"),
+    [
+        (lambda a: a @ np.ones(3), "4 rows"),
+        (lambda a: a @ np.ones((4, 2, 2)), "4 rows"),
+        (lambda a: a @ a, "4 columns against 3 rows"),
+        (lambda a: a + a.H, "shapes differ"),
+        (lambda a: ColumnKhatriRao(a, a.H), "equal column counts"),
+        (lambda a: RowKhatriRao(a, a.H), "equal row counts"),
+        (lambda a: ReplacedColumns(a, [1, 1], np.ones((3, 2))), "distinct"),
+        (lambda a: BlockDiagonal([]), "at least one"),
+        (lambda a: Diagonal(np.eye(2)), "vector"),
+        (lambda a: Dense([["a"]]), "numeric"),
+    ],
+)
+def test_mismatches_are_named(build, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        build(Dense(np.ones((3, 4))))
