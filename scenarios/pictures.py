@@ -62,11 +62,12 @@ def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], tru
     )
     dots.set(cmap="viridis_r", edgecolor="white", linewidth=0.5)
     axes.figure.colorbar(dots, label="Power relative to the strongest (dB)")
-    for number, point in enumerate(points[:_NUMBERED_PATHS], 1):
-        # Paths that share a hop often coincide, so their numbers go round the dot.
-        turn = 2.4 * np.sum(np.all(abs(points[: number - 1] - point) <= (0.1, 0.06 * abs(points[:, 1]).max()), axis=1))
-        offset = (12 * np.sin(turn), 12 * np.cos(turn))
-        axes.annotate(str(number), point, xytext=offset, textcoords="offset points", ha="center", va="center")
+    crowding = (0.12, 0.08 * abs(points[:, 1]).max())
+    for index, point in enumerate(points[:_NUMBERED_PATHS]):
+        # Paths that share a hop often coincide, so their numbers take turns above and below.
+        neighbours = int(np.all(abs(points[:index] - point) <= crowding, axis=1).sum())
+        offset = (0, (-1) ** neighbours * (12 + 9 * (neighbours // 2)))
+        axes.annotate(str(index + 1), point, xytext=offset, textcoords="offset points", ha="center", va="center")
     if true_paths:
         truth = np.array([(path.angle, path.curvature) for path in true_paths])
         axes.scatter(truth[:, 0], truth[:, 1], marker="+", color=COLOURS[1], linewidth=1, s=45, label="True paths")
@@ -99,6 +100,7 @@ def _draw_profiles(panel: SubFigure, paths: Sequence[Path]) -> None:
         axes.stairs(base + heights, edges - 0.5, baseline=base, fill=True, color=COLOURS[0])
     axes.set_yticks(0.5 - 1.35 * np.arange(len(regions)), [label for label, _ in regions])
     axes.set(title="Visibility (amplitude from 0 to 1)", xlabel="Element", xlim=(-0.5, elements - 0.5))
+    axes.set_ylim(-1.35 * max(2, len(regions) - 1) - 0.2, 1.2)
     axes.grid(False)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)

@@ -1,6 +1,6 @@
 """The two papers' links, with every setting open."""
 
-from math import hypot, prod
+from math import hypot
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -28,6 +28,7 @@ class PathScenario(Scenario):
         spacing_m: By default half a wavelength.
         paths: How many come from the user.
         range_m: Each path's source is uniformly between these distances from the aperture's centre.
+        range_rayleigh: The same in units of the Rayleigh distance 2D²/λ, in its place, for comparing sizes.
         max_angle_deg: Their direction cosines are uniform within this angle of broadside.
         gains: Rayleigh gains of "equal-power", or with 28 GHz "path-loss" and a first path that is line of sight.
         waves: "exact" spherical waves, or their "fresnel" approximation.
@@ -46,6 +47,7 @@ class PathScenario(Scenario):
     spacing_m: Positive | None = None
     paths: PositiveInt = 3
     range_m: tuple[Positive, Positive] = (10.0, 20.0)
+    range_rayleigh: tuple[Positive, Positive] | None = None
     max_angle_deg: Annotated[float, Field(ge=0, le=90)] = 60.0
     gains: Literal["equal-power", "path-loss"] = "equal-power"
     waves: Literal["exact", "fresnel"] = "exact"
@@ -61,15 +63,30 @@ class PathScenario(Scenario):
 
     @model_validator(mode="after")
     def _check_geometry(self) -> Self:
-        if self.range_m[0] > self.range_m[1]:
-            raise ValueError(f"range_m is {list(self.range_m)}; give the nearest distance first")
+        if self.range_rayleigh and "range_m" in self.model_fields_set:
+            raise ValueError("range_m and range_rayleigh are both set; give one of them")
+        if self._ranges_m[0] > self._ranges_m[1]:
+            raise ValueError(
+                f"the range is {list(self.range_rayleigh or self.range_m)}; give the nearest distance first"
+            )
         if self.subcarrier_hz and self.subcarriers > 1:
             raise ValueError("subcarriers and subcarrier_hz are both set; give one of them")
         return self
 
+    @property
+    def _aperture(self) -> Aperture:
+        return Aperture(self.elements, self.carrier_hz, self.spacing_m)
+
+    @property
+    def _ranges_m(self) -> tuple[float, float]:
+        if self.range_rayleigh is None:
+            return self.range_m
+        rayleigh_m = 2 * self._aperture.diameter_m**2 / self._aperture.wavelength_m
+        return rayleigh_m * self.range_rayleigh[0], rayleigh_m * self.range_rayleigh[1]
+
     def _band(self, antennas: int) -> Array:
         count = len(self.subcarrier_hz) if self.subcarrier_hz else self.subcarriers
-        cube_bytes = 16.0 * count * prod(np.atleast_1d(self.elements).tolist()) * (antennas + self.paths)
+        cube_bytes = 16.0 * count * self._aperture.elements * (antennas + self.paths)
         require_memory(3 * cube_bytes, "This scenario", "use fewer elements or subcarriers")
         offsets_hz = self.subcarrier_spacing_hz * (np.arange(count) - (count - 1) / 2)
         return np.array(self.subcarrier_hz) if self.subcarrier_hz else self.carrier_hz + offsets_hz
@@ -80,12 +97,11 @@ class PathScenario(Scenario):
             "spacing_m": self.spacing_m,
             "array_shape": self.elements if isinstance(self.elements, tuple) else None,
             "subcarrier_hz": band if self.subcarrier_hz or len(band) > 1 else None,
-        } | ({"subarrays": self.subarrays, "min_range_m": self.range_m[0]} if self.hints else {})
+        } | ({"subarrays": self.subarrays, "min_range_m": self._ranges_m[0]} if self.hints else {})
 
     def _user_hop(self, rng: Generator) -> Hop:
         for_positions, for_gains, for_regions = rng.spawn(3)
-        aperture = Aperture(self.elements, self.carrier_hz, self.spacing_m)
-        ranges_m = for_positions.uniform(*self.range_m, self.paths)
+        aperture, ranges_m = self._aperture, for_positions.uniform(*self._ranges_m, self.paths)
         angle, vertical = _directions(for_positions, aperture, self.paths, np.sin(np.radians(self.max_angle_deg)))
         if self.visibility == "markov":
             regions = markov_regions(for_regions, aperture, self.paths, self.visible, self.subarrays, self.switching)

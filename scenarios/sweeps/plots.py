@@ -59,7 +59,8 @@ def plot_sweep(folder: StrPath, metric: str = "nmse") -> pd.DataFrame:
     _save(folder / metric, title, summary, [name for name in varied if name != along], styles if along else {}, draw)
     if "nmse_by_iteration" in results and len(curves := convergence(results)):
         _write(folder / "convergence.csv", curves)
-        _save(folder / "convergence", title, curves, varied, styles, partial(_draw_convergence, styles=styles))
+        draw_curves = partial(_draw_convergence, styles=styles, last=max(2, curves["iteration"].max()))
+        _save(folder / "convergence", title, curves, varied, styles, draw_curves)
     return summary
 
 
@@ -144,11 +145,10 @@ def _draw_dots(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> N
     axes.set_yticks(-np.arange(len(rows)), [styles[method]["label"] for method in rows["method"]])
 
 
-def _draw_convergence(axes: Axes, rows: pd.DataFrame, styles: Styles) -> None:
-    last = max(2, rows["iteration"].max())
+def _draw_convergence(axes: Axes, rows: pd.DataFrame, styles: Styles, last: int) -> None:
     for method, group in rows.groupby("method"):
         levels = np.pad(group["nmse_db"], (0, last - len(group)), mode="edge")
-        axes.plot(np.arange(1, last + 1), levels, markevery=0.12, **styles[method])
+        axes.plot(np.arange(1, last + 1), levels, markevery=0.08, **styles[method])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if last > 60:
         axes.set_xscale("log")

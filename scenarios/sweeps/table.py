@@ -23,7 +23,7 @@ def cell(value: Any) -> str:
     try:
         return repr(float(value) + 0.0).removesuffix(".0").replace("nan", "")
     except (TypeError, ValueError):
-        return "" if value is None else str(value)
+        return str(value)
 
 
 def shielded(text: str) -> str:

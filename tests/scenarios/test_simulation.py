@@ -111,6 +111,12 @@ def test_a_draw_depends_on_seed_and_trial_and_keeps_its_channel_when_other_setti
     assert min(nmse(scenario.draw(*key).channel, trial.channel) for key in ((5, 3), (2, 5))) > 0.5
 
 
+def test_ranges_in_rayleigh_distances_grow_with_the_square_of_the_aperture():
+    small, large = (ArrayScenario(elements=size, range_rayleigh=(0.1, 0.1)).draw() for size in (128, 512))
+    assert (small.paths[0].range_m, large.paths[0].range_m) == pytest.approx((8.771, 16 * 8.771), rel=1e-4)
+    assert large.measurement.min_range_m == pytest.approx(large.paths[0].range_m)
+
+
 def test_path_loss_follows_its_model():
     scenario = ArrayScenario(elements=8, pilots=1, paths=2, range_m=(10, 10), gains="path-loss")
     levels = 20 * np.log10(np.abs([scenario.draw(0, trial).propagation.user.gains for trial in range(400)]))

@@ -1,0 +1,141 @@
+"""Redraw the manual's pictures, and rewrite the measured parts of docs/paper-figures.md.
+
+python docs/images/regenerate.py [--trials N] [--jobs N] [--throughput]
+"""
+
+import argparse
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+IMAGES = Path(__file__).absolute().parent
+PAGE = IMAGES.parent / "paper-figures.md"
+VARIED = {"snr": "snr_db", "pilots": "pilots", "visibility": "visible", "assbl-snr": "snr_db"}
+PLANAR = ("elements=32x32", "pilots=384", "paths=3", "range_m=1,2", "visibility=interval", "visible=0.6", "snr_db=20")
+RIVALS = ["two-stage", "sbl", "omp"]
+COMPARED = ["ts-jbe", "ts-jbe-no-vr", *RIVALS]
+SETTLED_DB = 0.5
+
+
+def fresnelops(*words: object, folder: Path) -> float:
+    """Run the command line in `folder`, and return its wall time."""
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "fresnelops.scenarios", *map(str, words)], cwd=folder, check=True)
+    return time.perf_counter() - start
+
+
+def markdown(rows: Iterable[Iterable[object]]) -> str:
+    head, *body = [[re.sub(r"(?<![\w-])-(?=\d)", "−", str(cell)) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
+
+
+def levels_table(levels: pd.DataFrame) -> str:
+    rows = [[f"`{method}`", *(f"{level:.1f}" for level in levels[method])] for method in levels]
+    return markdown([[f"`{levels.index.name}`", *(f"{value:g}" for value in levels.index)], *rows])
+
+
+def settling(curve: pd.Series) -> int:
+    """The iteration from which a mean curve stays near its final value."""
+    return int(max(curve.index[abs(curve - curve.iloc[-1]) > SETTLED_DB], default=0)) + 1
+
+
+def span(values: pd.Series | pd.DataFrame) -> str:
+    return f"{np.min(values):.1f} to {np.max(values):.1f} dB"
+
+
+def lead(levels: pd.DataFrame, others: list[str]) -> pd.Series:
+    """How far `ts-jbe` is below the best of `others`."""
+    return levels[others].min(axis=1) - levels["ts-jbe"]
+
+
+def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tuple[str, str, bool]]:
+    """Each claim of Section V with the test that it is put to, what was measured, and whether it holds."""
+    steps = {method: settling(curves[method].dropna()) for method in COMPARED}
+    ours, rise = steps["ts-jbe"], max(0.0, curves["ts-jbe"].diff().max())
+    yield "Fig. 5: TS-JBE settles in about 25 iterations (30 at most)", f"{ours} iterations", ours <= 30
+    yield "Its NMSE falls monotonically (no rise above 0.1 dB)", f"Largest rise {rise:.2f} dB", rise <= 0.1
+    yield "OMP and SBL settle sooner", f"{steps['omp']} and {steps['sbl']}", max(steps["omp"], steps["sbl"]) < ours
+    yield "The two-stage method settles later", f"{steps['two-stage']}", steps["two-stage"] > ours
+
+    snr = levels["snr"]
+    ahead, second = lead(snr, RIVALS), snr[["sbl", "omp"]].min(axis=1) - snr["two-stage"]
+    yield "Fig. 6: TS-JBE beats OMP, SBL and two-stage at every SNR", f"Ahead by {span(ahead)}", ahead.min() > 0
+    yield "Two-stage beats OMP and SBL at every SNR", f"Ahead by {span(second)}", second.min() > 0
+    late = snr.loc[15] - snr.loc[30]
+    measured = f"OMP gains {late['omp']:.1f} dB, SBL {late['sbl']:.1f}, TS-JBE {late['ts-jbe']:.1f}"
+    yield "OMP and SBL saturate (under 3 dB gained from 15 to 30 dB)", measured, late[["omp", "sbl"]].max() < 3
+    gap = (snr["ts-jbe"] - snr["oracle-ls"]).loc[:15]
+    yield "TS-JBE's gap to Oracle LS is constant up to 15 dB (within 3 dB)", f"Gap of {span(gap)}", np.ptp(gap) < 3
+
+    pilots = levels["pilots"]
+    change, ahead = pilots[COMPARED].diff().iloc[1:], lead(pilots, COMPARED[1:]).loc[21:]
+    yield "Fig. 7: every method improves with each step in pilots", f"Steps of {span(change)}", np.max(change) < 0
+    yield "TS-JBE beats every baseline above 20 pilots", f"Ahead by {span(ahead)}", ahead.min() > 0
+    late = pilots.loc[64] - pilots.loc[128]
+    measured = f"It gains {late['ts-jbe']:.1f} dB, and Oracle LS {late['oracle-ls']:.1f}"
+    yield "TS-JBE saturates (under 1.5 dB gained from 64 to 128 pilots)", measured, late["ts-jbe"] < 1.5
+
+    visibility = levels["visibility"]
+    gained, ahead = (visibility.iloc[0] - visibility.iloc[-1])[COMPARED], lead(visibility, RIVALS)
+    yield "Fig. 8: every method is better at full visibility than at the least", f"By {span(gained)}", gained.min() > 0
+    yield "TS-JBE beats OMP, SBL and two-stage at every visibility", f"Ahead by {span(ahead)}", ahead.min() > 0
+    gain = lead(visibility, ["ts-jbe-no-vr"])
+    partly, fully = gain.iloc[:-1], gain.loc[1.0]
+    yield "Estimating visibility helps where it is partial (by over 3 dB)", f"By {span(partly)}", partly.min() > 3
+    yield "That gain vanishes at full visibility (under 1 dB)", f"{fully:.1f} dB", fully < 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=100)
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--throughput", action="store_true", help="also time the SNR sweep on one worker")
+    options = parser.parse_args()
+    with TemporaryDirectory() as name:
+        folder, seconds, levels = Path(name), {}, {}
+        fresnelops("demo", "--plot", IMAGES / "demo.png", folder=folder)
+        fresnelops("simulate", "array", "--out", "planar.npz", *(f"--set={each}" for each in PLANAR), folder=folder)
+        fresnelops("estimate", "planar.npz", "--plot", IMAGES / "planar.png", folder=folder)
+
+        def sweep(name: str, out: str, jobs: int) -> float:
+            return fresnelops("sweep", name, "--out", out, "--trials", options.trials, "--jobs", jobs, folder=folder)
+
+        for name in ("convergence", *VARIED):
+            seconds[name] = sweep(name, name, options.jobs)
+            shutil.copy(folder / name / ("nmse.png" if name in VARIED else f"{name}.png"), IMAGES / f"{name}.png")
+        for name, varied in VARIED.items():
+            summary = pd.read_csv(folder / name / "summary.csv")
+            levels[name] = summary.pivot(index=varied, columns="method", values="nmse_db")[summary["method"].unique()]
+        curves = pd.read_csv(folder / "convergence" / "convergence.csv")
+        failures = sum(pd.read_csv(folder / name / "summary.csv")["failures"].sum() for name in seconds)
+        run = (
+            f"Measured with {options.trials} trials a point and `--jobs {options.jobs}`, on {os.cpu_count()} "
+            f"{platform.machine()} cores under {platform.system()}. {failures} estimates failed. The whole commands "
+            f"took {', '.join(f'{took:.0f} s (`{name}`)' for name, took in seconds.items())}."
+        )
+        if options.throughput:
+            alone = sweep("snr", "alone", 1)
+            run += f" On one worker `snr` took {alone:.0f} s, which is {alone / seconds['snr']:.2f} times as long."
+
+    judged = claims(curves.pivot(index="iteration", columns="method", values="nmse_db"), levels)
+    verdicts = [(claim, measured, "Yes" if holds else "**No**") for claim, measured, holds in judged]
+    parts = {name: levels_table(table) for name, table in levels.items()}
+    parts |= {"run": run, "claims": markdown([("Claim, and its test", "Measured", "Holds"), *verdicts])}
+    page = PAGE.read_text("utf-8")
+    for name, text in parts.items():
+        page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page, count=1, flags=re.DOTALL)
+    PAGE.write_text(page, "utf-8")
+
+
+if __name__ == "__main__":
+    main()
