@@ -1,10 +1,13 @@
 """Generic sparse solvers over any linear operator, and the channel estimators that are built from them."""
 
+from .channel.assbl import Assbl, HierarchicalPrior
 from .channel.baselines import LeastSquaresChannel, OnGrid
 from .channel.estimator import Estimator
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
+from .channel.p_sigw import PSigw, PSomp
 from .channel.result import Estimate, Path
+from .channel.ts_jbe import TsJbe, TwoStage
 from .sparse.l1 import L1
 from .sparse.least_squares import LeastSquares
 from .sparse.omp import OMP
@@ -23,17 +26,21 @@ __all__ = [
     "SBL",
     "VBI",
     "ArrayMeasurement",
+    "Assbl",
     "Belief",
     "BernoulliGaussian",
     "BinaryMarkov",
     "EnergySubspace",
     "Estimate",
     "Estimator",
+    "HierarchicalPrior",
     "LeastSquares",
     "LeastSquaresChannel",
     "Measurement",
     "NoiseSubspace",
     "OnGrid",
+    "PSigw",
+    "PSomp",
     "Path",
     "PatternCoupledSBL",
     "Prior",
@@ -42,6 +49,8 @@ __all__ = [
     "Solution",
     "Solver",
     "ThreeLayerPrior",
+    "TsJbe",
     "TurboLMMSE",
+    "TwoStage",
     "estimate",
 ]

@@ -5,17 +5,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fresnelops.operators import BlockDiagonal, Kronecker, Operator, PolarDictionary
-from fresnelops.operators.arrays import Array
-from fresnelops.operators.budget import DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES
+from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES
 
 from ..sparse.least_squares import LeastSquares
 from ..sparse.omp import OMP
-from ..sparse.problem import Solution, row_power
+from ..sparse.problem import Solution
 from ..sparse.solver import Solver
 from .estimator import Callback, Estimator
 from .grids import bs_grid, polar_grid
 from .measurement import Measurement
-from .result import Estimate, describe_path
+from .reporting import Status, summarise
+from .result import Estimate
 
 _FINE_GRID_COLUMNS = 1 << 21  # oversampling is given up beyond this many unknowns
 
@@ -70,6 +70,12 @@ class OnGrid(Estimator):
                 return polar, at_bs
             fine, bs_fine = (fine, bs_fine // 2) if bs_fine >= fine else (fine // 2, bs_fine)
 
+    def observed(self, measurement: Measurement, atoms: Operator, bs_atoms: Operator | None = None) -> Operator:
+        """The linear model of one subcarrier."""
+        copies = len(measurement.frequencies_hz) if self.squint else 1
+        seen = (measurement.sensing @ atoms).stored(DENSE_ENTRIES // (2 * copies))
+        return Kronecker(seen, bs_atoms.stored()) if bs_atoms and measurement.link == "ris" else seen
+
     def memory_bytes(self, measurement: Measurement) -> float:
         polar, at_bs = self.grids(measurement)
         unknowns = polar.shape[1] * at_bs.shape[1] * len(measurement.frequencies_hz)
@@ -82,7 +88,7 @@ class OnGrid(Estimator):
         factors: list[tuple[Operator, Operator]] = [(polar, at_bs)]
         if squinted:
             factors = [(polar.at_frequency(hz), at_bs.at_frequency(hz)) for hz in measurement.frequencies_hz]
-        models = [_observed(measurement, *pair, TILE_ENTRIES // len(factors)) for pair in factors]
+        models = [self.observed(measurement, *pair) for pair in factors]
         y = measurement.observations.transpose(0, 2, 1).reshape(subcarriers, -1)
 
         def described(solution: Solution) -> Estimate:
@@ -97,7 +103,15 @@ class OnGrid(Estimator):
                 np.add.at(spread, cells, (bs_atoms.columns(bs_cells) * gain).T)
                 cube[f] = atoms.matmat(spread).T
             bs_fronts = at_bs.wavefronts(bs_cells) if measurement.link == "ris" else None
-            return summarise(measurement, cube, solution, polar.wavefronts(cells), gains, None, bs_fronts)
+            return summarise(
+                measurement,
+                cube,
+                Status(solution.noise_variance, solution.converged, solution.iterations),
+                polar.wavefronts(cells),
+                gains,
+                None,
+                bs_fronts,
+            )
 
         options = {"noise_variance": measurement.noise_variance}
         report = (lambda solution: callback(described(solution))) if callback else None
@@ -105,43 +119,3 @@ class OnGrid(Estimator):
             return described(self.solver.solve(models[0], y.T, callback=report, **options))
         solver = replace(self.solver, blocks=np.tile(np.arange(models[0].shape[1]), subcarriers))
         return described(solver.solve(BlockDiagonal(models), y.ravel(), callback=report, **options))
-
-
-def _observed(measurement: Measurement, atoms: Operator, bs_atoms: Operator, entries: int) -> Operator:
-    seen = (measurement.sensing @ atoms).stored(entries)
-    return Kronecker(seen, bs_atoms.stored(STORED_ENTRIES)) if measurement.link == "ris" else seen
-
-
-def summarise(
-    measurement: Measurement,
-    cube: Array,
-    status: Solution,
-    wavefronts: Array,
-    gains: Array,
-    visibility: Array | None = None,
-    bs_wavefronts: Array | None = None,
-) -> Estimate:
-    """The estimate with these paths. `gains` is subcarriers × paths, and `visibility` paths × elements.
-
-    A path is given its gain on the subcarrier that is nearest to the carrier.
-    """
-    central = gains[abs(measurement.frequencies_hz - measurement.carrier_hz).argmin()]
-    strength = row_power(gains.T) * (1 if visibility is None else row_power(visibility))
-    everywhere = np.broadcast_to(1.0, measurement.aperture.elements)
-    paths = (
-        describe_path(
-            measurement,
-            wavefronts[path],
-            central[path],
-            everywhere if visibility is None else visibility[path],
-            bs_wavefront=None if bs_wavefronts is None else bs_wavefronts[path],
-        )
-        for path in np.argsort(-strength)
-    )
-    return Estimate(
-        channel=measurement.from_cube(cube),
-        paths=tuple(paths),
-        noise_variance=status.noise_variance,
-        converged=status.converged,
-        iterations=status.iterations,
-    )

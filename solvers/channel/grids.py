@@ -21,3 +21,9 @@ def bs_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:
 def _rings(measurement: Measurement) -> int | Array:
     aperture, nearest = measurement.aperture, measurement.nearest_range_m
     return covering_rings(aperture, nearest) if aperture.planar else int(aperture.first_ring_m / nearest) + 1
+
+
+def subarray_count(measurement: Measurement, default: int) -> int:
+    """How many subarrays a line has: the measurement's hint, or else `default`."""
+    labels = measurement.subarray_labels
+    return min(default, measurement.aperture.elements) if labels is None else int(labels[-1]) + 1

@@ -9,15 +9,29 @@ import numpy as np
 from fresnelops.operators.budget import require_memory
 
 from ..sparse.omp import OMP
+from ..sparse.sbl import SBL
+from ..sparse.vbi import VBI
+from .assbl import Assbl
 from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
 from .measurement import Measurement
+from .p_sigw import PSigw, PSomp
 from .result import Estimate
+from .ts_jbe import TsJbe, TwoStage
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
 
 METHODS: dict[str, Estimator] = {
-    "omp": OnGrid(solver=OMP(false_alarms=10)),
+    "ts-jbe": TsJbe(),
+    "ts-jbe-printed": TsJbe.printed(),
+    "ts-jbe-no-vr": TsJbe(visibility_solver=None),
+    "two-stage": TwoStage(),
+    "assbl": Assbl(),
+    "omp": OnGrid(solver=OMP(false_alarms=1)),
+    "sbl": OnGrid(solver=SBL(false_alarms=1)),
+    "vbi": OnGrid(solver=VBI()),
+    "p-somp": PSomp(),
+    "p-sigw": PSigw(),
     "ls": LeastSquaresChannel(),
 }
 

@@ -39,7 +39,7 @@ class Solution:
     @property
     def support(self) -> Array:
         """The rows of x that are not zero."""
-        return np.flatnonzero(self.x != 0 if self.x.ndim == 1 else (self.x != 0).any(axis=1))
+        return np.flatnonzero(self.x.astype(bool) if self.x.size == len(self.x) else self.x.any(axis=1))
 
     @classmethod
     def from_posterior(cls, posterior: Posterior, noise_variance: float, converged: bool) -> Solution:
@@ -118,7 +118,7 @@ class Problem:
         return gammainccinv(self.share * sizes, chance)[of_column] / self.share
 
     def noise(self, residual_energy: float, fitted: float = 0.0) -> float:
-        """The given noise variance, or else that of a residual left by `fitted` degrees of freedom a right-hand side."""
+        """The given noise variance, or that of a residual left by `fitted` degrees of freedom a right-hand side."""
         rows, sides = self.y.shape
         learned = residual_energy / (sides * max(rows - fitted, 0.05 * rows))
         return max(learned if self.noise_variance is None else self.noise_variance, self.noise_floor)

@@ -46,7 +46,7 @@ class SBL(Solver):
         prior, noise = self._initial(problem)
         previous = problem.zeros()
         returns = np.zeros(len(prior), np.uint8)
-        for iteration in count(1):
+        for iteration in count(_WARM_UP if problem.start else 1):
             posterior = problem.operator.posterior(problem.y, prior, noise)
             active = np.flatnonzero(prior)
             explained, variance = row_power(posterior.mean[active]), posterior.variance[active]

@@ -77,14 +77,19 @@ class EnergySubspace:
 
     def select(self, problem: Problem, x: Array, current: Array, noise: float, group_size: int) -> tuple[Array, Array]:
         """The next subspace, which needs no guesses."""
-        if len(x) % group_size:
-            raise ValueError(f"group_size {group_size} does not divide the {len(x)} columns")
-        groups = row_power(x).reshape(-1, group_size)
-        energies = groups.sum(axis=1)
-        order = np.argsort(-energies, kind="stable")
-        kept = order[: np.searchsorted(energies[order].cumsum(), self.share * energies.sum()) + 1]
-        return kept * group_size + groups[kept].argmax(axis=1), np.zeros(0)
+        return dominant_entries(x, group_size, self.share), np.zeros(0)
 
     def survivors(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
         """The whole subspace."""
         return subspace
+
+
+def dominant_entries(x: Array, group_size: int, share: float) -> Array:
+    """The largest entry of each of the fewest groups that hold this share of the energy of x."""
+    if len(x) % group_size:
+        raise ValueError(f"group_size {group_size} does not divide the {len(x)} columns")
+    groups = row_power(x).reshape(-1, group_size)
+    energies = groups.sum(axis=1)
+    order = np.argsort(-energies, kind="stable")
+    kept = order[: np.searchsorted(energies[order].cumsum(), share * energies.sum()) + 1]
+    return kept * group_size + groups[kept].argmax(axis=1)

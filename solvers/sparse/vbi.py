@@ -1,7 +1,7 @@
 """Subspace-constrained variational Bayesian inference with a three-layer prior. Numbers are the TS-JBE paper's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import lgamma, log
 from typing import Any
 
@@ -67,8 +67,8 @@ class VBI(Solver):
         tolerance: Stop when x changes by less than this, relatively.
     """
 
-    prior: ThreeLayerPrior = ThreeLayerPrior()
-    subspace: NoiseSubspace | EnergySubspace = NoiseSubspace()
+    prior: ThreeLayerPrior = field(default_factory=ThreeLayerPrior)
+    subspace: NoiseSubspace | EnergySubspace = field(default_factory=NoiseSubspace)
     group_size: int = 1
     gradient_steps: int = 0
     tolerance: float = 1e-3
@@ -76,6 +76,7 @@ class VBI(Solver):
     def steps(self, problem: Problem) -> Iterator[Solution]:
         start, (_, count), sides = greedy_start(problem), problem.operator.shape, problem.y.shape[1]
         x, variance, subspace = start.x, start.variance, start.support
+        subspace = subspace[problem.column_energies[subspace] > 0]
         noise = problem.noise(start.noise_variance * problem.y.size)
         support = np.full(count, 0.0 if self.gradient_steps else 1.0)
         while True:
@@ -89,7 +90,7 @@ class VBI(Solver):
             moments[live] = row_power(x[live]) + sides * variance[live]
             admitted = subspace[len(subspace) - len(guesses) :]
             moments[admitted] = guesses
-            unit = problem.y_energy / sides * problem.inverse_energies[live]
+            unit = problem.y_energy / (sides * problem.column_energies[live])
             weight = problem.block_entries if problem.blocks is None else problem.block_entries[live]
             shape, rate = self.prior.precision(
                 support[live], problem.share * problem.pooled(moments[live] / unit, live), problem.share * weight

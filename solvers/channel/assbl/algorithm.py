@@ -1,0 +1,125 @@
+"""The two ways of running ASSBL's EM: on a growing set of blocks, or on one block for every angle."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from fresnelops.operators import PolarDictionary, SubarrayDictionary
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.budget import TILE_ENTRIES
+from fresnelops.operators.waves import ANGLE, CURVATURE
+
+from ...sparse.problem import Problem
+from ..estimator import Callback, Estimator
+from ..free_gains import FreeGains
+from ..grids import polar_grid, subarray_count
+from ..measurement import Measurement
+from ..reporting import run
+from ..result import Estimate
+from .blocks import Blocks
+from .hierarchy import HierarchicalPrior
+
+_DOMINANT = 8  # blocks whose range adapts, where there is one for every angle
+_TOLERANCE = 1e-3  # the relative change of the gains at which EM has converged
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assbl(Estimator):
+    """Adaptive structured SBL: h = D(r) z, with a gain for every path on every subarray and a hierarchical prior.
+
+    By default blocks are added one at a time from a polar scan, and EM runs on those alone: O(S G N T + (S G)³) an
+    iteration for S blocks, G subarrays and T outputs. `Assbl.full()` is the paper's form.
+
+    Attributes:
+        prior: The hierarchy on z.
+        active_set: False keeps a block for each of the N grid angles, at O(T² N G) an iteration.
+        least_evidence: In nats: what a block must add to be kept.
+        em_steps: In each iteration of the active-set form.
+        subarrays: G, where the measurement gives none.
+    """
+
+    links = ("array",)
+    takes_planar = False
+    takes_wideband = False
+
+    prior: HierarchicalPrior = field(default_factory=HierarchicalPrior)
+    active_set: bool = True
+    least_evidence: float = 8.0
+    em_steps: int = 3
+    subarrays: int = 8
+    max_iterations: int = 40
+
+    @classmethod
+    def full(cls) -> Assbl:
+        """Every angle has a block, and the rates λ and ζ are learned."""
+        prior = HierarchicalPrior(block_rate=1.0, local_rate=1.0, learn_rates=True)
+        return cls(prior=prior, active_set=False, max_iterations=300)
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        subarrays, (elements, outputs) = subarray_count(measurement, self.subarrays), measurement.pilots.shape
+        blocks = self.max_iterations if self.active_set else elements
+        scan = polar_grid(measurement, 2).shape[1] * subarrays
+        return 16.0 * (
+            6 * outputs * blocks * subarrays + 3 * scan + 10 * self.max_iterations * elements + 4 * TILE_ENTRIES
+        )
+
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        polar, y = polar_grid(measurement, 2 if self.active_set else 1), measurement.observations[0].T
+        problem = Problem(measurement.sensing @ polar, y, measurement.noise_variance)
+        subarrays = subarray_count(measurement, self.subarrays)
+        # A unit-modulus atom keeps, on average, the energy of the whole combiner.
+        unit = problem.y_energy / energy(measurement.pilots.column_norms())
+        fit = FreeGains(measurement, y, np.zeros((2, 0)), np.zeros((0, subarrays)))
+        empty = Blocks(
+            problem, unit, fit, self.prior.flat(np.zeros(0), subarrays), problem.noise(problem.y_energy) or 1.0
+        )
+        if not problem.y_energy:
+            return Estimate(channel=measurement.from_cube(np.zeros((1, 1, polar.shape[0]))), noise_variance=0.0)
+        states = self._grown(empty, polar) if self.active_set else self._everywhere(empty, polar)
+        return run(empty, states, self.max_iterations, callback)
+
+    def _grown(self, state: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
+        while state.gains.size < 2 * len(state.residual):
+            for geometry, variance in _candidates(state, polar):
+                trial = state.with_block(geometry, variance).adapted(2).after_em(self.em_steps)
+                if trial.posterior.log_evidence > state.posterior.log_evidence + self.least_evidence:
+                    break
+            else:
+                break
+            state = trial
+            yield state
+        if state.gains.size:
+            yield state.after_em(self.em_steps).adapted(3).after_em(self.em_steps)
+
+    def _everywhere(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
+        problem, subarrays = empty.problem, empty.fit.ridge.shape[1]
+        matches = power(problem.operator.rmatmat(problem.y)).reshape(-1, polar.angles)
+        cells = matches.argmax(axis=0) * polar.angles + np.arange(polar.angles)
+        hyperparameters = self.prior.flat(matches.max(axis=0) / matches.max(axis=0).sum(), subarrays)
+        fit = FreeGains(empty.fit.measurement, problem.y, _geometry(polar, cells), hyperparameters.variance)
+        state = Blocks(problem, empty.unit, fit, hyperparameters, problem.noise(0.1 * problem.y_energy))
+        for iteration in count(1):
+            before, state = state, state.after_em()
+            if iteration % 10 == 0:
+                state = state.adapted(2, _DOMINANT)
+            yield state
+            if energy(state.gains - before.gains) <= _TOLERANCE**2 * energy(before.gains):
+                return
+
+
+def _candidates(state: Blocks, polar: PolarDictionary) -> Iterator[tuple[Array, float]]:
+    """Where a block could go, with a first variance: the best whole atom, then the best block of the full Φ."""
+    back = state.fit.measurement.sensing.rmatmat(state.residual)
+    variance = 0.5 * state.unit * energy(state.residual) / state.problem.y_energy
+    yield _geometry(polar, power(polar.rmatmat(back)).argmax(keepdims=True)[0])[:, 0], variance
+    structured = SubarrayDictionary(polar, state.fit.ridge.shape[1])
+    by_block = power(structured.rmatmat(back)).reshape(polar.shape[1], -1).sum(axis=1)
+    yield _geometry(polar, by_block.argmax(keepdims=True))[:, 0], variance
+
+
+def _geometry(polar: PolarDictionary, cells: Array) -> Array:
+    return polar.wavefronts(cells)[:, [ANGLE, CURVATURE]].T

@@ -1,0 +1,158 @@
+"""Algorithm 1 of the TS-JBE paper."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import log
+from typing import Literal, TypeVar
+
+from fresnelops.operators import RealForm
+from fresnelops.operators.budget import TILE_ENTRIES
+
+from ...sparse.priors import BinaryMarkov
+from ...sparse.problem import NOISE_FLOOR
+from ...sparse.solver import Solver
+from ...sparse.subspaces import EnergySubspace, NoiseSubspace
+from ...sparse.turbo import TurboLMMSE
+from ...sparse.vbi import VBI, ThreeLayerPrior
+from ..estimator import Callback, Estimator
+from ..grids import polar_grid, subarray_count
+from ..measurement import Measurement
+from ..reporting import run
+from ..result import Estimate
+from .free_atoms import FreeAtoms
+from .model import Link, Model
+from .printed_grid import PrintedGrid
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+
+_STEADY_NATS = 20.0  # a grid update that gains less has settled
+_PROGRESS_NATS = 5.0
+_ATOM_NATS = 5.0  # the price of an atom, beyond the logarithm of the number of places where it could be
+
+WORKING_GAINS = VBI(
+    max_iterations=1, subspace=NoiseSubspace(false_alarms=0.01, admissions=4, coherence=0.2, keep_share=1.2)
+)
+ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TsJbe(Estimator):
+    """Turbo-structured joint Bayesian estimation: gains by `VBI` on D̃₁, masks by `TurboLMMSE` on D̃₂, then offsets.
+
+    The defaults are the working preset, `ts-jbe`; `TsJbe.printed()` is the algorithm as printed. An outer iteration
+    on S atoms and K subarrays costs O(M (Q̄ log N + N P) + S K N P + (S K)³).
+
+    Attributes:
+        gain_solver: The gain module; its `max_iterations` is I_x.
+        visibility_solver: The visibility module, whose `max_iterations` is I_v. None leaves everything visible. Its
+            `BinaryMarkov` prior is given the chains' length, and λ_VR from the masks so far.
+        offsets: "atom" gives each atom its own BS angle, and refines offsets and gains together by
+            Levenberg-Marquardt. "row" gives each row of X one BS offset, and follows (65)-(67).
+        steps_before, steps_after: Grid updates before and after the visibility module.
+        patience: After this many iterations without a better penalised likelihood, go back to the best and finish
+            with its masks held. None returns the last iterate.
+        subarrays: K, where the measurement gives none.
+        oversampling: Grid angles per RIS element.
+        max_iterations: I_out.
+    """
+
+    links = ("ris",)
+    takes_planar = False
+    takes_wideband = False
+
+    gain_solver: Solver = WORKING_GAINS
+    visibility_solver: TurboLMMSE | None = ONE_TURBO_PASS
+    offsets: Literal["atom", "row"] = "atom"
+    steps_before: int = 2
+    steps_after: int = 2
+    patience: int | None = 3
+    subarrays: int = 8
+    oversampling: int = 2
+    max_iterations: int = 40
+
+    def __post_init__(self) -> None:
+        if self.offsets not in ("atom", "row"):
+            raise ValueError(f"offsets must be 'atom' or 'row', and is {self.offsets!r}")
+
+    @classmethod
+    def printed(cls) -> TsJbe:
+        """Algorithm 1 with only its misprints mended. The paper gives no priors or iteration counts; these are ours."""
+        return cls(
+            gain_solver=VBI(
+                max_iterations=5, prior=ThreeLayerPrior(rate=1.0), subspace=EnergySubspace(), gradient_steps=3
+            ),
+            visibility_solver=TurboLMMSE(max_iterations=5, prior=BinaryMarkov(), damping=0.0),
+            offsets="row",
+            steps_before=0,
+            steps_after=1,
+            patience=None,
+            oversampling=1,
+            max_iterations=25,
+        )
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        unknowns = polar_grid(measurement, self.oversampling).shape[1] * measurement.bs_aperture.elements
+        return super().memory_bytes(measurement) + 160.0 * unknowns + 16.0 * 6 * TILE_ENTRIES
+
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        link = self.link(measurement)
+        start = FreeAtoms.empty(link) if self.offsets == "atom" else PrintedGrid.on_grid(link)
+        return run(start, self.search(start), self.max_iterations, callback)
+
+    def link(self, measurement: Measurement) -> Link:
+        return Link(measurement, subarray_count(measurement, self.subarrays), self.oversampling)
+
+    def search(self, best: AnyModel) -> Iterator[AnyModel]:
+        """The model to report after each outer iteration. It ends on convergence."""
+        if self.patience is None:
+            yield from self._iterations(best, self.visibility_solver)
+            return
+        for solver, patience in ((self.visibility_solver, self.patience), (None, 1)):
+            stalled = 0
+            for model in self._iterations(best, solver):
+                gained = penalised_misfit(best) - penalised_misfit(model)
+                best, stalled = model if gained > 0 else best, 0 if gained > _PROGRESS_NATS else stalled + 1
+                yield best
+                if stalled >= patience:
+                    break
+            else:
+                return
+
+    def _iterations(self, model: AnyModel, visibility_solver: TurboLMMSE | None) -> Iterator[AnyModel]:
+        link, gain_solver, steady = model.link, self.gain_solver, False
+        if isinstance(gain_solver, VBI):
+            gain_solver = replace(gain_solver, group_size=len(link.bs_angles))
+        while link.y_energy:
+            operator, start, noise = model.gain_problem()
+            grown = model.with_gains(gain_solver.solve(operator, link.y, noise_variance=noise, start=start))
+            if grown is model and steady:
+                return
+            grown = grown if grown is model else grown.refined(self.steps_before)
+            masked = with_visibility(grown, visibility_solver) if visibility_solver else grown
+            model = masked.refined(self.steps_after)
+            steady = masked is grown and penalised_misfit(grown) - penalised_misfit(model) < _STEADY_NATS
+            yield model
+
+
+def penalised_misfit(model: Model) -> float:
+    """−ln likelihood at the best noise level, plus the price of the atoms, in nats."""
+    link = model.link
+    price = len(model.visible) * (log(link.grid.shape[1]) + _ATOM_NATS)
+    return len(link.y) * log(max(model.misfit / link.y_energy, NOISE_FLOOR)) + price
+
+
+def with_visibility(model: AnyModel, solver: TurboLMMSE) -> AnyModel:
+    """The visibility module, on the real form (43), in which each part carries half the noise."""
+    atoms = model.undecided() if len(model.visible) else ()
+    if not len(atoms):
+        return model
+    visible, prior = model.visible.copy(), solver.prior if isinstance(solver.prior, BinaryMarkov) else BinaryMarkov()
+    prior = replace(prior, length=model.link.subarrays, activity=(visible.sum() + 4) / (visible.size + 8))
+    operator, y = model.visibility_problem(atoms)
+    solution = replace(solver, prior=prior).solve(
+        RealForm(operator), RealForm.stack(y), noise_variance=model.noise_variance / 2
+    )
+    visible[atoms] = solution.x.reshape(len(atoms), -1) > 0.5
+    return model.with_visibility(visible)

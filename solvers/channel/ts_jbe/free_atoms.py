@@ -1,0 +1,228 @@
+"""The working form of the unknowns: a list of atoms, each with its own angle, curvature, BS angle, gain and mask."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fresnelops.operators import Dense, Operator, VisibilityOperator, chirps
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.jit import kernel
+from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
+
+from ...sparse.problem import NOISE_FLOOR, Solution
+from ..descent import levenberg_marquardt
+from ..reporting import Status, summarise
+from ..result import Estimate
+from .model import Link
+
+_FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
+_LEAST_GAIN = 1.0  # in noise variances: a smaller promise ends the refinement
+_CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
+_DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
+_COHERENT = 0.1  # atoms that are this much alike have their masks decided together
+
+
+class FreeAtoms:
+    """y = Σₛ gainₛ bₛ (aₛ ⊙ maskₛ)ᵀ E, so X is diagonal on these atoms: one entry to a column, as (41) has it.
+
+    It is also a `LeastSquaresPoint` of (61) with weak Gaussian priors on gains and curvatures. Its parameters are, for
+    all atoms in turn, the gains' relative sizes, their phases, the angles, the curvatures and the BS angles.
+
+    Attributes:
+        geometry: 3 × atoms: angle, curvature and BS angle.
+        visible: Atoms × subarrays.
+        waves, masked: Atoms × elements, before and after the mask.
+        seen, at_bs: Each atom over the pilots, and over the BS antennas.
+        prior_weight: The noise variance that weighs the priors against the misfit. It is held during a descent.
+    """
+
+    def __init__(
+        self, link: Link, geometry: Array, gains: Array, visible: Array, prior_weight: float | None = None
+    ) -> None:
+        self.link, self.geometry, self.gains, self.visible = link, geometry, gains, visible
+        self.waves = phasors(geometry[:2].T @ link.shapes, 1.0)
+        self.masked = self.waves * visible.repeat(link.subarray_sizes, axis=1)
+        self.seen = link.measurement.sensing.matmat(self.masked.T).T
+        self.at_bs = phasors(geometry[2, :, None] * link.bs_shape, 1.0)
+        self.residual = link.y - ((self.seen.T * gains) @ self.at_bs).ravel()
+        self.misfit = energy(self.residual)
+        rows = len(link.y)
+        learned = self.misfit / max(rows - _FREEDOMS * len(gains), 0.1 * rows)
+        self.noise_variance = max(learned, link.measurement.noise_variance or 0.0, NOISE_FLOOR * link.y_energy / rows)
+        self.prior_weight = self.noise_variance if prior_weight is None else prior_weight
+
+    @classmethod
+    def empty(cls, link: Link) -> FreeAtoms:
+        return cls(link, np.zeros((3, 0)), np.zeros(0, complex), np.zeros((0, link.subarrays), bool))
+
+    # The gain module
+
+    def gain_problem(self) -> tuple[Operator, Solution, float]:
+        operator = AtomsAndGrid(self)
+        x = np.zeros(operator.shape[1], complex)
+        x[: len(self.gains)] = self.gains
+        return operator, Solution(x, np.zeros(len(x)), self.noise_variance), self.noise_variance
+
+    def with_gains(self, solution: Solution) -> FreeAtoms:
+        support, count, link = np.flatnonzero(solution.variance > 0), len(self.gains), self.link
+        if len(support) == count and (not count or support[-1] < count):
+            return self
+        kept = support[support < count]
+        cells, bs_cells = np.divmod(support[len(kept) :] - count, len(link.bs_angles))
+        fronts = link.polar.wavefronts(cells)
+        found = [fronts[:, ANGLE], fronts[:, CURVATURE], link.bs_angles[bs_cells]]
+        visible = np.concatenate([self.visible[kept], np.ones((len(cells), link.subarrays), bool)])
+        return FreeAtoms(link, np.concatenate([self.geometry[:, kept], found], axis=1), solution.x[support], visible)
+
+    # The visibility module
+
+    def undecided(self) -> Array:
+        link, at_bs, waves = self.link, self.at_bs, self.waves
+        matched = link.measurement.sensing.rmatmat(self.residual.reshape(-1, at_bs.shape[1]) @ at_bs.T.conj()).T
+        by_subarray = np.add.reduceat(matched * waves.conj(), link.subarray_starts, axis=1)
+        pull = (by_subarray * self.gains.conj()[:, None]).real * (1 - 2 * self.visible)
+        own_energy = power(self.gains)[:, None] * (link.subarray_sizes * (link.column_energy / len(link.labels)))
+        doubtful = (pull > _DOUBT * own_energy).any(axis=1)
+        likeness = abs((waves[doubtful].conj() @ waves.T) * (at_bs[doubtful].conj() @ at_bs.T))
+        return np.flatnonzero((likeness > _COHERENT * waves.shape[1] * at_bs.shape[1]).any(axis=0))
+
+    def visibility_problem(self, atoms: Array) -> tuple[Operator, Array]:
+        link, gains, at_bs = self.link, self.gains[atoms], self.at_bs[atoms]
+        operator = VisibilityOperator(
+            link.measurement.pilots, Dense(self.waves[atoms].T), Dense(at_bs.T), np.diag(gains).ravel(), link.subarrays
+        )
+        return operator, self.residual + ((self.seen[atoms].T * gains) @ at_bs).ravel()
+
+    def with_visibility(self, visible: Array) -> FreeAtoms:
+        if (visible == self.visible).all():
+            return self
+        lit = visible.any(axis=1)
+        return FreeAtoms(self.link, self.geometry[:, lit], self.gains[lit], visible[lit])
+
+    # The grid update module
+
+    def refined(self, steps: int) -> FreeAtoms:
+        if not len(self.gains) or not steps:
+            return self
+        start = self
+        if self.prior_weight > 2 * self.noise_variance:
+            start = FreeAtoms(self.link, self.geometry, self.gains, self.visible)
+        return levenberg_marquardt(start, steps, _LEAST_GAIN * self.noise_variance)
+
+    @property
+    def _bends(self) -> Array:
+        """The curvatures from the middle of the range searched, in units of their prior deviation."""
+        return (self.geometry[1] * self.link.measurement.nearest_range_m - 0.5) / _CURVATURE_SPREAD
+
+    @cached_property
+    def cost(self) -> float:
+        return self.misfit + self.prior_weight * (
+            energy(self.gains) / self.link.gain_deviation**2 + energy(self._bends)
+        )
+
+    @cached_property
+    def normal_equations(self) -> tuple[Array, Array]:
+        link, count = self.link, len(self.gains)
+        slopes = (link.shapes[:, None] * self.masked).reshape(2 * count, -1)
+        over_pilots = np.concatenate([self.seen, link.measurement.sensing.matmat(slopes.T).T])
+        weighted = self.gains[:, None] * self.at_bs
+        over_bs = np.concatenate([weighted, weighted * link.bs_shape])
+        left, right = over_pilots.conj(), over_bs.conj()
+        matched = left @ self.residual.reshape(left.shape[1], -1) @ right.T
+        curvature, gradient = np.empty((5 * count, 5 * count)), np.empty(5 * count)
+        _hadamard_normal_equations(left @ over_pilots.T, right @ over_bs.T, matched, curvature, gradient)
+
+        sizes, bends = slice(0, count), slice(3 * count, 4 * count)
+        gain_weights = power(self.gains) * (self.prior_weight / link.gain_deviation**2)
+        bend_slope = link.measurement.nearest_range_m / _CURVATURE_SPREAD
+        diagonal = curvature.reshape(-1)[:: 5 * count + 1]
+        diagonal[sizes] += gain_weights
+        gradient[sizes] -= gain_weights
+        diagonal[bends] += self.prior_weight * bend_slope**2
+        gradient[bends] -= self.prior_weight * bend_slope * self._bends
+        return curvature, gradient
+
+    def moved(self, step: Array) -> FreeAtoms:
+        step = step.reshape(5, -1)
+        gains = self.gains * (1 + step[0]) * np.exp(1j * step[1])
+        return FreeAtoms(self.link, self.geometry + step[2:], gains, self.visible, self.prior_weight)
+
+    # The result
+
+    def estimate(self, iterations: int, converged: bool) -> Estimate:
+        (angle, curvature, bs_angle), measurement = self.geometry, self.link.measurement
+        return summarise(
+            measurement,
+            ((self.at_bs.T * self.gains) @ self.masked)[None],
+            Status(self.noise_variance, converged, iterations),
+            chirps(angle, curvature),
+            self.gains[None],
+            self.visible.astype(float).repeat(self.link.subarray_sizes, axis=1),
+            chirps(bs_angle),
+        )
+
+
+class AtomsAndGrid(Operator):
+    """D̃₁(Φ̄ₛ, Ξ): the columns of the refined atoms, followed by the whole grid, from which new atoms come."""
+
+    def __init__(self, atoms: FreeAtoms) -> None:
+        self.atoms, self.grid, self._count = atoms, atoms.link.grid, len(atoms.gains)
+        super().__init__((self.grid.shape[0], self._count + self.grid.shape[1]))
+
+    def _forward(self, x: Array) -> Array:
+        seen, on_grid = self.atoms.seen, x[self._count :]
+        weighted = self.atoms.at_bs[:, :, None] * x[: self._count, None]
+        y = (seen.T @ weighted.reshape(self._count, weighted.shape[1] * x.shape[1])).reshape(-1, x.shape[1])
+        return (y + self.grid._forward(on_grid) if energy(on_grid) else y).astype(x.dtype, copy=False)
+
+    def _backward(self, y: Array) -> Array:
+        seen, at_bs = self.atoms.seen, self.atoms.at_bs
+        matched = (seen.conj() @ y.reshape(seen.shape[1], -1)).reshape(*at_bs.shape, y.shape[1])
+        return np.concatenate([(at_bs.conj()[:, None] @ matched)[:, 0], self.grid._backward(y)], dtype=y.dtype)
+
+    def _factors(self, indices: ArrayLike) -> tuple[Array, Array]:
+        """Column i is seen[i] ⊗ at_bs[i]."""
+        indices = np.asarray(indices, dtype=np.intp)
+        refined = indices < self._count
+        if refined.all():
+            return self.atoms.seen[indices], self.atoms.at_bs[indices]
+        cells, bs_cells = np.divmod(indices[~refined] - self._count, self.grid.b.shape[1])
+        rows = np.where(refined, indices, self._count + (~refined).cumsum() - 1)
+        seen = np.concatenate([self.atoms.seen, self.grid.a.columns(cells).T])
+        return seen[rows], np.concatenate([self.atoms.at_bs, self.grid.b.columns(bs_cells).T])[rows]
+
+    def columns(self, indices: ArrayLike) -> Array:
+        seen, at_bs = self._factors(indices)
+        return (seen[:, :, None] * at_bs[:, None]).reshape(len(seen), self.shape[0]).T
+
+    def gram(self, indices: ArrayLike) -> Array:
+        seen, at_bs = self._factors(indices)
+        return (seen.conj() @ seen.T) * (at_bs.conj() @ at_bs.T)
+
+    def column_norms(self) -> Array:
+        refined = np.sqrt(power(self.atoms.seen).sum(axis=1) * self.atoms.at_bs.shape[1])
+        return np.concatenate([refined, self.atoms.link.grid_norms])
+
+
+# For each kind of parameter: its factor over the pilots, its factor over the BS antennas, and its constant.
+_PILOT_FACTOR, _BS_FACTOR = (0, 0, 1, 2, 0), (0, 0, 0, 0, 1)
+_CONSTANT = (1 + 0j, 1j, -2j * np.pi, -2j * np.pi, -2j * np.pi)
+
+
+@kernel
+def _hadamard_normal_equations(pilot_gram: Array, bs_gram: Array, matched: Array, curvature: Array, out: Array) -> None:
+    # A column of the Jacobian is a vector over the pilots times one over the BS antennas.
+    count = len(out) // 5
+    for p in range(5):
+        for i in range(count):
+            pilot_row, bs_row = _PILOT_FACTOR[p] * count + i, _BS_FACTOR[p] * count + i
+            out[p * count + i] = (np.conj(_CONSTANT[p]) * matched[pilot_row, bs_row]).real
+            for q in range(5):
+                constant = np.conj(_CONSTANT[p]) * _CONSTANT[q]
+                first, bs_first = _PILOT_FACTOR[q] * count, _BS_FACTOR[q] * count
+                for j in range(count):
+                    product = pilot_gram[pilot_row, first + j] * bs_gram[bs_row, bs_first + j]
+                    curvature[p * count + i, q * count + j] = (constant * product).real
