@@ -32,6 +32,7 @@ class Operator(LinearOperator):
 
     def __init__(self, shape: tuple[int, int], dtype: DTypeLike = np.complex128) -> None:
         super().__init__(inexact(dtype), shape)
+        self._longest_side = max(shape)  # of any vector that a product passes through
 
     def _forward(self, x: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define _forward, the block product A X")
@@ -53,11 +54,6 @@ class Operator(LinearOperator):
             for tile in tiles(len(indices), self._longest_side):
                 chosen[:, tile] = self._columns_by_products(indices[tile])
         return chosen
-
-    @property
-    def _longest_side(self) -> int:
-        """The longest vector that a product passes through."""
-        return max(self.shape)
 
     def _columns_by_products(self, indices: Array) -> Array:
         units = np.zeros((self.shape[1], len(indices)), self.dtype)

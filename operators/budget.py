@@ -12,7 +12,7 @@ TILE_ENTRIES = 1 << 20
 """The largest temporary (16 MiB) of a product that works through a matrix piece by piece."""
 
 DENSE_ENTRIES = 1 << 23
-"""The largest matrix (128 MiB) that an operator or an exact posterior builds by itself."""
+"""The largest matrix (128 MiB) that an operator or an exact posterior builds by itself, beyond a few columns."""
 
 
 def tiles(count: int, entries_each: int, budget: int = TILE_ENTRIES, *, start: int = 0) -> Iterator[slice]:

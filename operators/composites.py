@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .arrays import Array
 from .base import Operator
+from .budget import DENSE_ENTRIES, tiles
 from .posterior import Posterior, in_double_precision
 
 
@@ -111,19 +114,25 @@ class Product(Operator):
             raise ValueError(f"cannot multiply {a!r} by {b!r}: {a.shape[1]} columns against {b.shape[0]} rows")
         self.a, self.b = a, b
         super().__init__((a.shape[0], b.shape[1]), np.promote_types(a.dtype, b.dtype))
+        self._longest_side = max(a._longest_side, b._longest_side)
 
     def _forward(self, x: Array) -> Array:
-        return self.a._forward(self.b._forward(x))
+        return self._chained(self.b._forward, self.a._forward, x, self.shape[0])
 
     def _backward(self, y: Array) -> Array:
-        return self.b._backward(self.a._backward(y))
+        return self._chained(self.a._backward, self.b._backward, y, self.shape[1])
+
+    def _chained(self, first: Callable[[Array], Array], then: Callable[[Array], Array], x: Array, rows: int) -> Array:
+        """A wide block goes through a few columns at a time, so that what lies between the factors stays small."""
+        if self._longest_side * x.shape[1] <= DENSE_ENTRIES or x.shape[1] == 1:
+            return then(first(x))
+        y = np.empty((rows, x.shape[1]), x.dtype)
+        for columns in tiles(x.shape[1], self._longest_side, DENSE_ENTRIES):
+            y[:, columns] = then(first(x[:, columns]))
+        return y
 
     def _adjoint(self) -> Operator:
         return Product(self.b.H, self.a.H)
-
-    @property
-    def _longest_side(self) -> int:
-        return max(self.a._longest_side, self.b._longest_side)
 
     def _columns_by_products(self, indices: Array) -> Array:
         return self.a._forward(self.b.columns(indices).astype(self.dtype, copy=False))

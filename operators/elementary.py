@@ -92,14 +92,11 @@ class SelectedColumns(Operator):
         self.indices = np.arange(self.operator.shape[1])[as_indices(indices)]
         self.unit_modulus = self.operator.unit_modulus
         super().__init__((self.operator.shape[0], len(self.indices)), self.operator.dtype)
+        self._longest_side = max(self._longest_side, self.operator._longest_side)
 
     @cached_property
     def _distinct(self) -> bool:
         return len(np.unique(self.indices)) == len(self.indices)
-
-    @property
-    def _longest_side(self) -> int:
-        return max(self.operator._longest_side, self.shape[1])
 
     def _forward(self, x: Array) -> Array:
         spread = np.zeros((self.operator.shape[1], x.shape[1]), x.dtype)

@@ -1,6 +1,6 @@
 """Dictionaries whose atoms light only some subarrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -16,9 +16,10 @@ from .matrices import Dense, as_operator
 from .products import repeated_columns
 
 _COLUMNS_PER_TRANSFORM = 32  # about as many stored columns as one more transform costs
+_ALWAYS_AFFORDABLE = 16  # columns, which is the size of a channel to 16 antennas
 
 
-def labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array:
+def _labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array:
     """The subarray of each row of `dictionary`. Tiles (rows, columns) need a dictionary that knows its aperture."""
     aperture = getattr(dictionary, "aperture", None)
     if aperture is None and np.ndim(subarrays):
@@ -36,7 +37,7 @@ class SubarrayDictionary(Operator):
 
     def __init__(self, dictionary: Any, subarrays: int | tuple[int, int]) -> None:
         self.dictionary = as_operator(dictionary)
-        self.labels = labels_for(self.dictionary, subarrays)
+        self.labels = _labels_for(self.dictionary, subarrays)
         self.subarrays = int(self.labels[-1]) + 1
         elements, atoms = self.dictionary.shape
         super().__init__((elements, atoms * self.subarrays), self.dictionary.dtype)
@@ -47,26 +48,35 @@ class SubarrayDictionary(Operator):
             lit = np.flatnonzero((self.labels >= group.start) & (self.labels < group.stop))
             yield group, lit, self.labels[lit] - group.start
 
-    def _forward(self, x: Array) -> Array:
-        (elements, atoms), batch = self.dictionary.shape, x.shape[1]
-        x, y = x.reshape(atoms, self.subarrays, batch), np.empty((elements, batch), x.dtype)
+    def _synthesise(self, gains: Callable[[slice], Array], like_x: Array) -> Array:
+        """The product whose operand, atoms × subarrays × batch, `gains` gives for a few subarrays at a time."""
+        (elements, atoms), batch = self.dictionary.shape, like_x.shape[1]
+        y = np.empty((elements, batch), like_x.dtype)
         for group, lit, own in self._groups(batch):
             width = group.stop - group.start
-            waves = self.dictionary._forward(x[:, group].reshape(atoms, width * batch))
+            waves = self.dictionary._forward(gains(group).reshape(atoms, width * batch))
             y[lit] = waves.reshape(elements, width, batch)[lit, own]
         return y
 
-    def _backward(self, y: Array) -> Array:
+    def _analyse(self, y: Array) -> Iterator[tuple[slice, Array]]:
+        """The adjoint product, atoms × subarrays × batch, for a few subarrays at a time."""
         (elements, atoms), batch = self.dictionary.shape, y.shape[1]
-        x = np.empty((atoms, self.subarrays, batch), y.dtype)
         for group, lit, own in self._groups(batch):
             width = group.stop - group.start
             pieces = np.zeros((elements, width, batch), y.dtype)
             pieces[lit, own] = y[lit]
-            x[:, group] = self.dictionary._backward(pieces.reshape(elements, width * batch)).reshape(
-                atoms, width, batch
-            )
-        return x.reshape(self.shape[1], batch)
+            matched = self.dictionary._backward(pieces.reshape(elements, width * batch))
+            yield group, matched.reshape(atoms, width, batch)
+
+    def _forward(self, x: Array) -> Array:
+        gains = x.reshape(self.dictionary.shape[1], self.subarrays, x.shape[1])
+        return self._synthesise(lambda group: gains[:, group], x)
+
+    def _backward(self, y: Array) -> Array:
+        x = np.empty((self.dictionary.shape[1], self.subarrays, y.shape[1]), y.dtype)
+        for group, matched in self._analyse(y):
+            x[:, group] = matched
+        return x.reshape(self.shape[1], y.shape[1])
 
     def columns(self, indices: ArrayLike) -> Array:
         atom, subarray = np.divmod(as_indices(indices), self.subarrays)
@@ -101,8 +111,9 @@ class MaskedDictionary(Operator):
                 f"visibility must be real and subarrays × {atoms}, and is {visibility.dtype} {visibility.shape}"
             )
         subarrays: Any = visibility.shape[:2] if visibility.ndim == 3 else len(visibility)
-        self.labels = labels_for(self.dictionary, subarrays)
-        self.visibility = visibility.reshape(self.labels[-1] + 1, atoms).copy()
+        self._pieces = SubarrayDictionary(self.dictionary, subarrays)
+        self.labels = self._pieces.labels
+        self.visibility = visibility.reshape(self._pieces.subarrays, atoms).copy()
         super().__init__((elements, atoms), self.dictionary.dtype)
 
     @cached_property
@@ -112,27 +123,27 @@ class MaskedDictionary(Operator):
     @cached_property
     def _with_exceptions(self) -> Operator | None:
         """Q with its partly hidden atoms stored, if they are few enough."""
-        if len(self._partial) > min(_COLUMNS_PER_TRANSFORM * len(self.visibility), DENSE_ENTRIES // self.shape[0]):
+        affordable = max(DENSE_ENTRIES // self.shape[0], _ALWAYS_AFFORDABLE)
+        if len(self._partial) > min(_COLUMNS_PER_TRANSFORM * len(self.visibility), affordable):
             return None
         if not len(self._partial):
             return self.dictionary
-        return ReplacedColumns(self.dictionary, self._partial, Dense(self.columns(self._partial)).stored())
+        hidden = np.empty((self.shape[0], len(self._partial)), self.dtype)
+        for tile in tiles(*hidden.shape[::-1]):
+            hidden[:, tile] = self.columns(self._partial[tile])
+        return ReplacedColumns(self.dictionary, self._partial, Dense(hidden).stored())
 
     def _forward(self, x: Array) -> Array:
         if self._with_exceptions is not None:
             return self._with_exceptions._forward(x)
-        y = np.empty((self.shape[0], x.shape[1]), x.dtype)
-        for subarray, weights in enumerate(self.visibility):
-            lit = self.labels == subarray
-            y[lit] = self.dictionary._forward(like(weights, x)[:, None] * x)[lit]
-        return y
+        return self._pieces._synthesise(lambda group: like(self.visibility[group].T, x)[:, :, None] * x[:, None], x)
 
     def _backward(self, y: Array) -> Array:
         if self._with_exceptions is not None:
             return self._with_exceptions._backward(y)
         x = np.zeros((self.shape[1], y.shape[1]), y.dtype)
-        for subarray, weights in enumerate(self.visibility):
-            x += like(weights, y)[:, None] * self.dictionary._backward(y * (self.labels == subarray)[:, None])
+        for group, matched in self._pieces._analyse(y):
+            x += np.einsum("kq,qkb->qb", like(self.visibility[group], y), matched)
         return x
 
     def columns(self, indices: ArrayLike) -> Array:

@@ -18,7 +18,7 @@ from ..budget import CACHED_ENTRIES, TILE_ENTRIES, tiles
 from ..jit import kernel
 from ..threads import MOST_SHARES, shares, thread_count, threaded_map
 
-_LEAST_BATCH = 4  # columns that fill one cache line
+_LANES = 4  # transforms that the FFT runs side by side in one vector, and columns that fill one cache line
 
 
 class GridDictionary(Operator):
@@ -57,8 +57,8 @@ class GridDictionary(Operator):
         """Qᴴ Y a few rings at a time, as (rings, rings × angles × batch), for searches that need not store it all."""
         y = np.ascontiguousarray(self._operand(y, self.shape[0]))
         each = self.angles * y.shape[1]
-        # Where rings are large enough for threads, every thread needs one.
-        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(each * thread_count() // y.shape[1], TILE_ENTRIES)
+        # Rings that are large enough for threads come in numbers that keep every thread busy.
+        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(TILE_ENTRIES, thread_count() * self._step_entries)
         for rings in tiles(self._ring_count, each, entries):
             yield rings, self._match(y, rings)
 
@@ -94,16 +94,21 @@ class GridDictionary(Operator):
             self._tables[dtype] = self._first_atoms(slice(None), dtype) if fits else None, self._angle_phases(dtype)
         return self._tables[dtype]
 
+    @property
+    def _step_entries(self) -> int:
+        return max(CACHED_ENTRIES, self.angles, _LANES * self.grid_shape[1])
+
     def _tasks(self, rings: int, batch: int) -> tuple[list[slice], list[slice]]:
         """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
-        groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LEAST_BATCH * self.angles)))
+        groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LANES * self.angles)))
         width = groups[0].stop if groups else 0
-        return groups, shares(rings, self.angles * width, MOST_SHARES // (2 * len(groups) or 1))
+        most = min(MOST_SHARES // (2 * len(groups) or 1), rings * self.angles * width // self._step_entries)
+        return groups, shares(rings, self.angles * width, most)
 
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
         """As many rings at a time as stay in the cache, with their first atoms and room to transform them."""
         stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
-        for step in tiles(rings.stop, self.angles * width, CACHED_ENTRIES, start=rings.start):
+        for step in tiles(rings.stop, self.angles * width, self._step_entries, start=rings.start):
             first = self._first_atoms(step, dtype) if stored is None else stored[step]
             room = np.empty((len(first), *self.grid_shape, width), dtype) if room is None else room[: len(first)]
             yield step, first, room

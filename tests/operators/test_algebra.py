@@ -154,6 +154,11 @@ def test_a_tall_gram_matrix_is_built_without_its_columns(monkeypatch):
     check_operator(PolarDictionary(9, carrier_hz=28e9))
 
 
+def test_a_wide_block_passes_through_a_product_in_parts(monkeypatch):
+    monkeypatch.setattr("fresnelops.operators.composites.DENSE_ENTRIES", 20)
+    check_operator(Dense(gaussian(4, 9)) @ Dense(gaussian(9, 5)), gaussian(4, 9) @ gaussian(9, 5))
+
+
 def test_inverse_cholesky():
     root = gaussian(6, 9)
     matrix = root @ root.conj().T

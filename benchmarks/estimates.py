@@ -1,0 +1,173 @@
+"""Solvers, channel estimators and the command line."""
+
+import pickle
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fresnelops import solvers
+from fresnelops.operators import Aperture
+from fresnelops.operators.arrays import energy
+from fresnelops.operators.threads import thread_count
+from fresnelops.scenarios import ArrayScenario, RisScenario, Scenario, nmse, save_problem
+
+from .catalogue import Link, TooLarge, stored
+from .measure import CARRIER_HZ, MISSING, gaussian, in_own_process, number, peak_bytes, seconds, table
+from .yardsticks import YARDSTICKS
+
+SIZES = (64, 1000, 4096, 65_536)
+SLOW_S = 1.0
+"""What takes longer than this at one size is left out at the next."""
+
+
+def sparse_solvers() -> str:
+    names = ["OMP", "SBL", "PatternCoupledSBL", "VBI", "TurboLMMSE", "L1", "LeastSquares"]
+    forms: dict[str, Callable[[Link], Any]] = {
+        "Operator": lambda link: link.gain,
+        "Dense": lambda link: stored(link.gain),
+        "PyLops": Link.pylops_gain,
+    }
+
+    def rows(name: str) -> Iterator[list[str]]:
+        remaining, solver = dict(forms), getattr(solvers, name)()
+        for n in SIZES:
+            link, times, error = Link(n), {}, None
+            clean = link.gain @ (link.gains * (np.arange(len(link.gains)) % 16 == 3))
+            y = clean + 0.1 * gaussian(len(clean)) * np.sqrt(energy(clean) / (2 * len(clean)))
+            for form, build in list(remaining.items()):
+                with suppress(TooLarge):
+                    operator, start = build(link), time.perf_counter()
+                    x = solver.solve(operator, y).x
+                    times[form] = time.perf_counter() - start
+                    if times[form] < SLOW_S / 4:
+                        times[form] = seconds(partial(solver.solve, operator, y))
+                    error = error or nmse(link.gain @ x, clean)
+                if times.get(form, np.inf) > SLOW_S / (2 if form == "Operator" else 8):
+                    del remaining[form]
+            if times:
+                yield [name, f"{n:,}", *(number(times.get(form), 1e-3) for form in forms), _decibels(error)]
+
+    with threadpool_limits(1):
+        header = ["Solver", "N", *(f"{form}, ms" for form in forms), "Fit, dB"]
+        return table(header, (row for name in names for row in rows(name)))
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    nmse: float
+
+
+def _decibels(ratio: float | None) -> str:
+    return MISSING if ratio is None else f"{10 * np.log10(ratio):.0f}".replace("-", "−")
+
+
+def _scenario(method: str, n: int, rings: int = 2, **settings: Any) -> Scenario:
+    """The paper's link at N elements, with its users as near as `rings` rings reach."""
+    nearest = Aperture(n, CARRIER_HZ).first_ring_m / (rings - 0.5)
+    settings = {"elements": n, "pilots": min(n // 2, 256), "range_m": (nearest, 2 * nearest)} | settings
+    on_cascade = method in YARDSTICKS or "ris" in solvers.METHODS[method].links
+    return (RisScenario if on_cascade else ArrayScenario)(gains="equal-power", **settings)
+
+
+def _estimate(method: str, warm_up: solvers.Measurement, folder: Path, threads: int) -> Run | None:
+    estimator = YARDSTICKS.get(method, method)
+    with threadpool_limits(threads), (folder / "measurement").open("rb") as file:
+        solvers.estimate(warm_up, estimator)
+        measurement, start = pickle.load(file), time.perf_counter()
+        try:
+            channel = solvers.estimate(measurement, estimator).channel
+        except (TooLarge, MemoryError):
+            return None
+        took, peak = time.perf_counter() - start, peak_bytes()
+    return Run(took, peak, nmse(channel, np.load(folder / "truth.npy")))
+
+
+def _run(method: str, scenario: Scenario, threads: int = 1, limit_s: float = 12) -> Run | None:
+    """In a process that holds the measurement and never saw the simulation."""
+    with TemporaryDirectory() as name:
+        folder, trial = Path(name), scenario.draw()
+        (folder / "measurement").write_bytes(pickle.dumps(trial.measurement, protocol=5))
+        np.save(folder / "truth.npy", trial.channel)
+        warm_up = _scenario(method, 128).draw(trial=1).measurement
+        return in_own_process(_estimate, method, warm_up, folder, threads, limit_s=limit_s)
+
+
+def _cells(scenario: Any, run: Run | None) -> list[str]:
+    took, peak, error = run or (None, None, None)
+    return [number(scenario.range_m[0]), number(took, 1e-3), number(peak, 1e9), _decibels(error)]
+
+
+@cache
+def scaling(method: str) -> dict[int, Run]:
+    runs = {}
+    for n in SIZES:
+        if (run := _run(method, _scenario(method, n))) is None:
+            break
+        runs[n] = run
+        if run.seconds > SLOW_S:
+            break
+    return runs
+
+
+_COLUMNS = ["Users from, m", "ms", "Peak GB", "NMSE, dB"]
+
+
+def methods() -> str:
+    rows = (
+        [method, f"{n:,}", *_cells(_scenario(method, n), run)]
+        for method in [*solvers.METHODS, *YARDSTICKS]
+        for n, run in scaling(method).items()
+    )
+    return table(["Method", "N", *_COLUMNS], rows)
+
+
+def large() -> str:
+    cores, scaled = thread_count(), partial(_scenario, "gridless")
+    square = RisScenario(elements=(256, 256), subarrays=(4, 4), pilots=256, range_m=(20, 40), gains="equal-power")
+    problems = [
+        *((method, "4,096, four rings", _scenario(method, 4096, 4), cores) for method in ("ts-jbe", "sbl", "assbl")),
+        ("gridless", "4,096, inside the Fresnel distance", scaled(4096, range_m=(100, 200)), cores),
+        *(("gridless", "65,536", scaled(65_536), threads) for threads in (1, cores)),
+        ("gridless", "65,536, 2-bit codes", scaled(65_536, phase_bits=2), cores),
+        *(("gridless", "256 × 256", square, threads) for threads in (1, cores)),
+        ("gridless", "2²⁰, subsampled DFT", scaled(1 << 20, pilot_kind="subsampled-dft"), cores),
+    ]
+    rows = (
+        [method, name, str(threads), *_cells(scenario, _run(method, scenario, threads, limit_s=90))]
+        for method, name, scenario, threads in problems
+    )
+    return table(["Method", "Elements", "Threads", *_COLUMNS], rows, text_columns=2)
+
+
+def _command(arguments: list[Any], folder: str) -> tuple[float, int]:
+    run = partial(subprocess.run, [sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL, cwd=folder)
+    return seconds(run, 0.3), peak_bytes(resource.RUSAGE_CHILDREN)
+
+
+def command_line() -> str:
+    program = ["-m", "fresnelops.scenarios"]
+    commands = {
+        "importing NumPy, SciPy and Numba": ["-c", "import numpy, scipy.fft, scipy.sparse.linalg, numba"],
+        "`fresnelops --help`": [*program, "--help"],
+        "`fresnelops estimate`, N = 128, users from 10 m": [*program, "estimate", "problem.npz", "--out", "result.npz"],
+        "… with `--plot`": [*program, "estimate", "problem.npz", "--plot", "result.png"],
+    }
+    with TemporaryDirectory() as folder:
+        save_problem(Path(folder, "problem.npz"), RisScenario().draw().measurement)
+
+        def row(name: str) -> list[str]:
+            took, peak = in_own_process(_command, commands[name], folder, limit_s=120)
+            return [name, number(took), number(peak, 1e9)]
+
+        return table(["Command", "Seconds", "Peak GB"], map(row, commands))

@@ -1,0 +1,86 @@
+"""How a time, a peak of memory and a table are made."""
+
+import multiprocessing
+import resource
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterable, Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fresnelops.operators.arrays import Array
+
+CARRIER_HZ = 28e9
+MISSING = "–"
+
+
+def gaussian(*shape: int, dtype: DTypeLike = complex) -> Array:
+    values = np.random.default_rng(shape).standard_normal((*shape, 2), np.finfo(dtype).dtype)
+    return values.view(np.promote_types(dtype, np.complex64))[..., 0]
+
+
+def phases(*shape: int, dtype: DTypeLike = complex) -> Array:
+    values = gaussian(*shape, dtype=dtype)
+    return values / abs(values)
+
+
+def seconds(work: Callable[[], object], budget: float = 0.015) -> float:
+    """The median of three or more calls after a first. A call that takes long is timed once, after the first."""
+    work()
+    times: list[float] = []
+    while sum(times) < budget or (len(times) < 3 and sum(times) < 4 * budget):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return median(times)
+
+
+def allocated_bytes(work: Callable[[], object]) -> int:
+    """The most that NumPy holds at once on behalf of `work`."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
+    """The peak resident memory of this process so far."""
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def in_own_process(work: Callable[..., Any], *arguments: Any, limit_s: float) -> Any:
+    """`work(*arguments)` in a fresh process, or None if it takes too long.
+
+    A spawned process would inherit this one's peak of memory, and a fork server's child does not.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([])
+    with context.Pool(1) as pool:
+        try:
+            return pool.apply_async(work, arguments).get(limit_s)
+        except multiprocessing.TimeoutError:
+            return None
+
+
+def number(value: float | None, unit: float = 1.0) -> str:
+    """Two or three significant digits, with no exponent."""
+    if value is None:
+        return MISSING
+    value /= unit
+    return f"{value:,.0f}" if value >= 9.95 else np.format_float_positional(value, 2, fractional=False, trim="-")
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """A Markdown table, with each row also printed as it is measured."""
+    lines = [header, ["---" if column < text_columns else "--:" for column in range(len(header))]]
+    print(*header, sep=" | ", flush=True)
+    for row in rows:
+        print(*row, sep=" | ", flush=True)
+        lines.append(row)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
