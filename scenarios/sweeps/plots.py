@@ -17,6 +17,7 @@ from fresnelops.solvers.channel.validation import did_you_mean
 
 from ..figures import COLOURS, saved_figure
 from ..files.writing import FORMAT_VERSION, StrPath
+from .folder import Record, read_record
 from .summary import convergence, load_results, summarise
 from .table import cell, write_table
 
@@ -47,9 +48,10 @@ def plot_sweep(folder: StrPath, metric: str = "nmse") -> pd.DataFrame:
     folder, results = Path(folder), load_results(folder)
     if results.empty:
         raise ValueError(f"{folder} has no results yet; run the sweep")
-    summary, varied, title = summarise(results), results.attrs["varied"], results.attrs["title"]
+    record, summary = read_record(folder), summarise(results)
+    varied, title = list(record["vary"]), record["title"]
     _write(folder / "summary.csv", summary)
-    styles, along = _styles(summary), max(varied, key=lambda name: summary[name].nunique(), default=None)
+    styles, along = _styles(summary, record), max(varied, key=lambda name: summary[name].nunique(), default=None)
 
     def draw(axes: Axes, rows: pd.DataFrame) -> None:
         column = "nmse_db" if metric == "nmse" else metric
@@ -73,14 +75,14 @@ def _write(path: Path, frame: pd.DataFrame) -> None:
     write_table(path, list(frame.columns), rows)
 
 
-def _styles(summary: pd.DataFrame) -> Styles:
+def _styles(summary: pd.DataFrame, record: Record) -> Styles:
     """A line for each method, which can be told from the others in print too."""
     looks = zip(cycle(COLOURS), cycle("osD^vP<>X"))
     styles: Styles = {}
     for method, failures in summary.groupby("method", sort=False)["failures"].sum().items():
         styles[method] = {"label": f"{method} ({failures} failed)" if failures else method}
-        if method in _REFERENCE_STYLES:
-            styles[method] |= {"color": "black", "linestyle": _REFERENCE_STYLES[method], "marker": ""}
+        if dashes := _REFERENCE_STYLES.get(record["methods"].get(method, {}).get("use")):
+            styles[method] |= {"color": "black", "linestyle": dashes, "marker": ""}
         else:
             styles[method] |= dict(zip(("color", "marker"), next(looks), strict=True))
     return styles
@@ -118,7 +120,7 @@ def _draw_curves(axes: Axes, rows: pd.DataFrame, along: str, column: str, styles
     places = dict(zip(values, values if numeric else range(len(values)), strict=True))
     for method, group in rows.assign(place=rows[along].map(places)).sort_values("place").groupby("method"):
         axes.plot(group["place"], group[column], **styles[method])
-        if column == "nmse_db" and method not in _REFERENCE_STYLES:
+        if column == "nmse_db" and styles[method]["marker"]:
             band = {"color": styles[method]["color"], "alpha": 0.15, "linewidth": 0}
             axes.fill_between(group["place"], group["low_db"], group["high_db"], **band)
         failed = group[group["failures"] > 0]
@@ -143,6 +145,7 @@ def _draw_dots(axes: Axes, rows: pd.DataFrame, column: str, styles: Styles) -> N
         if column == "nmse_db":
             axes.plot([row["low_db"], row["high_db"]], [-place, -place], color=colour)
     axes.set_yticks(-np.arange(len(rows)), [styles[method]["label"] for method in rows["method"]])
+    axes.set_ylim(0.5 - len(rows), 0.5)
 
 
 def _draw_convergence(axes: Axes, rows: pd.DataFrame, styles: Styles, last: int) -> None:

@@ -34,7 +34,7 @@ def load_results(folder: StrPath) -> pd.DataFrame:
             )
     if "converged" in results:
         results["converged"] = results["converged"].map(cell).map({"true": True, "false": False}).astype("boolean")
-    results.attrs = {"varied": list(record["vary"]), "title": record["title"]}
+    results.attrs["varied"] = list(record["vary"])
     return results
 
 
