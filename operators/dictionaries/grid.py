@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
+from math import lcm
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -58,7 +59,7 @@ class GridDictionary(Operator):
         y = np.ascontiguousarray(self._operand(y, self.shape[0]))
         each = self.angles * y.shape[1]
         # Rings that are large enough for threads come in numbers that keep every thread busy.
-        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(TILE_ENTRIES, thread_count() * self._step_entries)
+        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(TILE_ENTRIES, thread_count() * self._step_entries(1))
         for rings in tiles(self._ring_count, each, entries):
             yield rings, self._match(y, rings)
 
@@ -94,21 +95,21 @@ class GridDictionary(Operator):
             self._tables[dtype] = self._first_atoms(slice(None), dtype) if fits else None, self._angle_phases(dtype)
         return self._tables[dtype]
 
-    @property
-    def _step_entries(self) -> int:
-        return max(CACHED_ENTRIES, self.angles, _LANES * self.grid_shape[1])
+    def _step_entries(self, width: int) -> int:
+        """What stays in the cache, but at least a ring, and on a line enough rings to fill the FFT's lanes."""
+        return max(CACHED_ENTRIES, self.angles * width, lcm(_LANES, width) * self.grid_shape[1])
 
     def _tasks(self, rings: int, batch: int) -> tuple[list[slice], list[slice]]:
         """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
         groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LANES * self.angles)))
         width = groups[0].stop if groups else 0
-        most = min(MOST_SHARES // (2 * len(groups) or 1), rings * self.angles * width // self._step_entries)
+        most = min(MOST_SHARES // (2 * len(groups) or 1), rings * self.angles * width // self._step_entries(width))
         return groups, shares(rings, self.angles * width, most)
 
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
-        """As many rings at a time as stay in the cache, with their first atoms and room to transform them."""
+        """A few rings at a time, with their first atoms and room to transform them."""
         stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
-        for step in tiles(rings.stop, self.angles * width, self._step_entries, start=rings.start):
+        for step in tiles(rings.stop, self.angles * width, self._step_entries(width), start=rings.start):
             first = self._first_atoms(step, dtype) if stored is None else stored[step]
             room = np.empty((len(first), *self.grid_shape, width), dtype) if room is None else room[: len(first)]
             yield step, first, room
@@ -176,23 +177,23 @@ def _chirp_z(inputs: int, outputs: int, step: float) -> Any:
 
 
 # The kernels work on some columns of a wider block, from `start` on. A single column has a loop of its own, because
-# the compiler vectorises only the innermost one.
+# the compiler vectorises only the innermost one. Unsigned indices spare it the test for negative ones.
 
 
 @kernel
 def _rephase(values: Array, start: int, phases: Array, sign: float, out: Array, out_start: int) -> None:
     width = min(values.shape[2] - start, out.shape[2] - out_start)
     for ring in range(len(values)):
+        source, target = values[ring], out[ring]
         if values.shape[2] == out.shape[2] == 1:
-            source, target = values[ring].ravel(), out[ring].ravel()
+            column, out_column = source.ravel(), target.ravel()
             for m in range(len(phases)):
-                target[m] = (phases[m] if sign > 0 else np.conj(phases[m])) * source[m]
+                out_column[m] = (phases[m] if sign > 0 else np.conj(phases[m])) * column[m]
             continue
         for m in range(len(phases)):
             phase = phases[m] if sign > 0 else np.conj(phases[m])
-            source, target = values[ring, m, start:], out[ring, m, out_start:]
             for b in range(width):
-                target[b] = phase * source[b]
+                target[m, np.uintp(out_start + b)] = phase * source[m, np.uintp(start + b)]
 
 
 @kernel
@@ -200,16 +201,16 @@ def _sum_rings(waves: Array, first_atoms: Array, out: Array, start: int) -> None
     rows, columns, batch = out.shape
     for ring in range(len(waves)):
         for row in range(rows):
-            chirp = first_atoms[ring, row * columns :]
+            chirp, source, target = first_atoms[ring, row * columns :], waves[ring, row], out[row]
             if batch == 1:
-                source, target = waves[ring, row].ravel(), out[row].ravel()
-                for column in range(columns):
-                    target[column] += chirp[column] * source[column]
+                column, out_column = source.ravel(), target.ravel()
+                for n in range(columns):
+                    out_column[n] += chirp[n] * column[n]
                 continue
-            for column in range(columns):
-                factor, source, target = chirp[column], waves[ring, row, column], out[row, column, start:]
-                for b in range(len(source)):
-                    target[b] += factor * source[b]
+            for n in range(columns):
+                factor = chirp[n]
+                for b in range(source.shape[1]):
+                    target[n, np.uintp(start + b)] += factor * source[n, b]
 
 
 @kernel
@@ -217,13 +218,13 @@ def _dechirp(y: Array, start: int, first_atoms: Array, out: Array) -> None:
     rows, columns, batch = y.shape
     for ring in range(len(out)):
         for row in range(rows):
-            chirp = first_atoms[ring, row * columns :]
+            chirp, source, target = first_atoms[ring, row * columns :], y[row], out[ring, row]
             if batch == 1:
-                source, target = y[row].ravel(), out[ring, row].ravel()
-                for column in range(columns):
-                    target[column] = np.conj(chirp[column]) * source[column]
+                column, out_column = source.ravel(), target.ravel()
+                for n in range(columns):
+                    out_column[n] = np.conj(chirp[n]) * column[n]
                 continue
-            for column in range(columns):
-                factor, source, target = np.conj(chirp[column]), y[row, column, start:], out[ring, row, column]
-                for b in range(len(target)):
-                    target[b] = factor * source[b]
+            for n in range(columns):
+                factor = np.conj(chirp[n])
+                for b in range(target.shape[1]):
+                    target[n, b] = factor * source[n, np.uintp(start + b)]
