@@ -19,7 +19,7 @@ from .metrics import decibels, path_energy
 from .report import describe_link, on_surface
 
 _NUMBERED_PATHS, _LINE_REGIONS, _PLANAR_REGIONS = 12, 8, 6
-_PIXELS = 2048
+_PIXELS, _PANEL_POINTS = 2048, 215
 
 
 def plot_estimate(
@@ -62,12 +62,6 @@ def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], tru
     )
     dots.set(cmap="viridis_r", edgecolor="white", linewidth=0.5)
     axes.figure.colorbar(dots, label="Power relative to the strongest (dB)")
-    crowding = (0.12, 0.08 * abs(points[:, 1]).max())
-    for index, point in enumerate(points[:_NUMBERED_PATHS]):
-        # Paths that share a hop often coincide, so their numbers take turns above and below.
-        neighbours = int(np.all(abs(points[:index] - point) <= crowding, axis=1).sum())
-        offset = (0, (-1) ** neighbours * (12 + 9 * (neighbours // 2)))
-        axes.annotate(str(index + 1), point, xytext=offset, textcoords="offset points", ha="center", va="center")
     if true_paths:
         truth = np.array([(path.angle, path.curvature) for path in true_paths])
         axes.scatter(truth[:, 0], truth[:, 1], marker="+", color=COLOURS[1], linewidth=1, s=45, label="True paths")
@@ -76,6 +70,19 @@ def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], tru
     axes.update_datalim([(0, 0)])
     axes.margins(y=0.12)
     axes.set_xlim(-edge, edge)
+    _number(axes, points)
+
+
+def _number(axes: Axes, points: Array) -> None:
+    """Put each of the strongest paths' numbers on the side of its dot that has the most room."""
+    scaled = points / (np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())) * _PANEL_POINTS
+    taken, sides = list(scaled @ (1, 1j)), 12j * np.exp(0.25j * np.pi * np.array([0, 4, 2, 6, 1, 7, 3, 5]))
+    for index, point in enumerate(points[:_NUMBERED_PATHS]):
+        room = abs(np.subtract.outer(taken[index] + sides, taken)).min(axis=1)
+        side = sides[room.round().argmax()]
+        taken.append(taken[index] + side)
+        offset = (side.real, side.imag)
+        axes.annotate(str(index + 1), point, xytext=offset, textcoords="offset points", ha="center", va="center")
 
 
 def _labelled_regions(paths: Sequence[Path], most: int) -> list[tuple[str, Array]]:
