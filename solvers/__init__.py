@@ -3,6 +3,7 @@
 from .channel.assbl import Assbl, HierarchicalPrior
 from .channel.baselines import LeastSquaresChannel, OnGrid
 from .channel.estimator import Estimator
+from .channel.gridless import Gridless
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
 from .channel.p_sigw import PSigw, PSomp
@@ -33,6 +34,7 @@ __all__ = [
     "EnergySubspace",
     "Estimate",
     "Estimator",
+    "Gridless",
     "HierarchicalPrior",
     "LeastSquares",
     "LeastSquaresChannel",

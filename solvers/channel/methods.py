@@ -14,6 +14,7 @@ from ..sparse.vbi import VBI
 from .assbl import Assbl
 from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
+from .gridless import Gridless
 from .measurement import Measurement
 from .p_sigw import PSigw, PSomp
 from .result import Estimate
@@ -22,6 +23,7 @@ from .ts_jbe import TsJbe, TwoStage
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
 
 METHODS: dict[str, Estimator] = {
+    "gridless": Gridless(),
     "ts-jbe": TsJbe(),
     "ts-jbe-printed": TsJbe.printed(),
     "ts-jbe-no-vr": TsJbe(visibility_solver=None),

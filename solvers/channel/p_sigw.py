@@ -72,7 +72,7 @@ class Waves:
         return self.problem.noise(energy(self.fit.residual), len(self.fit.gains) * (1 + 1 / self.fit.y.shape[1]))
 
     def pruned(self, threshold: float) -> Iterator["Waves"]:
-        """Descend, then drop the atom that explains least if noise could have explained as much, until neither helps."""
+        """Descend, then drop the weakest atom if noise could have explained as much, until neither helps."""
         state = self
         while True:
             noise = state.noise_variance

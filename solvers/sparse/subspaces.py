@@ -29,10 +29,12 @@ class NoiseSubspace:
     coherence: float = 0.3
     keep_share: float = 0.7
 
-    def select(self, problem: Problem, x: Array, current: Array, noise: float, group_size: int) -> tuple[Array, Array]:
+    def select(
+        self, problem: Problem, x: Array, current: Array, barred: Array, noise: float, group_size: int
+    ) -> tuple[Array, Array]:
         """The next subspace, and a first guess of |x|² on the columns that it adds after `current`."""
         matches = problem.matches(problem.residual(x))
-        matches[current] = 0
+        matches[current] = matches[barred] = 0
         limit = noise * problem.threshold(self.false_alarms)
         candidates = np.flatnonzero(matches > np.maximum(limit, self.peak_share * matches.max()))
         if problem.blocks is None and len(candidates) > 1:
@@ -51,15 +53,17 @@ class NoiseSubspace:
         return subspace[standing > failing[len(failing) // 3]] if len(failing) else subspace
 
     def _unlike(self, problem: Problem, candidates: Array, group_size: int) -> Array:
-        gram = abs(problem.operator.gram(candidates))
-        norms, groups = np.sqrt(gram.diagonal()), candidates // group_size
+        # Groups are compared by their first columns, so a signal that straddles two entries of a group counts once.
+        gram = abs(problem.operator.gram(candidates - candidates % group_size))
+        norms = np.sqrt(gram.diagonal())
         free, chosen = np.ones(len(candidates), bool), []
         for _ in range(self.admissions):
             best = free.argmax()
             if not free[best]:
                 break
             chosen.append(best)
-            free &= (gram[best] < self.coherence * norms[best] * norms) & (groups != groups[best])
+            free &= gram[best] < self.coherence * norms[best] * norms
+            free[best] = False
         return candidates[chosen]
 
 
@@ -75,7 +79,9 @@ class EnergySubspace:
 
     share: float = 0.95
 
-    def select(self, problem: Problem, x: Array, current: Array, noise: float, group_size: int) -> tuple[Array, Array]:
+    def select(
+        self, problem: Problem, x: Array, current: Array, barred: Array, noise: float, group_size: int
+    ) -> tuple[Array, Array]:
         """The next subspace, which needs no guesses."""
         return dominant_entries(x, group_size, self.share), np.zeros(0)
 

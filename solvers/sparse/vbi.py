@@ -79,9 +79,10 @@ class VBI(Solver):
         subspace = subspace[problem.column_energies[subspace] > 0]
         noise = problem.noise(start.noise_variance * problem.y.size)
         support = np.full(count, 0.0 if self.gradient_steps else 1.0)
+        dropped_once = barred = subspace[:0]
         while True:
             previous, before = x, subspace
-            subspace, guesses = self.subspace.select(problem, x, subspace, noise, self.group_size)
+            subspace, guesses = self.subspace.select(problem, x, subspace, barred, noise, self.group_size)
             live = np.flatnonzero(problem.column_energies) if self.gradient_steps else subspace
             if x is start.x:
                 support[subspace] = 1
@@ -113,6 +114,9 @@ class VBI(Solver):
             if len(kept) < len(subspace) and not self.gradient_steps:
                 dropped = np.setdiff1d(subspace, kept, assume_unique=True)
                 x[dropped], variance[dropped] = 0, 0
+                # A column on the threshold could come and go for ever, so it gets two chances.
+                barred = np.concatenate([barred, dropped[np.isin(dropped, dropped_once)]])
+                dropped_once = np.concatenate([dropped_once, dropped])
             settled = len(kept) == len(subspace) == len(before) and previous is not start.x
             settled = settled and energy(x - previous) <= self.tolerance**2 * energy(previous)
             subspace = kept

@@ -72,7 +72,7 @@ class Blocks:
         return replace(self, fit=fit, hyperparameters=hyperparameters)
 
     def adapted(self, steps: int, dominant: int | None = None) -> Blocks:
-        """After moving the angles and ranges of the `dominant` strongest blocks, or of all, with their gains re-solved."""
+        """After moving the angles and ranges of all blocks, or of the `dominant` ones, with their gains re-solved."""
         fit = self.fit.with_ridge(self.noise_variance / self.prior_variance)
         if dominant is None:
             return replace(self, fit=levenberg_marquardt(fit, steps, 0.5 * self.noise_variance))

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from math import log
 from typing import Literal, TypeVar
 
-from fresnelops.operators import RealForm
 from fresnelops.operators.budget import TILE_ENTRIES
 
 from ...sparse.priors import BinaryMarkov
@@ -32,7 +31,8 @@ _PROGRESS_NATS = 5.0
 _ATOM_NATS = 5.0  # the price of an atom, beyond the logarithm of the number of places where it could be
 
 WORKING_GAINS = VBI(
-    max_iterations=1, subspace=NoiseSubspace(false_alarms=0.01, admissions=4, coherence=0.2, keep_share=1.2)
+    max_iterations=1,
+    subspace=NoiseSubspace(false_alarms=0.01, admissions=6, peak_share=0.2, coherence=0.25, keep_share=1.2),
 )
 ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
 
@@ -65,7 +65,7 @@ class TsJbe(Estimator):
     gain_solver: Solver = WORKING_GAINS
     visibility_solver: TurboLMMSE | None = ONE_TURBO_PASS
     offsets: Literal["atom", "row"] = "atom"
-    steps_before: int = 2
+    steps_before: int = 1
     steps_after: int = 2
     patience: int | None = 3
     subarrays: int = 8
@@ -129,9 +129,11 @@ class TsJbe(Estimator):
             grown = model.with_gains(gain_solver.solve(operator, link.y, noise_variance=noise, start=start))
             if grown is model and steady:
                 return
-            grown = grown if grown is model else grown.refined(self.steps_before)
-            masked = with_visibility(grown, visibility_solver) if visibility_solver else grown
-            model = masked.refined(self.steps_after)
+            steps_before = 0 if grown is model else self.steps_before
+            grown = grown.refined(steps_before)
+            visible = decided_visibility(grown, visibility_solver) if visibility_solver else grown.visible
+            masked = grown.with_visibility(visible)
+            model = masked.refined(0 if steps_before and masked is grown else self.steps_after)
             steady = masked is grown and penalised_misfit(grown) - penalised_misfit(model) < _STEADY_NATS
             yield model
 
@@ -143,16 +145,14 @@ def penalised_misfit(model: Model) -> float:
     return len(link.y) * log(max(model.misfit / link.y_energy, NOISE_FLOOR)) + price
 
 
-def with_visibility(model: AnyModel, solver: TurboLMMSE) -> AnyModel:
+def decided_visibility(model: Model, solver: TurboLMMSE) -> Array:
     """The visibility module, on the real form (43), in which each part carries half the noise."""
     atoms = model.undecided() if len(model.visible) else ()
     if not len(atoms):
-        return model
+        return model.visible
     visible, prior = model.visible.copy(), solver.prior if isinstance(solver.prior, BinaryMarkov) else BinaryMarkov()
     prior = replace(prior, length=model.link.subarrays, activity=(visible.sum() + 4) / (visible.size + 8))
     operator, y = model.visibility_problem(atoms)
-    solution = replace(solver, prior=prior).solve(
-        RealForm(operator), RealForm.stack(y), noise_variance=model.noise_variance / 2
-    )
+    solution = replace(solver, prior=prior).solve(operator, y, noise_variance=model.noise_variance / 2)
     visible[atoms] = solution.x.reshape(len(atoms), -1) > 0.5
-    return model.with_visibility(visible)
+    return visible

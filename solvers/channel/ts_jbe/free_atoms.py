@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fresnelops.operators import Dense, Operator, VisibilityOperator, chirps
+from fresnelops.operators import Operator, RealForm, chirps
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
@@ -16,10 +15,11 @@ from ...sparse.problem import NOISE_FLOOR, Solution
 from ..descent import levenberg_marquardt
 from ..reporting import Status, summarise
 from ..result import Estimate
+from .linear_models import AtomPieces, GridAndAtoms
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
-_LEAST_GAIN = 1.0  # in noise variances: a smaller promise ends the refinement
+_LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
 _CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
 _COHERENT = 0.1  # atoms that are this much alike have their masks decided together
@@ -61,21 +61,22 @@ class FreeAtoms:
     # The gain module
 
     def gain_problem(self) -> tuple[Operator, Solution, float]:
-        operator = AtomsAndGrid(self)
+        operator = GridAndAtoms(self.link, self.seen, self.at_bs)
         x = np.zeros(operator.shape[1], complex)
-        x[: len(self.gains)] = self.gains
+        x[self.link.grid.shape[1] :] = self.gains
         return operator, Solution(x, np.zeros(len(x)), self.noise_variance), self.noise_variance
 
     def with_gains(self, solution: Solution) -> FreeAtoms:
-        support, count, link = np.flatnonzero(solution.variance > 0), len(self.gains), self.link
-        if len(support) == count and (not count or support[-1] < count):
+        link, support = self.link, np.flatnonzero(solution.variance > 0)
+        admitted = support[support < link.grid.shape[1]]
+        kept = support[len(admitted) :] - link.grid.shape[1]
+        if not len(admitted) and len(kept) == len(self.gains):
             return self
-        kept = support[support < count]
-        cells, bs_cells = np.divmod(support[len(kept) :] - count, len(link.bs_angles))
+        cells, bs_cells = np.divmod(admitted, len(link.bs_angles))
         fronts = link.polar.wavefronts(cells)
         found = [fronts[:, ANGLE], fronts[:, CURVATURE], link.bs_angles[bs_cells]]
-        visible = np.concatenate([self.visible[kept], np.ones((len(cells), link.subarrays), bool)])
-        return FreeAtoms(link, np.concatenate([self.geometry[:, kept], found], axis=1), solution.x[support], visible)
+        visible = np.concatenate([np.ones((len(cells), link.subarrays), bool), self.visible[kept]])
+        return FreeAtoms(link, np.concatenate([found, self.geometry[:, kept]], axis=1), solution.x[support], visible)
 
     # The visibility module
 
@@ -90,11 +91,9 @@ class FreeAtoms:
         return np.flatnonzero((likeness > _COHERENT * waves.shape[1] * at_bs.shape[1]).any(axis=0))
 
     def visibility_problem(self, atoms: Array) -> tuple[Operator, Array]:
-        link, gains, at_bs = self.link, self.gains[atoms], self.at_bs[atoms]
-        operator = VisibilityOperator(
-            link.measurement.pilots, Dense(self.waves[atoms].T), Dense(at_bs.T), np.diag(gains).ravel(), link.subarrays
-        )
-        return operator, self.residual + ((self.seen[atoms].T * gains) @ at_bs).ravel()
+        link, weighted = self.link, self.gains[atoms, None] * self.at_bs[atoms]
+        y = self.residual + (self.seen[atoms].T @ weighted).ravel()
+        return AtomPieces(link, self.waves[atoms], weighted), RealForm.stack(y)
 
     def with_visibility(self, visible: Array) -> FreeAtoms:
         if (visible == self.visible).all():
@@ -113,15 +112,18 @@ class FreeAtoms:
         return levenberg_marquardt(start, steps, _LEAST_GAIN * self.noise_variance)
 
     @property
+    def _gain_variance(self) -> float:
+        """Of the prior: the atoms share the energy of y equally."""
+        return self.link.unit / len(self.gains)
+
+    @property
     def _bends(self) -> Array:
         """The curvatures from the middle of the range searched, in units of their prior deviation."""
         return (self.geometry[1] * self.link.measurement.nearest_range_m - 0.5) / _CURVATURE_SPREAD
 
     @cached_property
     def cost(self) -> float:
-        return self.misfit + self.prior_weight * (
-            energy(self.gains) / self.link.gain_deviation**2 + energy(self._bends)
-        )
+        return self.misfit + self.prior_weight * (energy(self.gains) / self._gain_variance + energy(self._bends))
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
@@ -136,7 +138,7 @@ class FreeAtoms:
         _hadamard_normal_equations(left @ over_pilots.T, right @ over_bs.T, matched, curvature, gradient)
 
         sizes, bends = slice(0, count), slice(3 * count, 4 * count)
-        gain_weights = power(self.gains) * (self.prior_weight / link.gain_deviation**2)
+        gain_weights = power(self.gains) * (self.prior_weight / self._gain_variance)
         bend_slope = link.measurement.nearest_range_m / _CURVATURE_SPREAD
         diagonal = curvature.reshape(-1)[:: 5 * count + 1]
         diagonal[sizes] += gain_weights
@@ -163,48 +165,6 @@ class FreeAtoms:
             self.visible.astype(float).repeat(self.link.subarray_sizes, axis=1),
             chirps(bs_angle),
         )
-
-
-class AtomsAndGrid(Operator):
-    """D̃₁(Φ̄ₛ, Ξ): the columns of the refined atoms, followed by the whole grid, from which new atoms come."""
-
-    def __init__(self, atoms: FreeAtoms) -> None:
-        self.atoms, self.grid, self._count = atoms, atoms.link.grid, len(atoms.gains)
-        super().__init__((self.grid.shape[0], self._count + self.grid.shape[1]))
-
-    def _forward(self, x: Array) -> Array:
-        seen, on_grid = self.atoms.seen, x[self._count :]
-        weighted = self.atoms.at_bs[:, :, None] * x[: self._count, None]
-        y = (seen.T @ weighted.reshape(self._count, weighted.shape[1] * x.shape[1])).reshape(-1, x.shape[1])
-        return (y + self.grid._forward(on_grid) if energy(on_grid) else y).astype(x.dtype, copy=False)
-
-    def _backward(self, y: Array) -> Array:
-        seen, at_bs = self.atoms.seen, self.atoms.at_bs
-        matched = (seen.conj() @ y.reshape(seen.shape[1], -1)).reshape(*at_bs.shape, y.shape[1])
-        return np.concatenate([(at_bs.conj()[:, None] @ matched)[:, 0], self.grid._backward(y)], dtype=y.dtype)
-
-    def _factors(self, indices: ArrayLike) -> tuple[Array, Array]:
-        """Column i is seen[i] ⊗ at_bs[i]."""
-        indices = np.asarray(indices, dtype=np.intp)
-        refined = indices < self._count
-        if refined.all():
-            return self.atoms.seen[indices], self.atoms.at_bs[indices]
-        cells, bs_cells = np.divmod(indices[~refined] - self._count, self.grid.b.shape[1])
-        rows = np.where(refined, indices, self._count + (~refined).cumsum() - 1)
-        seen = np.concatenate([self.atoms.seen, self.grid.a.columns(cells).T])
-        return seen[rows], np.concatenate([self.atoms.at_bs, self.grid.b.columns(bs_cells).T])[rows]
-
-    def columns(self, indices: ArrayLike) -> Array:
-        seen, at_bs = self._factors(indices)
-        return (seen[:, :, None] * at_bs[:, None]).reshape(len(seen), self.shape[0]).T
-
-    def gram(self, indices: ArrayLike) -> Array:
-        seen, at_bs = self._factors(indices)
-        return (seen.conj() @ seen.T) * (at_bs.conj() @ at_bs.T)
-
-    def column_norms(self) -> Array:
-        refined = np.sqrt(power(self.atoms.seen).sum(axis=1) * self.atoms.at_bs.shape[1])
-        return np.concatenate([refined, self.atoms.link.grid_norms])
 
 
 # For each kind of parameter: its factor over the pilots, its factor over the BS antennas, and its constant.

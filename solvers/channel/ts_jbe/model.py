@@ -22,10 +22,11 @@ class Link:
     Attributes:
         y: vec(y), in the order of the rows of D̃₁ and D̃₂.
         labels: The subarray of each element.
+        membership: Subarrays × elements: Jᵀ.
         shapes: 2 × elements: a chirp's path length in wavelengths, per unit of angle and of curvature.
         bs_shape: The same for a plane wave at the base station.
         grid: D̃₁ on the grid, with everything visible.
-        gain_deviation: The gain with which one atom would explain all of y.
+        unit: The squared gain with which one atom would explain all of y.
     """
 
     def __init__(self, measurement: Measurement, subarrays: int, oversampling: int = 1) -> None:
@@ -34,6 +35,7 @@ class Link:
         self.y_energy = energy(self.y)
         self.labels = subarray_labels(measurement.aperture.elements, subarrays)
         self.subarray_starts = np.searchsorted(self.labels, np.arange(subarrays))
+        self.membership = self.labels == np.arange(subarrays)[:, None]
         self.subarray_sizes = np.bincount(self.labels)
         self.shapes, self.bs_shape = unit_lengths(measurement.aperture), unit_lengths(measurement.bs_aperture)[0]
         self.polar, self.at_bs = polar_grid(measurement, oversampling), bs_grid(measurement)
@@ -41,7 +43,7 @@ class Link:
         self.grid = GainOperator(measurement.pilots, self.polar, self.at_bs)
         self.grid_norms = np.asarray(self.grid.column_norms(), dtype=float)
         self.column_energy = energy(self.grid_norms) / len(self.grid_norms)
-        self.gain_deviation = np.sqrt(self.y_energy / self.column_energy)
+        self.unit = self.y_energy / (self.column_energy or 1.0)
 
 
 def unit_lengths(aperture: Aperture) -> Array:
@@ -76,7 +78,7 @@ class Model(Protocol):
         """Q_v: the atoms whose visibility is to be estimated, as rows of `visible`."""
 
     def visibility_problem(self, atoms: Array) -> tuple[Operator, Array]:
-        """D̃₂ on these atoms, and the observations that they are to explain."""
+        """The real form (43) of D̃₂ on these atoms, and of the observations that they are to explain."""
 
     def with_visibility(self, visible: Array) -> Self: ...
 

@@ -12,6 +12,7 @@ from fresnelops.operators import (
     GainOperator,
     MaskedDictionary,
     Operator,
+    RealForm,
     SelectedColumns,
     VisibilityOperator,
     chirps,
@@ -129,7 +130,8 @@ class PrintedGrid:
     def visibility_problem(self, atoms: Array) -> tuple[Operator, Array]:
         link, cells = self.link, self.cells[atoms]
         dictionary, gains = SelectedColumns(self.atoms, cells), self.gains[cells].ravel()
-        return VisibilityOperator(link.measurement.pilots, dictionary, self.at_bs, gains, link.subarrays), link.y
+        operator = VisibilityOperator(link.measurement.pilots, dictionary, self.at_bs, gains, link.subarrays)
+        return RealForm(operator), RealForm.stack(link.y)
 
     def with_visibility(self, visible: Array) -> PrintedGrid:
         if (visible == self.visible).all():
