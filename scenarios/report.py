@@ -116,7 +116,8 @@ def describe_batch(results: Sequence[Estimate], errors: Sequence[float], checks:
 def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator[str]:
     listed, total = paths[:_LISTED_PATHS], sum(map(path_energy, paths))
     hidden = () if measurement.aperture.planar else ("azimuth",)
-    columns = [column for column in _COLUMNS if getattr(paths[0], column[0]) is not None and column[0] not in hidden]
+    present = {name for name, *_ in _COLUMNS for path in listed if getattr(path, name) is not None}
+    columns = [column for column in _COLUMNS if column[0] in present.difference(hidden)]
     rows = [["path", "share", "gain (dB)", *(heading for _, heading, _, _ in columns), "visible elements"]]
     for number, path in enumerate(listed, 1):
         cells = [
@@ -137,7 +138,9 @@ def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator
         yield "so the user's own direction, range and path gain cannot be identified."
 
 
-def _with_error(value: float, error: float | None, factor: float, decimals: int) -> str:
+def _with_error(value: float | None, error: float | None, factor: float, decimals: int) -> str:
+    if value is None:
+        return "-"
     if error is None or not (isfinite(error) and isfinite(value) and error > 0):
         return f"{value * factor:.{decimals}f}"
     decimals = int(np.clip(-np.floor(np.log10(error * factor)), 0, decimals + 3))

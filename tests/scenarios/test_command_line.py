@@ -105,6 +105,13 @@ def test_the_report_puts_doubts_into_words():
     assert "without converging" in report(converged=False)
 
 
+def test_a_field_that_only_some_paths_have_is_a_dash_in_the_others():
+    trial = ArrayScenario(paths=2, subcarriers=2, visible=1, range_m=(30, 30)).draw()
+    paths = (replace(trial.paths[0], delay_s=None), trial.paths[1])
+    lines = list(describe_estimate(trial.measurement, Estimate(channel=trial.channel, paths=paths)))
+    assert [line.split()[-2] for line in lines[1:3]] == ["-", "100.07"]
+
+
 def test_a_planar_region_is_told_and_drawn_in_the_users_own_rows_and_columns(tmp_path):
     trial = ArrayScenario(elements=(4, 6), subarrays=1, pilots=8, paths=1).draw()
     lit = np.zeros((4, 6))
