@@ -1,0 +1,131 @@
+"""Untangling paths that lie within a few beamwidths of each other on a line.
+
+Added one at a time, such paths take wrong visible regions, and further paths then patch the error. The patched fit
+still gives their sum accurately, and on the few dozen cells of a `Zoom` a whole population of explanations of that
+sum can evolve in the time of a few ordinary steps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.waves import ANGLE, phasors
+
+from .evidence import path_nats
+from .fit import Fit
+from .search import echo
+from .zoom import BLOCKS, CELLS, EDGE_NATS, SHAPES, Zoom
+
+_POPULATION, _GENERATIONS = 48, 16
+
+
+def clusters(fit: Fit) -> list[Array]:
+    """Groups of the user's paths that some part of the aperture cannot tell apart, each strongest first."""
+    users, aperture = fit.users, fit.link.aperture
+    if len(users) < 2 or aperture.planar or aperture.elements < CELLS:
+        return []
+    width = aperture.elements // BLOCKS
+    pieces = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
+    pieces = pieces.transpose(2, 0, 1, 3).reshape(BLOCKS, len(users), -1)
+    overlap = abs(pieces @ pieces.conj().transpose(0, 2, 1)).max(axis=0) / pieces.shape[2]
+    if np.count_nonzero(overlap > 0.4) == len(users):
+        return []
+    count, labels = connected_components(overlap > 0.4)
+    strongest_first = np.argsort(-users.energies)
+    groups = [strongest_first[labels[strongest_first] == label] for label in range(count)]
+    return sorted((group for group in groups if len(group) > 1), key=lambda group: -users.energies[group[0]])
+
+
+def untangled(fit: Fit, group: Array, rng: np.random.Generator) -> Iterator[Fit]:
+    """Fits in which one, two or three other paths stand in for the group, where they promise to do better."""
+    users, (field, exposure) = fit.users, echo(fit)
+    zoom = Zoom(users[group[:1]], exposure)
+    beamwidths = abs(zoom.aperture.wrapped(users.geometry[:, ANGLE] - users.geometry[group[0], ANGLE]))
+    beamwidths *= zoom.aperture.elements / zoom.aperture.angle_period
+    patches = (beamwidths < CELLS / 2.5) & (users.energies < 0.05 * users.energies[group[0]]) & (not fit.link.wideband)
+    patches[group] = False
+    group = np.append(group, np.flatnonzero(patches))
+    root_weights = np.sqrt(zoom.weights)
+    target = zoom.cells(field + exposure * users.values[group].sum(axis=0)) / root_weights
+    each = path_nats(fit.link)
+    to_beat = energy(zoom.cells(field) / root_weights) + each * len(group) + users.outline_nats[group].sum()
+    others = users[np.delete(np.arange(len(users)), group)]
+    for count in range(1 if len(group) == 2 else 2, min(len(group), 3) + 1):
+        if count * each > to_beat:
+            return
+        nats, shapes, gains, lit = _evolve(target, root_weights, zoom, count, zoom.seen(users[group]), rng)
+        # Cells blur a strong wave slightly, which refinement on the elements then mends.
+        if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
+            yield fit.but(users=others + zoom.waves(shapes, gains, lit))
+
+
+def _evolve(
+    target: Array, root_weights: Array, zoom: Zoom, count: int, known: tuple[Array, Array], rng: np.random.Generator
+) -> tuple[float, Array, Array, Array]:
+    """The cost, shapes (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found."""
+    odds = zoom.matches(target * root_weights) ** 1.5
+    odds = np.cumsum(odds) / odds.sum()
+
+    def draw_shapes(*size: int) -> Array:
+        return zoom.trials[np.searchsorted(odds, rng.random(size)).clip(max=len(odds) - 1)]
+
+    size = _POPULATION * count // 2
+    shapes, lit = draw_shapes(2 * size, count), np.ones((2 * size, count, BLOCKS))
+    inherited = rng.random((2 * size, count)) < 0.5
+    source = np.minimum(np.arange(count) + rng.geometric(0.6, inherited.shape) - 1, len(known[0]) - 1)[inherited]
+    shapes[inherited], lit[inherited] = known[0][source], known[1][source]
+    kept: tuple[Array, ...] = ()
+    for generation in range(_GENERATIONS if count > 1 else 2):
+        children = _polish(target, root_weights, zoom, shapes, lit)
+        everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
+        # Equal costs are twins, which would crowd out every other explanation.
+        _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
+        best = everyone[0].argmin()
+        kept = tuple(part[np.append(best, survivors[1 : size // 3])] for part in everyone)
+        if kept[0][0] < CELLS and generation:
+            break
+        parents = (len(kept[0]) * rng.random(size) ** 2).astype(int)
+        shapes, lit = kept[1][parents], kept[3][parents]
+        child, wave, third = np.arange(size), rng.integers(count, size=size), size // 3
+        shapes[child[:third], wave[:third]], lit[child[:third], wave[:third]] = draw_shapes(third), 1
+        first = rng.integers(BLOCKS, size=(size, 1))
+        run = (np.arange(BLOCKS) >= first) & (np.arange(BLOCKS) < first + rng.geometric(0.5, (size, 1)))
+        lit[child, wave] = abs(lit[child, wave] - run * (child >= third)[:, None])
+    return kept[0][0], kept[1][0], kept[2][0], kept[3][0]
+
+
+def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: Array) -> tuple[Array, ...]:
+    """A few Gauss-Newton steps on each member of the population, with its blocks decided anew along the way."""
+    members, count = lit.shape[:2]
+    choices = np.array(list(product((0.0, 1.0), repeat=count)))
+    gains = np.zeros((members, count), complex)
+    shapes = shapes.copy()
+    rows = np.empty((members, count, 4, CELLS), complex)
+    for step in range(5):
+        atoms = root_weights * phasors(shapes @ SHAPES, -1 / (2 * np.pi))
+        if step in (2, 3):
+            misses = power(target - choices @ (gains[:, :, None] * atoms))
+            lit = choices[misses.reshape(members, -1, BLOCKS, CELLS // BLOCKS).sum(axis=3).argmin(axis=1)].swapaxes(
+                1, 2
+            )
+        atoms *= lit.repeat(CELLS // BLOCKS, axis=2)
+        residual = target - (gains[:, None] @ atoms)[:, 0]
+        if step == 4:
+            break
+        rows[:, :, 0], rows[:, :, 1] = atoms, 1j * atoms
+        rows[:, :, 2:] = (1j * gains[:, :, None] * atoms)[:, :, None] * SHAPES
+        jacobian = rows.view(float).reshape(members, 4 * count, -1)
+        curvature = jacobian @ jacobian.swapaxes(1, 2)
+        diagonal = curvature.reshape(members, -1)[:, :: 4 * count + 1]
+        diagonal += 1e-4 * diagonal + 0.1 * np.tile([1e-9, 1e-9, 1, 1], count)
+        move = np.linalg.solve(curvature, jacobian @ residual.view(float)[:, :, None]).reshape(members, count, 4)
+        gains = gains + move[:, :, 0] + 1j * move[:, :, 1]
+        shapes += move[:, :, 2:].clip(-1.5, 1.5)
+    edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
+    nats = power(residual).sum(axis=1) + EDGE_NATS * edges + zoom.unlikeliness(shapes).sum(axis=1)
+    return nats, shapes, gains, lit

@@ -1,0 +1,79 @@
+"""From fits to a channel: each explanation of the data with its expected error, and their weighted mean."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy, power
+
+from .fit import Fit
+from .refinement import descend, parameter_covariance
+from .remainder import Remainder
+from .visibility import softened
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A channel, held as `beams` (F × M × rank) times `rows` (F × rank × N), in the link's units.
+
+    `error` is its expected squared error, `noise` the noise variance, and `fit` the paths to report.
+    """
+
+    beams: Array
+    rows: Array
+    error: float
+    noise: float
+    fit: Fit
+
+    @classmethod
+    def of(cls, fit: Fit, error: float = 0.0) -> Explanation:
+        return cls(fit.beams, fit.reflected, error, fit.link.noise.variance(fit.levels, fit.unknowns), fit)
+
+    def channel(self, elements: slice | Array = slice(None)) -> Array:
+        return self.beams @ self.rows[:, :, elements]
+
+    def with_remainder(self, remainder: Remainder) -> Explanation:
+        """Plus the estimate of what the paths leave over."""
+        if not remainder.separable:
+            return replace(self, noise=remainder.noise)
+        directions = np.broadcast_to(remainder.directions.conj().T, (*self.beams.shape[:2], len(remainder.directions)))
+        beams = np.concatenate([self.beams, directions], axis=2)
+        rows = np.concatenate([self.rows, remainder.estimate(self.fit.residual)], axis=1)
+        return Explanation(beams, rows, self.error + remainder.unexplained, remainder.noise, self.fit)
+
+
+def hard_edged(fit: Fit, rivals: list[tuple[Fit, float]]) -> Explanation:
+    """The posterior mean over where the edges lie, and over the fits that came within a few nats of the best."""
+    soft = fit if fit.link.aperture.planar else descend(softened(fit), 2, 0.1)
+    lit = soft.users.visibility
+    doubt = (lit * (1 - lit)).sum(axis=1) @ power(soft.users.gains) * soft.departures.energies.sum()
+    best = Explanation.of(soft, parametric_error(soft) + doubt * fit.link.antennas * fit.link.subcarriers)
+    others = [Explanation.of(rival, best.error) for rival, _ in rivals]
+    return blend([best, *others], np.exp(-np.array([0, *(nats for _, nats in rivals)]) / TEMP))
+
+
+TEMP = 2.0
+
+
+def parametric_error(fit: Fit) -> float:
+    """The squared error of the channel that the parameters' covariance implies."""
+    error = float((parameter_covariance(fit) * fit.jacobian.channel_gram()).sum())
+    return error * fit.unknowns / max(len(fit.free) / 2, 0.5)  # gains per subcarrier are no part of the Jacobian
+
+
+def blend(explanations: list[Explanation], weights: Array) -> Explanation:
+    """The weighted mean. Disagreement adds to its error, and the weightiest gives the paths."""
+    weights = weights / weights.sum()
+    kept = [(weight, each) for weight, each in zip(weights, explanations, strict=True) if weight > 0.02]
+    leader = explanations[weights.argmax()]
+    if len(kept) == 1:
+        return leader
+    total = sum(weight for weight, _ in kept)
+    beams = np.concatenate([each.beams * (weight / total) for weight, each in kept], axis=2)
+    mean = replace(leader, beams=beams, rows=np.concatenate([each.rows for _, each in kept], axis=1))
+    link = leader.fit.link
+    centre, share = mean.channel(link.sample), link.aperture.elements / len(link.sample)
+    errors = (weight * (each.error + share * energy(each.channel(link.sample) - centre)) for weight, each in kept)
+    return replace(mean, error=sum(errors) / total)

@@ -1,0 +1,78 @@
+"""The noise, direction by direction at the base station.
+
+Whatever a fit misses arrives along the few directions that hold the signal, where it acts as stronger noise on every
+later decision. The other directions show the noise itself, however poor the fit. With one antenna there is only one.
+"""
+
+from __future__ import annotations
+
+from math import log, sqrt
+
+import numpy as np
+from scipy.linalg import eigh
+
+from fresnelops.operators.arrays import Array, power
+
+_LARGEST_CONTRAST = 10.0  # between two directions' weights; more would null a beam that is slightly off
+
+
+class NoiseModel:
+    """Splits the antennas into the signal's principal directions, each with a level of its own, and the rest."""
+
+    def __init__(self, y: Array, snapshots: int, given: float | None, least: float) -> None:
+        antennas = y.shape[1]
+        self.given, self.least, self.snapshots = given, given or least, snapshots
+        self.rank, self.rotation = 0, np.ones((1, 1), complex)
+        if antennas > 1:
+            rows = y.transpose(1, 0, 2).reshape(antennas, -1)
+            energies, directions = eigh(rows @ rows.conj().T, check_finite=False, driver="evd")
+            self.rotation = directions[:, ::-1].conj().T.copy()
+            self.rank = _signal_rank(energies[::-1].clip(0) + least * snapshots, snapshots)
+        self._starts = np.arange(self.rank + 1)
+        self._group = np.minimum(np.arange(antennas), self.rank)
+        self._counts = snapshots * np.bincount(self._group)
+
+    def levels(self, residual: Array) -> list[float]:
+        """The power of a residual (F × M × P) along each signal direction, then over the rest."""
+        rotated = (self.rotation @ residual).view(float)
+        return (np.add.reduceat(np.einsum("fmp,fmp->m", rotated, rotated), self._starts) / self._counts).tolist()
+
+    def floor(self, levels: list[float]) -> float:
+        """The lowest level at which any direction is weighed."""
+        return max(max(levels) / _LARGEST_CONTRAST, levels[-1] if self.rank else 0.0, self.least)
+
+    def whitener(self, levels: list[float]) -> Array:
+        """M × M: the squared residual behind it counts in nats."""
+        return self.rotation / np.sqrt(np.maximum(levels, self.floor(levels)))[self._group, None]
+
+    def misfit_nats(self, levels: list[float], floor: float) -> float:
+        """The negative log-likelihood, with each level fitted but none below `floor`."""
+        each = (level / floor if level < floor else 1 + log(level / floor) for level in levels)
+        return sum(count * nats for count, nats in zip(self._counts.tolist(), each, strict=True))
+
+    def variance(self, levels: list[float], unknowns: float) -> float:
+        """The noise itself, after `unknowns` complex parameters were fitted."""
+        if self.given:
+            return self.given
+        spent = self.rank / self.snapshots if self.rank else unknowns / self._counts[0]
+        return levels[-1] / max(1 - spent, 0.05) + self.least
+
+    def excess(self, levels: list[float], unknowns: float) -> float:
+        """By how many standard deviations the residual exceeds the noise; zero where nothing shows the noise."""
+        if not (self.rank or self.given):
+            return 0.0
+        groups = len(levels) if self.given else self.rank
+        counts = self._counts[:groups]
+        # The signal's directions were chosen as the strongest, so noise alone is a little stronger along them.
+        expected = max(counts.sum() - unknowns, 1.0)
+        spread = sqrt(expected + (0 if self.given else expected**2 / self._counts[-1]))
+        return float(counts @ levels[:groups] / self.variance(levels, unknowns) - expected) / spread
+
+
+def _signal_rank(energies: Array, snapshots: int) -> int:
+    """The most leading eigenvalues whose last lies beyond the Marchenko-Pastur edge of those after it."""
+    antennas = len(energies)
+    rank = np.arange(1, min(antennas - 1, snapshots // 2) + 1)
+    rest = np.cumsum(energies[::-1])[::-1][rank] / ((antennas - rank) * (snapshots - rank))
+    edge = 1.2 * rest * (np.sqrt(antennas - rank + 1) + np.sqrt(snapshots - rank + 1)) ** 2
+    return int(rank[energies[rank - 1] > edge].max(initial=0))

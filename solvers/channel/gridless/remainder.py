@@ -1,0 +1,81 @@
+"""What no path explains: a remainder that is white over the elements, with a power of its own in each BS direction."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import eigh
+
+from fresnelops.operators.arrays import Array, power
+
+from .link import Link
+
+
+class Remainder:
+    """Along direction i and pilot mode p, what is left over has variance noise + powers[i] · strengths[p].
+
+    `directions` (rows over the antennas) and the modes are orthonormal. Remainder and noise differ only where
+    something shows the noise: the user, other directions at the base station, or more pilots than elements. Otherwise
+    `separable` is false, and it all counts as noise.
+    """
+
+    def __init__(self, link: Link, directions: Array, noise: float) -> None:
+        self.link, self.directions, self.noise = link, directions, noise
+        self.powers = np.zeros(len(directions))
+        self._shown = bool(link.noise.given or link.noise.rank)
+        self.separable = self._shown or link.pilots >= link.aperture.elements + 8
+
+    @cached_property
+    def _modes(self) -> tuple[Array, Array]:
+        link = self.link
+        if "modes" not in link.__dict__:
+            strengths, modes = eigh((link.sensing @ link.sensing.H).to_dense().astype(complex), driver="evd")
+            link.__dict__["modes"] = strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
+        return link.__dict__["modes"]
+
+    def to_modes(self, values: Array) -> Array:
+        """… × P, from pilots to modes."""
+        if not self.separable:
+            return values
+        return (values.reshape(-1, values.shape[-1]) @ self._modes[1].astype(values.dtype)).reshape(values.shape)
+
+    @property
+    def variances(self) -> Array:
+        """Directions × modes."""
+        strengths = self._modes[0] if self.separable else np.zeros(self.link.pilots)
+        return self.noise + np.outer(self.powers, strengths)
+
+    def learn(self, residual: Array, spent: Array | float = 0.0, pooled_from: int | None = None) -> None:
+        """Fit the variances to a residual (F × M × P) from which `spent` unknowns per direction were fitted."""
+        link = self.link
+        left = np.maximum(1 - spent / link.snapshots, 0.05) * np.ones(len(self.directions))
+        powers = power(self.to_modes(self.directions @ residual)).mean(axis=0) / left[:, None]
+        if pooled_from is not None:  # directions that hold no signal of their own differ only by chance
+            powers[pooled_from:] = powers[pooled_from:].mean(axis=0)
+        if not self.separable:
+            self.noise = powers.mean() + link.noise.least
+            return
+        strengths = self._modes[0]
+        if not self._shown:
+            self.noise = (powers * left[:, None])[:, strengths == 0].mean() + link.noise.least
+        self.powers = np.maximum(powers.mean(axis=1) - self.noise, 0) / strengths.mean()
+        for _ in range(3):  # weighted least squares, which converges on the maximum likelihood
+            weights = strengths / self.variances**2
+            self.powers = np.maximum((weights * (powers - self.noise)).sum(axis=1) / (weights @ strengths), 0)
+
+    def estimate(self, residual: Array) -> Array:
+        """The posterior mean of the remainder, F × directions × N."""
+        link = self.link
+        weighted = self.to_modes(self.directions @ residual) * (self.powers[:, None] / self.variances)
+        rows = (weighted * (self._modes[0] > 0)) @ self._modes[1].conj().T
+        spread = link.sensing.rmatmat(rows.reshape(-1, link.pilots).T).T.reshape(*rows.shape[:2], -1)
+        return spread
+
+    @property
+    def unexplained(self) -> float:
+        """The expected squared error of `estimate`."""
+        if not self.separable:
+            return 0.0
+        recovered = (np.outer(self.powers, self._modes[0]) / self.variances).sum(axis=1)
+        return self.link.subcarriers * float(self.powers @ (self.link.aperture.elements - recovered))
