@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from fresnelops import solvers
 from fresnelops.operators import Aperture
-from fresnelops.operators.arrays import energy
+from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.threads import thread_count
 from fresnelops.scenarios import ArrayScenario, RisScenario, Scenario, nmse, save_problem
 
@@ -26,8 +26,22 @@ from .measure import CARRIER_HZ, MISSING, gaussian, in_own_process, number, peak
 from .yardsticks import YARDSTICKS
 
 SIZES = (64, 1000, 4096, 65_536)
-SLOW_S = 1.0
-"""What takes longer than this at one size is left out at the next."""
+SOLVER_LIMIT_S, METHOD_LIMIT_S = 2.5, 10.0
+
+
+def _too_slow_next(took: float, n: int, limit_s: float) -> bool:
+    """Whether the next size would pass the limit even if time grew only in proportion."""
+    return n == SIZES[-1] or took * SIZES[SIZES.index(n) + 1] / n > limit_s
+
+
+def _solve(solver: solvers.Solver, operator: Any, y: Array) -> Array:
+    deadline = time.perf_counter() + SOLVER_LIMIT_S
+
+    def watch(_: solvers.Solution) -> None:
+        if time.perf_counter() > deadline:
+            raise TimeoutError
+
+    return solver.solve(operator, y, callback=watch).x
 
 
 def sparse_solvers() -> str:
@@ -41,18 +55,20 @@ def sparse_solvers() -> str:
     def rows(name: str) -> Iterator[list[str]]:
         remaining, solver = dict(forms), getattr(solvers, name)()
         for n in SIZES:
+            if not remaining:
+                break
             link, times, error = Link(n), {}, None
             clean = link.gain @ (link.gains * (np.arange(len(link.gains)) % 16 == 3))
             y = clean + 0.1 * gaussian(len(clean)) * np.sqrt(energy(clean) / (2 * len(clean)))
             for form, build in list(remaining.items()):
-                with suppress(TooLarge):
+                with suppress(TooLarge, TimeoutError):
                     operator, start = build(link), time.perf_counter()
-                    x = solver.solve(operator, y).x
+                    x = _solve(solver, operator, y)
                     times[form] = time.perf_counter() - start
-                    if times[form] < SLOW_S / 4:
+                    if times[form] < 0.2:
                         times[form] = seconds(partial(solver.solve, operator, y))
                     error = error or nmse(link.gain @ x, clean)
-                if times.get(form, np.inf) > SLOW_S / (2 if form == "Operator" else 8):
+                if form not in times or _too_slow_next(times[form], n, 2 * SOLVER_LIMIT_S):
                     del remaining[form]
             if times:
                 yield [name, f"{n:,}", *(number(times.get(form), 1e-3) for form in forms), _decibels(error)]
@@ -69,7 +85,7 @@ class Run(NamedTuple):
 
 
 def _decibels(ratio: float | None) -> str:
-    return MISSING if ratio is None else f"{10 * np.log10(ratio):.0f}".replace("-", "−")
+    return MISSING if ratio is None else str(round(10 * np.log10(ratio))).replace("-", "−")
 
 
 def _scenario(method: str, n: int, rings: int = 2, **settings: Any) -> Scenario:
@@ -93,7 +109,7 @@ def _estimate(method: str, warm_up: solvers.Measurement, folder: Path, threads: 
     return Run(took, peak, nmse(channel, np.load(folder / "truth.npy")))
 
 
-def _run(method: str, scenario: Scenario, threads: int = 1, limit_s: float = 12) -> Run | None:
+def _run(method: str, scenario: Scenario, threads: int = 1, limit_s: float = METHOD_LIMIT_S) -> Run | None:
     """In a process that holds the measurement and never saw the simulation."""
     with TemporaryDirectory() as name:
         folder, trial = Path(name), scenario.draw()
@@ -115,7 +131,7 @@ def scaling(method: str) -> dict[int, Run]:
         if (run := _run(method, _scenario(method, n))) is None:
             break
         runs[n] = run
-        if run.seconds > SLOW_S:
+        if _too_slow_next(run.seconds, n, METHOD_LIMIT_S):
             break
     return runs
 

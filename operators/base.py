@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
-from .arrays import Array, as_indices, inexact, power, product_dtype
+from .arrays import Array, as_indices, inexact, like, power, product_dtype
 from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
 from .posterior import Posterior, gaussian_posterior
 
@@ -94,6 +94,15 @@ class Operator(LinearOperator):
         `y` is rows × right-hand sides. Columns with no prior variance cost nothing.
         """
         return gaussian_posterior(self, y, prior_variance, noise_variance)
+
+    def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
+        """`gram(indices)` and A[:, indices]ᴴ Y, for a `y` in double precision."""
+        # A Gram matrix loses too much in single precision, so there the columns are lifted for as long as they fit.
+        if self.shape[0] * len(indices) > (DENSE_ENTRIES if self.dtype.char in "fF" else STORED_ENTRIES):
+            return self.gram(indices), self.rmatmat(y)[indices]
+        chosen = like(self.columns(indices), y)
+        adjoint = chosen.conj().T
+        return adjoint @ chosen, adjoint @ y
 
     def to_dense(self) -> Array:
         """The whole matrix."""

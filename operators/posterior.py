@@ -50,7 +50,7 @@ def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, nois
     Costs O(S³) and a Gram matrix while S is at most the number of rows R, and O(R² S) through Woodbury's identity
     above that. Past `budget.DENSE_ENTRIES` it needs products alone.
     """
-    active = np.flatnonzero(prior_variance)
+    active = np.flatnonzero(prior_variance != 0)
     y = in_double_precision(y, operator)
     rows, count = operator.shape
     if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
@@ -77,17 +77,9 @@ def _whitener(gram: Array) -> Array:
 
 
 def _over_columns(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
-    # A Gram matrix loses too much in single precision, so there the columns are lifted first for as long as they fit.
-    limit = budget.DENSE_ENTRIES if operator.dtype.char in "fF" else budget.STORED_ENTRIES
-    if operator.shape[0] * len(active) <= limit:
-        chosen = operator.columns(active) * scale
-        adjoint = chosen.conj().T
-        gram, matched = adjoint @ chosen, adjoint @ y
-    else:
-        gram = operator.gram(active) * np.outer(scale, scale)
-        matched = operator.rmatmat(y)[active] * scale[:, None]
-    whitener = _whitener(gram)
-    white = whitener @ matched
+    gram, matched = operator._normal_equations(active, y)
+    whitener = _whitener(gram * np.outer(scale, scale))
+    white = whitener @ (matched * scale[:, None])
     return whitener.conj().T @ white, power(whitener).sum(axis=0), whitener, energy(y) - energy(white)
 
 

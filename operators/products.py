@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .arrays import Array, as_indices, like
 from .base import Operator
-from .budget import STORED_ENTRIES, tiles
+from .budget import DENSE_ENTRIES, STORED_ENTRIES, tiles
 from .matrices import as_operator
 from .posterior import Posterior, in_double_precision
 
@@ -60,7 +60,8 @@ class Kronecker(Operator):
         self.a, self.b = as_operator(a), as_operator(b)
         (a_rows, a_columns), (b_rows, b_columns) = self.a.shape, self.b.shape
         self.unit_modulus = self.a.unit_modulus and self.b.unit_modulus
-        self._a_first = a_rows * b_columns <= a_columns * b_rows  # keeps the intermediate small
+        # The order that would take fewer multiplications if both factors were stored.
+        self._a_first = a_rows * b_columns * (a_columns + b_rows) <= a_columns * b_rows * (b_columns + a_rows)
         super().__init__((a_rows * b_rows, a_columns * b_columns), np.promote_types(self.a.dtype, self.b.dtype))
 
     def _forward(self, x: Array) -> Array:
@@ -92,6 +93,17 @@ class Kronecker(Operator):
     def gram(self, indices: ArrayLike) -> Array:
         of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
         return _repeated_gram(self.a, of_a) * _repeated_gram(self.b, of_b)
+
+    def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
+        of_a, of_b = np.divmod(indices, self.b.shape[1])
+        (in_a, at_a), (in_b, at_b) = _distinct(of_a, self.a), _distinct(of_b, self.b)
+        if max(self.a.shape[0] * len(in_a), self.b.shape[0] * len(in_b)) > DENSE_ENTRIES:
+            return super()._normal_equations(indices, y)
+        a, b = like(self.a.columns(in_a), y), like(self.b.columns(in_b), y)
+        a_adjoint, b_adjoint = a.conj().T, b.conj().T
+        gram = (a_adjoint @ a)[at_a][:, at_a] * (b_adjoint @ b)[at_b][:, at_b]
+        halfway = (a_adjoint @ y.reshape(len(a), -1)).reshape(len(in_a), len(b), y.shape[1])
+        return gram, np.einsum("sm,smb->sb", b_adjoint[at_b], halfway[at_a])
 
     def unitary_scale(self) -> float | None:
         a, b = self.a.unitary_scale(), self.b.unitary_scale()

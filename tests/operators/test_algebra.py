@@ -150,8 +150,10 @@ def test_past_the_budget_the_posterior_is_probed_and_says_so(monkeypatch, real):
 
 def test_a_tall_gram_matrix_is_built_without_its_columns(monkeypatch):
     monkeypatch.setattr("fresnelops.operators.base.DENSE_ENTRIES", 1)
-    monkeypatch.setattr(budget, "STORED_ENTRIES", 1)
+    monkeypatch.setattr("fresnelops.operators.base.STORED_ENTRIES", 1)
+    monkeypatch.setattr("fresnelops.operators.products.DENSE_ENTRIES", 1)
     check_operator(PolarDictionary(9, carrier_hz=28e9))
+    check_operator(Kronecker(gaussian(3, 4), gaussian(2, 3)))
 
 
 def test_a_wide_block_passes_through_a_product_in_parts(monkeypatch):
