@@ -36,6 +36,8 @@ def in_double_precision(y: Array, operator: Operator) -> Array:
 
 def inverse_cholesky(matrix: Array) -> Array:
     """The lower triangular W with Wᴴ W = matrix⁻¹, for a matrix that is positive definite up to rounding."""
+    if not len(matrix):  # LAPACK would print a complaint
+        return matrix
     potrf, trtri = get_lapack_funcs(("potrf", "trtri"), (matrix,))
     for loading in (0, 1e-14, 1e-11, 1e-8, 1e-5):
         factor, failed = potrf(matrix + loading * np.diag(matrix.diagonal()) if loading else matrix, lower=True)

@@ -161,7 +161,9 @@ def test_a_wide_block_passes_through_a_product_in_parts(monkeypatch):
     check_operator(Dense(gaussian(4, 9)) @ Dense(gaussian(9, 5)), gaussian(4, 9) @ gaussian(9, 5))
 
 
-def test_inverse_cholesky():
+def test_inverse_cholesky(capfd):
+    assert inverse_cholesky(np.zeros((0, 0))).shape == (0, 0)
+    assert capfd.readouterr() == ("", "")
     root = gaussian(6, 9)
     matrix = root @ root.conj().T
     whitener = inverse_cholesky(matrix)
