@@ -174,9 +174,7 @@ def _estimate_with_history(
     history: dict[str, list[float]] = defaultdict(list)
 
     def record(step: Estimate) -> None:
-        history["Unexplained part of y"].append(
-            residual_energy(measurement, step) / (energy(measurement.observations) or 1)
-        )
+        history["Residual of y"].append(residual_energy(measurement, step) / (energy(measurement.observations) or 1))
         if truth is not None:
             history["NMSE"].append(nmse(step.channel, truth))
 

@@ -23,16 +23,9 @@ def resolve_method(use: Any, options: Mapping[str, Any], folders: Iterable[Path]
         method = _imported(use, folders) if ":" in use else named_method(use)
     if not callable(method):
         raise ValueError(f"{use} is not callable; give a function from a measurement to a channel or an Estimate")
-    if not options and not inspect.isclass(method):
-        return use if isinstance(use, str) and ":" not in use else method
-    options = _checked(use, method, options)
-    constructed, replaced = inspect.isclass(method), is_dataclass(method)
-    try:
-        if constructed:
-            return method(**options)
-        return replace(method, **options) if replaced else partial(method, **options)
-    except TypeError as error:
-        raise ValueError(f"cannot configure {use}: {error}") from None
+    if options or inspect.isclass(method):
+        return _configured(str(use), method, options)
+    return use if isinstance(use, str) and ":" not in use else method
 
 
 def _imported(reference: str, folders: Iterable[Path]) -> Any:
@@ -46,19 +39,33 @@ def _imported(reference: str, folders: Iterable[Path]) -> Any:
         raise ValueError(f"cannot load {reference}: {type(error).__name__}: {error}; {hint}") from error
 
 
-def _checked(use: Any, method: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Options whose names are known and, for a dataclass, whose values have the declared types."""
-    if is_dataclass(method):
+def _configured(name: str, method: Any, options: Mapping[str, Any]) -> Any:
+    constructed, declared = inspect.isclass(method), is_dataclass(method)
+    if declared:
         known = [field.name for field in fields(method) if field.init]
     else:
-        parameters = list(inspect.signature(method).parameters.values())[not inspect.isclass(method) :]
+        parameters = list(inspect.signature(method).parameters.values())[not constructed :]
         open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         known = list(options) if open_ended else [parameter.name for parameter in parameters]
-    for name in options.keys() - known:
-        raise ValueError(f"{use} has no option {name!r}; {did_you_mean(name, known)}")
-    if not is_dataclass(method):
-        return dict(options)
+    for option in options.keys() - known:
+        raise ValueError(f"{name} has no option {option!r}; {did_you_mean(option, known)}")
+    if declared:
+        options = {option: _field_value(name, method, option, value) for option, value in options.items()}
+    try:
+        if constructed:
+            return method(**options)
+        return replace(method, **options) if declared else partial(method, **options)
+    except TypeError as error:
+        raise ValueError(f"cannot configure {name}: {error}") from None
+
+
+def _field_value(name: str, method: Any, option: str, value: Any) -> Any:
+    """A value from a file in the type that the dataclass declares. A table configures a part, such as a solver."""
     from .settings import checked_value
 
+    if isinstance(value, dict) and is_dataclass(part := getattr(method, option, None)):
+        return _configured(f"the {option} of {name}", part, value)
+    if not isinstance(value, str | int | float | list | dict):
+        return value
     types = get_type_hints(method if inspect.isclass(method) else type(method))
-    return {name: checked_value(f"the option {name} of {use}", value, types[name]) for name, value in options.items()}
+    return checked_value(f"the option {option} of {name}", value, types[option])

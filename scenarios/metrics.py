@@ -109,7 +109,7 @@ def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int
 
 
 def _ratio(part: float, whole: float) -> float:
-    return part / whole if whole else np.nan
+    return float(part / whole) if whole else np.nan
 
 
 def _best_phases(rows: Array, steps: int = 10) -> Array:

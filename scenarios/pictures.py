@@ -92,7 +92,7 @@ def _labelled_regions(paths: Sequence[Path], most: int) -> list[tuple[str, Array
     for region, visibility in enumerate(regions[:most]):
         numbers = [str(number) for number, own in enumerate(region_of_path, 1) if own == region]
         labelled.append(
-            (f"Path{'s' * (len(numbers) > 1)} {', '.join(numbers[:4])}{', …' * (len(numbers) > 4)}", visibility)
+            (f"Path{'s' * (len(numbers) > 1)} {', '.join(numbers[:6])}{', …' * (len(numbers) > 6)}", visibility)
         )
     return labelled
 
@@ -107,7 +107,8 @@ def _draw_profiles(panel: SubFigure, paths: Sequence[Path]) -> None:
         axes.stairs(base + heights, edges - 0.5, baseline=base, fill=True, color=COLOURS[0])
     axes.set_yticks(0.5 - 1.35 * np.arange(len(regions)), [label for label, _ in regions])
     axes.set(title="Visibility (amplitude from 0 to 1)", xlabel="Element", xlim=(-0.5, elements - 0.5))
-    axes.set_ylim(-1.35 * max(2, len(regions) - 1) - 0.2, 1.2)
+    axes.margins(y=0.03 if len(regions) > 2 else 0.7 / len(regions) ** 2)
+    axes.use_sticky_edges = False
     axes.grid(False)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
@@ -151,7 +152,8 @@ def _draw_history(axes: Axes, history: Mapping[str, Sequence[float]]) -> None:
         marker = "o" if len(values) < 40 else None
         axes.plot(range(1, len(values) + 1), decibels(np.array(values)), marker=marker, color=colour, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend()
+    axes.set_ylim(top=axes.get_ylim()[1] + 0.15 * np.ptp(axes.get_ylim()))
+    axes.legend(loc="upper right")
 
 
 def _note(axes: Axes, text: str) -> None:

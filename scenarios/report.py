@@ -131,7 +131,7 @@ def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator
     yield from table(rows, left=(0, len(rows[0]) - 1))
     if len(paths) > len(listed):
         yield f"and {len(paths) - len(listed)} weaker paths, which --out saves"
-    errors = "; ± is one standard error" * any(path.standard_errors for path in listed)
+    errors = "; ± is one standard error" * any("±" in cell for row in rows for cell in row)
     yield f"Angles are direction cosines, and elements count from 0{errors}."
     if measurement.link == "ris":
         yield "A cascade shows only sums over its two hops (angle, curvature, delay) and the product of their gains,"

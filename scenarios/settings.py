@@ -4,7 +4,7 @@ import re
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic_core import ErrorDetails, SchemaError
 
 from fresnelops.solvers.channel.validation import did_you_mean
 
@@ -41,6 +41,8 @@ def checked_value(name: str, value: Any, annotation: Any) -> Any:
         return adapter.validate_python([value])[0]  # in a list, since a bare dataclass takes no config
     except ValidationError as error:
         raise ValueError(_explain(name, error.errors()[0])) from None
+    except SchemaError:  # a protocol, which no plain value meets
+        raise ValueError(f"{name} cannot be {value!r}: it takes an object, or a table of its options") from None
 
 
 def _explain(name: str, error: ErrorDetails) -> str:

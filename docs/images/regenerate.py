@@ -53,6 +53,11 @@ def span(values: pd.Series | pd.DataFrame) -> str:
     return f"{np.min(values):.1f} to {np.max(values):.1f} dB"
 
 
+def worst_step(changes: pd.DataFrame) -> str:
+    value, method = changes.stack().idxmax()
+    return f"The worst step is {changes.loc[value, method]:+.1f} dB, by `{method}` on reaching {value:g}"
+
+
 def lead(levels: pd.DataFrame, others: list[str]) -> pd.Series:
     """How far `ts-jbe` is below the best of `others`."""
     return levels[others].min(axis=1) - levels["ts-jbe"]
@@ -62,7 +67,8 @@ def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tu
     """Each claim of Section V with the test that it is put to, what was measured, and whether it holds."""
     steps = {method: settling(curves[method].dropna()) for method in COMPARED}
     ours, rise = steps["ts-jbe"], max(0.0, curves["ts-jbe"].diff().max())
-    yield "Fig. 5: TS-JBE settles in about 25 iterations (30 at most)", f"{ours} iterations", ours <= 30
+    measured = f"After {ours}; as printed, after {settling(curves['ts-jbe-printed'].dropna())}"
+    yield "Fig. 5: TS-JBE has settled by about 25 iterations (30 at most)", measured, ours <= 30
     yield "Its NMSE falls monotonically (no rise above 0.1 dB)", f"Largest rise {rise:.2f} dB", rise <= 0.1
     yield "OMP and SBL settle sooner", f"{steps['omp']} and {steps['sbl']}", max(steps["omp"], steps["sbl"]) < ours
     yield "The two-stage method settles later", f"{steps['two-stage']}", steps["two-stage"] > ours
@@ -70,6 +76,10 @@ def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tu
     snr = levels["snr"]
     ahead, second = lead(snr, RIVALS), snr[["sbl", "omp"]].min(axis=1) - snr["two-stage"]
     yield "Fig. 6: TS-JBE beats OMP, SBL and two-stage at every SNR", f"Ahead by {span(ahead)}", ahead.min() > 0
+    printed = snr[RIVALS].min(axis=1) - snr["ts-jbe-printed"]
+    yield "The same for the algorithm as printed", f"Ahead by {span(printed)}", printed.min() > 0
+    change = snr[COMPARED].diff().iloc[1:]
+    yield "Every method improves with each step in SNR", worst_step(change), np.max(change) < 0
     yield "Two-stage beats OMP and SBL at every SNR", f"Ahead by {span(second)}", second.min() > 0
     late = snr.loc[15] - snr.loc[30]
     measured = f"OMP gains {late['omp']:.1f} dB, SBL {late['sbl']:.1f}, TS-JBE {late['ts-jbe']:.1f}"
@@ -79,7 +89,7 @@ def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tu
 
     pilots = levels["pilots"]
     change, ahead = pilots[COMPARED].diff().iloc[1:], lead(pilots, COMPARED[1:]).loc[21:]
-    yield "Fig. 7: every method improves with each step in pilots", f"Steps of {span(change)}", np.max(change) < 0
+    yield "Fig. 7: every method improves with each step in pilots", worst_step(change), np.max(change) < 0
     yield "TS-JBE beats every baseline above 20 pilots", f"Ahead by {span(ahead)}", ahead.min() > 0
     late = pilots.loc[64] - pilots.loc[128]
     measured = f"It gains {late['ts-jbe']:.1f} dB, and Oracle LS {late['oracle-ls']:.1f}"
@@ -120,8 +130,8 @@ def main() -> None:
         failures = sum(pd.read_csv(folder / name / "summary.csv")["failures"].sum() for name in seconds)
         run = (
             f"Measured with {options.trials} trials a point and `--jobs {options.jobs}`, on {os.cpu_count()} "
-            f"{platform.machine()} cores under {platform.system()}. {failures} estimates failed. The whole commands "
-            f"took {', '.join(f'{took:.0f} s (`{name}`)' for name, took in seconds.items())}."
+            f"{platform.machine()} cores under {platform.system()}. {failures or 'No'} estimates failed. "
+            f"The whole commands took {', '.join(f'{took:.0f} s (`{name}`)' for name, took in seconds.items())}."
         )
         if options.throughput:
             alone = sweep("snr", "alone", 1)

@@ -213,6 +213,12 @@ def test_a_dask_cluster_finishes_when_one_of_two_workers_is_killed(gated):
     assert_same_digits(load_results("out"), gated)
 
 
+def test_options_reach_a_method_and_its_solver(tmp_path):
+    methods = ["sbl", {"use": "sbl", "label": "short", "options": {"solver": {"max_iterations": 2}}}]
+    iterations = quietly(SMALL.but(methods=methods, vary={}, trials=1), tmp_path)["iterations"]
+    assert iterations[1] <= 2 < iterations[0]
+
+
 def test_a_failure_is_recorded_counted_and_can_be_retried(tmp_path):
     faults = [RuntimeError("no\nluck"), np.nan]
 
@@ -300,6 +306,8 @@ def test_simulate_writes_a_sweeps_trial(run):
         ('"ls"', '{ use = "ls", lable = "x" }', "did you mean 'label'"),
         ('"ls"', '{ use = "omp", options = { slover = 1 } }', "did you mean 'solver'"),
         ('"ls"', '{ use = "omp", options = { solver = 1 } }', "solver of omp cannot be 1"),
+        ('"ls"', '{ use = "sbl", options = { solver = { max_iteration = 1 } } }', "did you mean 'max_iterations'"),
+        ('"ls"', '{ use = "ts-jbe", options = { visibility_solver = 1 } }', "visibility_solver of ts-jbe cannot be 1"),
         ('"ls"', '"numpy:zerros"', "did you mean 'zeros'"),
         ('"ls"', '"crb"', "two methods are called 'crb'"),
         ('"ls"', '"ts-jbe"', "ts-jbe does not take an array link"),
