@@ -96,16 +96,6 @@ def estimate_command(
     checks = [holdout(problem.measurement, method) for problem in problems if check]
     errors = [nmse(each.channel, truth) for each, truth in zip(results, _truths(problems), strict=False)]
 
-    for theirs, ours in first.near_misses.items():
-        print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
-    print(f"{describe_link(first.measurement)}\nMethod: {method_name}\n")
-    if batch_axis is None:
-        print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
-    else:
-        print(*describe_batch(results, errors, checks), sep="\n")
-    if errors:
-        print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
-
     figures = {"nmse": errors, "holdout_error": [each.prediction_error for each in checks]}
     extra = {name: values[0] if batch_axis is None else values for name, values in figures.items() if values}
     with ExitStack() as written:  # either file appears only if both can
@@ -118,6 +108,16 @@ def estimate_command(
         if out:
             saved = result if batch_axis is None else results
             save_result(out, saved, batch_axis=batch_axis or 0, method=method_name, **extra)
+
+    for theirs, ours in first.near_misses.items():
+        print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
+    print(f"{describe_link(first.measurement)}\nMethod: {method_name}\n")
+    if batch_axis is None:
+        print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
+    else:
+        print(*describe_batch(results, errors, checks), sep="\n")
+    if errors:
+        print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
     if out or plot:
         print("Wrote", " and ".join(str(target) for target in (out, plot) if target))
 

@@ -35,7 +35,9 @@ def mat5_catalogue(path: Path, allowance: Allowance) -> Catalogue:
                 raise EOFError("it ends inside a variable")
             head = read(_HEAD_BYTES)
             declared, flags = struct.unpack_from(f"{order}4xI8xI", head)
-            if flags & 0xFF == _OPAQUE_CLASS:  # a string, table or the like, on which whosmat fails
+            if flags & 0xFF == _OPAQUE_CLASS:  # whosmat fails on these, which have a name and no shape
+                name = _subelement(BytesIO(head[24:]).read, order).decode("latin-1")
+                found[name] = refusal(name, 'a MATLAB object, such as a "string"')
                 continue
             name, shape, kind = whosmat(BytesIO(header + head[: declared + 8]))[0]
             size_bytes = max(declared, prod(shape) * (8 if kind in ("sparse", "struct") else 1))
@@ -69,6 +71,13 @@ def _element(stream: BinaryIO, position: int, order: str) -> tuple[Callable[[int
     return inflate if kind == _COMPRESSED else stream.read, position + 8 + size
 
 
+def _subelement(read: Callable[[int], bytes], order: str) -> bytes:
+    """The next piece of a variable's header. Up to four bytes are packed into the tag."""
+    tag = read(8)
+    kind, size = struct.unpack(f"{order}II", tag)
+    return tag[4 : 4 + (kind >> 16)] if kind >> 16 else read(min(size + -size % 8, _HEAD_BYTES))[:size]
+
+
 def _load(path: Path, name: str, size_bytes: int, allowance: Allowance) -> Array:
     allowance.spend(name, size_bytes)
     value = loadmat(path, appendmat=False, variable_names=[name])[name]
@@ -82,13 +91,12 @@ def _load_complex(
     allowance.spend(name, prod(shape) * dtype.itemsize)
     values = np.empty(prod(shape), dtype)
     with path.open("rb") as stream:
-        read, _ = _element(stream, position, order)
+        read = _element(stream, position, order)[0]
         read(8)
-        for part in (None, None, None, values.real, values.imag):  # flags, shape and name come first
+        for _ in ("flags", "shape", "name"):
+            _subelement(read, order)
+        for part in (values.real, values.imag):
             kind, size = struct.unpack(f"{order}II", read(8))
-            if part is None:
-                read(0 if kind >> 16 else size + -size % 8)  # up to four bytes are packed into the tag
-                continue
             stored = np.dtype(order + _STORED_TYPES[kind])
             for tile in tiles(len(values), 1, STORED_ENTRIES):
                 part[tile] = np.frombuffer(read((tile.stop - tile.start) * stored.itemsize), stored, len(part[tile]))

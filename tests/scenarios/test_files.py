@@ -1,6 +1,7 @@
 """Users' files give the same measurement as a clean one, or one line that says what is wrong."""
 
 import pickle
+import struct
 import tracemalloc
 import zipfile
 from dataclasses import fields, replace
@@ -126,6 +127,20 @@ def test_sparse_pilots_empty_options_and_unread_cells(path):
     measurement = load_problem(path).measurement
     np.testing.assert_array_equal(measurement.combiner, np.eye(24, 10))
     assert measurement.spacing_m is None
+
+
+def test_a_matlab_string_is_harmless_unless_it_is_one_of_ours(path):
+    def append_string(name):
+        texts = (struct.pack("=II", 1, len(text)) + text + bytes(-len(text) % 8) for text in (name, b"MCOS", b"string"))
+        body = struct.pack("=4I", 6, 8, 17, 0) + b"".join(texts) + struct.pack("=II", 14, 0)
+        path.write_bytes(path.read_bytes() + struct.pack("=II", 14, len(body)) + body)
+
+    savemat(path, {name: value for name, value in variables(RIS).items() if name != "element_order"})
+    append_string(b"comment")
+    assert_same(load_problem(path), RIS)
+    append_string(b"element_order")
+    with pytest.raises(ValueError, match=r"element_order is a MATLAB object.*single quotes"):
+        load_problem(path)
 
 
 @both_links
