@@ -1,7 +1,6 @@
 """Solvers, channel estimators and the command line."""
 
 import pickle
-import resource
 import subprocess
 import sys
 import time
@@ -22,7 +21,7 @@ from fresnelops.operators.threads import thread_count
 from fresnelops.scenarios import ArrayScenario, RisScenario, Scenario, nmse, save_problem
 
 from .catalogue import Link, TooLarge, stored
-from .measure import CARRIER_HZ, MISSING, gaussian, in_own_process, number, peak_bytes, seconds, table
+from .measure import CARRIER_HZ, MISSING, RSS_UNIT, gaussian, in_own_process, number, peak_bytes, seconds, table
 from .yardsticks import YARDSTICKS
 
 SIZES = (64, 1000, 4096, 65_536)
@@ -166,15 +165,19 @@ def large() -> str:
     return table(["Method", "Elements", "Threads", *_COLUMNS], rows, text_columns=2)
 
 
-def _command(arguments: list[Any], folder: str) -> tuple[float, int]:
-    run = partial(subprocess.run, [sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL, cwd=folder)
-    return seconds(run, 0.3), peak_bytes(resource.RUSAGE_CHILDREN)
+# A command inherits its parent's peak of memory, so a small process stands between.
+_REPORT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def command_line() -> str:
     program = ["-m", "fresnelops.scenarios"]
     commands = {
-        "importing NumPy, SciPy and Numba": ["-c", "import numpy, scipy.fft, scipy.sparse.linalg, numba"],
+        "`import numpy, scipy, numba`": ["-c", "import numpy, scipy, numba"],
+        "… with `scipy.fft` and `scipy.sparse.linalg`": ["-c", "import numpy, scipy.fft, scipy.sparse.linalg, numba"],
         "`fresnelops --help`": [*program, "--help"],
         "`fresnelops estimate`, N = 128, users from 10 m": [*program, "estimate", "problem.npz", "--out", "result.npz"],
         "… with `--plot`": [*program, "estimate", "problem.npz", "--plot", "result.png"],
@@ -183,7 +186,9 @@ def command_line() -> str:
         save_problem(Path(folder, "problem.npz"), RisScenario().draw().measurement)
 
         def row(name: str) -> list[str]:
-            took, peak = in_own_process(_command, commands[name], folder, limit_s=120)
+            command = [sys.executable, *commands[name]]
+            took = seconds(partial(subprocess.check_output, command, cwd=folder), 0.5)
+            peak = int(subprocess.check_output([sys.executable, "-c", _REPORT_PEAK, *command], cwd=folder)) * RSS_UNIT
             return [name, number(took), number(peak, 1e9)]
 
         return table(["Command", "Seconds", "Peak GB"], map(row, commands))

@@ -16,6 +16,7 @@ from fresnelops.operators.arrays import Array
 
 CARRIER_HZ = 28e9
 MISSING = "–"
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def gaussian(*shape: int, dtype: DTypeLike = complex) -> Array:
@@ -49,9 +50,9 @@ def allocated_bytes(work: Callable[[], object]) -> int:
         tracemalloc.stop()
 
 
-def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
+def peak_bytes() -> int:
     """The peak resident memory of this process so far."""
-    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
 
 
 def in_own_process(work: Callable[..., Any], *arguments: Any, limit_s: float) -> Any:
