@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .base import Operator
 
 PROBES = 16
+_MOST_STEPS = 1000
 
 
 class Posterior(NamedTuple):
@@ -94,9 +95,10 @@ def _over_rows(operator: Operator, active: Array, scale: Array, y: Array) -> tup
 
 
 def _probed(operator: Operator, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-    """Conjugate gradients on C = AΓAᴴ + σ²I. With z ~ N(0, C), the mean of |Aᴴ C⁻¹ z|² is diag(Aᴴ C⁻¹ A).
+    """Conjugate gradients on C = AΓAᴴ + σ²I for the means, and for the variances on data simulated from the prior.
 
-    Unlike Hutchinson's estimator this one is positive, and its relative error is the same for every column.
+    The estimate of a simulated x explains part of its prior variance and misses the rest. Both parts are sums of
+    squares, so their ratio has a small relative error for a column that the data fix well and for one that they do not.
     """
     rows, count = operator.shape
     covariance = LinearOperator(
@@ -106,15 +108,18 @@ def _probed(operator: Operator, y: Array, prior_variance: Array, noise_variance:
     )
     rng = np.random.default_rng(0)
 
-    def matched(data: Array) -> Array:
-        return operator.rmatvec(cg(covariance, data, rtol=1e-6, maxiter=500)[0])
+    def mean_given(data: Array) -> Array:
+        return prior_variance * operator.rmatvec(cg(covariance, data, rtol=1e-9, maxiter=_MOST_STEPS)[0])
 
     def draw(size: int) -> Array:
         return np.exp(2j * np.pi * rng.random(size)) if y.dtype.kind == "c" else rng.choice([-1.0, 1.0], size)
 
-    def probe() -> Array:
-        return operator.matvec(np.sqrt(prior_variance) * draw(count)) + np.sqrt(noise_variance) * draw(rows)
-
-    mean = prior_variance[:, None] * np.stack([matched(column) for column in y.T], axis=1)
-    explained = prior_variance * sum(power(matched(probe())) for _ in range(PROBES)) / PROBES
-    return Posterior(mean, prior_variance * np.maximum(1 - explained, 1e-6), np.nan, exact=False)
+    missed, explained = np.zeros((2, count))
+    for _ in range(PROBES):
+        x = np.sqrt(prior_variance) * draw(count)
+        estimate = mean_given(operator.matvec(x) + np.sqrt(noise_variance) * draw(rows))
+        missed += power(x - estimate)
+        explained += power(estimate)
+    share = np.divide(missed, missed + explained, out=np.zeros(count), where=prior_variance != 0)
+    mean = np.stack([mean_given(column) for column in y.T], axis=1)
+    return Posterior(mean, prior_variance * share, np.nan, exact=False)

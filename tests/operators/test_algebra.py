@@ -135,16 +135,20 @@ def test_real_observations_of_a_complex_operator_have_complex_noise(factor, bloc
 
 
 @pytest.mark.parametrize("real", [False, True])
-def test_past_the_budget_the_posterior_is_probed_and_says_so(monkeypatch, real):
+@pytest.mark.parametrize("strong", [0, 10])
+def test_past_the_budget_the_posterior_is_probed_and_says_so(monkeypatch, real, strong):
     matrix, y = (values.real if real else values for values in (gaussian(60, 200), gaussian(60, 2, seed=1)))
     prior = np.r_[np.random.default_rng(2).uniform(0.1, 1, 190), np.zeros(10)]
+    prior[:strong] = 1e4  # which the data then fix ten thousand times better than the prior does
     exact = Dense(matrix).posterior(y, prior, 0.5)
     monkeypatch.setattr(budget, "DENSE_ENTRIES", 100)
     probed = Dense(matrix).posterior(y, prior, 0.5)
     assert exact.exact
     assert not probed.exact
     np.testing.assert_allclose(probed.mean, exact.mean, atol=1e-5 * abs(exact.mean).max())
-    assert np.median(abs(probed.variance[:190] / exact.variance[:190] - 1)) < 0.15
+    ratios = probed.variance[:190] / exact.variance[:190]
+    assert np.median(abs(ratios - 1)) < 0.15
+    assert 1 / 3 < ratios.min() < ratios.max() < 3
     assert not probed.variance[190:].any()
 
 
