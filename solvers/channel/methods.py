@@ -10,6 +10,7 @@ from fresnelops.operators.budget import require_memory
 
 from ..sparse.omp import OMP
 from ..sparse.sbl import SBL
+from ..sparse.subspaces import NoiseSubspace
 from ..sparse.vbi import VBI
 from .assbl import Assbl
 from .baselines import LeastSquaresChannel, OnGrid
@@ -30,8 +31,8 @@ METHODS: dict[str, Estimator] = {
     "two-stage": TwoStage(),
     "assbl": Assbl(),
     "omp": OnGrid(solver=OMP(false_alarms=1)),
-    "sbl": OnGrid(solver=SBL(false_alarms=1)),
-    "vbi": OnGrid(solver=VBI()),
+    "sbl": OnGrid(solver=SBL(false_alarms=5)),
+    "vbi": OnGrid(solver=VBI(subspace=NoiseSubspace(false_alarms=5))),
     "p-somp": PSomp(),
     "p-sigw": PSigw(),
     "ls": LeastSquaresChannel(),

@@ -77,9 +77,12 @@ class Waves:
         while True:
             noise = state.noise_variance
             fit = levenberg_marquardt(state.fit, _STEPS, 0.1 * noise)
-            explained = row_power(fit.gains) / power(fit.whitener).sum(axis=0)
-            if len(explained) > 1 and explained.min() < threshold * noise:
-                fit = fit.only(np.delete(np.arange(len(explained)), explained.argmin()))
+            weakest = (row_power(fit.gains) / power(fit.whitener).sum(axis=0)).argmin()
+            others = np.delete(np.arange(len(fit.gains)), weakest)
+            # Two atoms that share one path both matter until the survivor has moved between them.
+            rival = levenberg_marquardt(fit.only(others), _STEPS, 0.1 * noise) if len(others) else None
+            if rival and rival.cost < fit.cost + threshold * noise:
+                fit = rival
             elif state.fit.cost - fit.cost < noise and state is not self:
                 return
             state = Waves(fit, self.problem)

@@ -56,7 +56,10 @@ class BernoulliGaussian:
 
     def first_message(self, problem: Problem) -> tuple[Solution, Prior]:
         start, (count, sides) = greedy_start(problem), (problem.operator.shape[1], problem.y.shape[1])
-        found, faintest = start.support, _faintest(problem, start.noise_variance)
+        found, faintest = (
+            start.support,
+            _faintest(problem, start.noise_variance / (problem.column_energies.mean() or 1.0)),
+        )
         activity = self.activity or min(0.9, max(len(found), 1) / count)
         variance = self.variance or max(faintest, row_power(start.x).sum() / (sides * max(len(found), 1)))
         spread = activity * np.minimum(variance, start.noise_variance * problem.inverse_energies + 1e-12 * variance)
@@ -73,15 +76,15 @@ class BernoulliGaussian:
         learned = self
         if self.learn and active.sum() > 0.5:
             activity = float(np.clip(active.mean(), 1 / (count + 1), 0.9))
-            learned = replace(self, activity=activity, variance=float(active @ (explained + spread) / active.sum()))
+            typical, look = active @ (explained + spread) / active.sum(), active.sum() / (active @ (1 / look_variance))
+            learned = replace(self, activity=activity, variance=float(max(typical, _faintest(problem, look))))
         mean = (active * shrinkage * (active > 1e-3))[:, None] * looks
         return Belief(mean, active * (spread + (1 - active) * explained), learned)
 
 
-def _faintest(problem: Problem, noise_variance: float) -> float:
+def _faintest(problem: Problem, look_variance: float) -> float:
     """The variance of an entry that can just be told from noise: any fainter, and the two could trade places."""
-    level = np.mean(problem.threshold(0.1) / problem.block_entries)
-    return float(level * noise_variance / (problem.column_energies.mean() or 1.0))
+    return float(look_variance * np.mean(problem.threshold(0.1) / problem.block_entries))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -100,7 +100,7 @@ class Problem:
         """Each of the values, which belong to `columns`, replaced by the sum over its block."""
         if self.blocks is None:
             return values
-        return np.bincount(self.blocks[columns], values)[self.blocks[columns]]
+        return np.bincount(self.blocks[columns], values)[self.blocks[columns]].astype(float, copy=False)
 
     def residual(self, x: Array) -> Array:
         return self.y - self.operator.matmat(x)

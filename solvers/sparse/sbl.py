@@ -1,7 +1,7 @@
 """Sparse Bayesian learning: plain, block and pattern-coupled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
 
+from .omp import greedy_start
 from .problem import Problem, Solution, largest, row_power
 from .solver import Solver
 
@@ -42,10 +43,26 @@ class SBL(Solver):
             raise ValueError(f"rule must be 'fixed-point' or 'em', and is {self.rule!r}")
 
     def steps(self, problem: Problem) -> Iterator[Solution]:
+        steps = self._steps(problem)
+        if problem.start is None and problem.noise_variance is None:
+            for iteration, step in enumerate(steps, 1):
+                if step.converged or iteration == 2 * _WARM_UP:
+                    break
+                yield step
+            # A large support can fit pure noise so well that every column seems to stand above what is left.
+            if 4 * len(step.support) > len(problem.y):
+                rival = greedy_start(problem, self.false_alarms)
+                if _merit(problem, rival) > _merit(problem, step):
+                    steps = self._steps(replace(problem, start=rival))
+                    step = next(steps)
+            yield step
+        yield from steps
+
+    def _steps(self, problem: Problem) -> Iterator[Solution]:
         full_threshold = problem.threshold(self.false_alarms)
         prior, noise = self._initial(problem)
         previous = problem.zeros()
-        returns = np.zeros(len(prior), np.uint8)
+        returns = np.zeros(len(prior), np.uint8)  # counted, or a column on the threshold could come and go for ever
         for iteration in count(_WARM_UP if problem.start else 1):
             posterior = problem.operator.posterior(problem.y, prior, noise)
             active = np.flatnonzero(prior)
@@ -64,18 +81,15 @@ class SBL(Solver):
             standing = self._with_neighbours(scores / threshold)[active]
             learned = self._learned(problem, active, explained, variance, determined)
             failing = standing < 1
-            faded = failing & (
-                problem.pooled(determined, active) < _NEGLIGIBLE * problem.pooled(active * 0 + 1.0, active)
-            )
+            faded = failing & (problem.pooled(determined - _NEGLIGIBLE, active) < 0)
             prior[active] = np.where(failing, np.minimum(learned, prior[active]) * 0.5 * standing, learned) * ~faded
 
             admitted = active[:0]
             if iteration >= _WARM_UP or not len(active):
                 matches = problem.matches(residual)
                 scores = np.where(prior > 0, scores, matches / noise * (returns < 3))
-                admitted = self._admitted(
-                    problem, self._with_neighbours(scores / threshold) * (scores > 0) * (prior == 0)
-                )
+                outside = self._with_neighbours(scores / threshold) * ((scores > 0) & (prior == 0))
+                admitted = np.flatnonzero(outside > max(1.0, 0.5 * outside.max()))  # weaker ones may be side lobes
                 prior[admitted] = (matches * problem.inverse_energies / problem.block_entries)[admitted]
                 returns[admitted] += 1
 
@@ -87,21 +101,15 @@ class SBL(Solver):
     def _initial(self, problem: Problem) -> tuple[Array, float]:
         sides = problem.y.shape[1]
         if start := problem.start:
-            moments = problem.pooled(row_power(start.x) + sides * start.variance) / problem.block_entries
-            return moments, problem.noise(start.noise_variance * problem.y.size)
+            return _moments(problem, start), problem.noise(start.noise_variance * problem.y.size)
         matches = problem.matches(problem.y) / problem.block_entries
         # The entries of a block match equally well, so a block is taken whole.
         kept = (
             matches >= matches[largest(matches, self.initial_columns * sides // int(np.min(problem.block_entries)))[-1]]
         )
-        if problem.blocks is None or not kept.all():
-            matches = matches * kept
+        matches = matches * kept
         scale = problem.y_energy / (sides * matches.sum()) if matches.any() else 0.0
         return scale * matches * problem.inverse_energies, problem.noise(0.01 * problem.y_energy)
-
-    def _admitted(self, problem: Problem, standing: Array) -> Array:
-        """The columns whose standing is above 1 and near the best: weaker ones may be its side lobes."""
-        return np.flatnonzero(standing > max(1.0, 0.5 * standing.max()))
 
     def _with_neighbours(self, standing: Array) -> Array:
         return standing
@@ -142,6 +150,19 @@ class PatternCoupledSBL(SBL):
         moments[active] = super()._learned(problem, active, explained, variance, determined)
         alpha[active] = 1 / np.maximum(coupled(moments, self.coupling)[active], 1e-300)
         return 1 / coupled(alpha, self.coupling)[active]
+
+
+def _moments(problem: Problem, solution: Solution) -> Array:
+    moments = row_power(solution.x) + problem.y.shape[1] * solution.variance
+    return problem.pooled(moments * problem.column_energies) * problem.inverse_energies / problem.block_entries
+
+
+def _merit(problem: Problem, solution: Solution) -> float:
+    """The log evidence, less the price of naming each block in the support."""
+    prior = _moments(problem, solution)
+    blocks = (problem.y.shape[1] * (prior > 0) / problem.block_entries).sum()
+    evidence = problem.operator.posterior(problem.y, prior, solution.noise_variance).log_evidence
+    return float(evidence - blocks * np.log(problem.block_count))
 
 
 def coupled(values: Array, coupling: float) -> Array:

@@ -37,9 +37,14 @@ class NoiseSubspace:
         matches[current] = matches[barred] = 0
         limit = noise * problem.threshold(self.false_alarms)
         candidates = np.flatnonzero(matches > np.maximum(limit, self.peak_share * matches.max()))
-        if problem.blocks is None and len(candidates) > 1:
+        if problem.blocks is not None:  # a block's first column stands for it
+            candidates = candidates[np.unique(problem.blocks[candidates], return_index=True)[1]]
+        if len(candidates) > 1:
             candidates = candidates[largest(matches[candidates], _CANDIDATES * self.admissions)]
             candidates = self._unlike(problem, candidates, group_size)
+        if problem.blocks is not None:
+            candidates = np.flatnonzero(np.isin(problem.blocks, problem.blocks[candidates]) & (matches > 0))
+            candidates = candidates[problem.column_energies[candidates] > 0]
         guess = matches[candidates] * problem.inverse_energies[candidates]
         entries = problem.block_entries if problem.blocks is None else problem.block_entries[candidates]
         return np.concatenate([current, candidates]), guess * problem.y.shape[1] / entries

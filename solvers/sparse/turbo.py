@@ -12,6 +12,7 @@ from .problem import Problem, Solution
 from .solver import Solver
 
 _SHARPEST = 1e-5  # the least variance of a message as a share of the look's, so that (47) keeps its digits
+_FARTHEST = 3.0  # a message's mean from the posterior's, in deviations: similar columns that all pull harder diverge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,9 @@ class TurboLMMSE(Solver):
 
 
 def extrinsic(mean: Array, variance: Array, looks: Array, look_variance: Array, widest: float) -> tuple[Array, Array]:
-    """(59) and (60): the Gaussian that turns the looks into this posterior. Where bounded, it still gives the mean."""
+    """(59) and (60): the Gaussian that turns the looks into this posterior, with its variance and its mean bounded."""
     kept = np.maximum(1 - variance / look_variance, 1e-12)
     message_variance = np.minimum(np.maximum(variance / kept, _SHARPEST * look_variance), widest)
-    return mean + (message_variance / look_variance)[:, None] * (mean - looks), message_variance
+    shift = (message_variance / look_variance)[:, None] * (mean - looks)
+    reach = _FARTHEST * np.sqrt(message_variance)[:, None]
+    return mean + shift * (reach / np.maximum(abs(shift), reach)), message_variance

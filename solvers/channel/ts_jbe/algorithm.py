@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import log
 from typing import Literal, TypeVar
 
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import TILE_ENTRIES
 
 from ...sparse.priors import BinaryMarkov

@@ -15,13 +15,14 @@ from ...sparse.problem import NOISE_FLOOR, Solution
 from ..descent import levenberg_marquardt
 from ..reporting import Status, summarise
 from ..result import Estimate
-from .linear_models import AtomPieces, GridAndAtoms
+from .linear_models import AtomPieces, GridAndAtoms, hadamard_gram
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
 _LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
 _CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
+_SAME_PATH = 0.7  # the correlation, in phase, of two atoms' contributions to y
 _COHERENT = 0.1  # atoms that are this much alike have their masks decided together
 
 
@@ -70,13 +71,33 @@ class FreeAtoms:
         link, support = self.link, np.flatnonzero(solution.variance > 0)
         admitted = support[support < link.grid.shape[1]]
         kept = support[len(admitted) :] - link.grid.shape[1]
-        if not len(admitted) and len(kept) == len(self.gains):
+        geometry, gains, visible = self._merged(kept, solution.x[link.grid.shape[1] + kept])
+        if not len(admitted) and len(gains) == len(self.gains):
             return self
         cells, bs_cells = np.divmod(admitted, len(link.bs_angles))
         fronts = link.polar.wavefronts(cells)
         found = [fronts[:, ANGLE], fronts[:, CURVATURE], link.bs_angles[bs_cells]]
-        visible = np.concatenate([np.ones((len(cells), link.subarrays), bool), self.visible[kept]])
-        return FreeAtoms(link, np.concatenate([found, self.geometry[:, kept]], axis=1), solution.x[support], visible)
+        visible = np.concatenate([np.ones((len(cells), link.subarrays), bool), visible])
+        gains = np.concatenate([solution.x[admitted], gains])
+        return FreeAtoms(link, np.concatenate([found, geometry], axis=1), gains, visible)
+
+    def _merged(self, kept: Array, gains: Array) -> tuple[Array, Array, Array]:
+        """Geometry, gains and masks of these atoms, where two that have settled on one path become one."""
+        geometry, visible = self.geometry[:, kept], self.visible[kept]
+        gram = hadamard_gram(self.seen[kept] * gains[:, None], self.at_bs[kept])
+        sizes, alive = np.sqrt(gram.diagonal().real), np.ones(len(kept), bool)
+        alike = (gram.real > _SAME_PATH * sizes * sizes[:, None]) & (sizes[:, None] > sizes)
+        for strong, weak in zip(*alike.nonzero(), strict=True):
+            if alive[strong] and alive[weak]:
+                apart = geometry[:, weak] - geometry[:, strong]
+                aliased = (
+                    abs(apart[0]) > self.link.measurement.aperture.angle_period / 2
+                    or abs(apart[2]) > self.link.measurement.bs_aperture.angle_period / 2
+                )
+                geometry[:, strong] += 0 if aliased else apart * sizes[weak] / (sizes[strong] + sizes[weak])
+                gains[strong] *= 1 + gram[strong, weak] / sizes[strong] ** 2
+                alive[weak] = False
+        return geometry[:, alive], gains[alive], visible[alive]
 
     # The visibility module
 

@@ -46,7 +46,7 @@ class GridAndAtoms(Operator):
         return (seen[:, :, None] * at_bs[:, None]).reshape(len(seen), self.shape[0]).T
 
     def gram(self, indices: ArrayLike) -> Array:
-        return _gram(*self._factors(np.asarray(indices, dtype=np.intp)))
+        return hadamard_gram(*self._factors(np.asarray(indices, dtype=np.intp)))
 
     def column_norms(self) -> Array:
         refined = np.sqrt(power(self.seen).sum(axis=1) * self.at_bs.shape[1])
@@ -57,7 +57,7 @@ class GridAndAtoms(Operator):
         if not 0 < len(active) <= len(y):
             return super().posterior(y, prior_variance, noise_variance)
         factors = self._factors(active)
-        return _from_gram(_gram(*factors), _matched(*factors, y), y, active, prior_variance, noise_variance)
+        return _from_gram(hadamard_gram(*factors), _matched(*factors, y), y, active, prior_variance, noise_variance)
 
 
 class AtomPieces(Operator):
@@ -89,7 +89,7 @@ class AtomPieces(Operator):
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
         if not prior_variance.all() or y.dtype != self.dtype:
             return super().posterior(y, prior_variance, noise_variance)
-        gram = _gram(self.seen, self.at_bs).real
+        gram = hadamard_gram(self.seen, self.at_bs).real
         return _from_gram(gram, self._backward(y), y, slice(None), prior_variance, noise_variance)
 
 
@@ -103,7 +103,8 @@ def _matched(seen: Array, at_bs: Array, y: Array) -> Array:
     return (at_bs[:, None] @ by_antenna)[:, 0].conj()
 
 
-def _gram(seen: Array, at_bs: Array) -> Array:
+def hadamard_gram(seen: Array, at_bs: Array) -> Array:
+    """The Gram matrix of the columns seen[s] ⊗ at_bs[s]."""
     return (seen.conj() @ seen.T) * (at_bs.conj() @ at_bs.T)
 
 

@@ -19,6 +19,7 @@ from .algorithm import TsJbe, decided_visibility, penalised_misfit
 from .free_atoms import FreeAtoms
 
 _REACH = 8  # in beamwidths: how far the side lobes of a partly hidden path are patched with further atoms
+_STEPS = 10
 _ROUNDS_ALONE, _ROUNDS_TOGETHER = 2, 3  # of the second stage, without and with the weaker atoms of each cluster
 
 
@@ -26,8 +27,8 @@ _ROUNDS_ALONE, _ROUNDS_TOGETHER = 2, 3  # of the second stage, without and with 
 class TwoStage(TsJbe):
     """Off-grid SBL with everything visible; then, with the paths fixed, visibility and gains in turn.
 
-    The first stage explains a hidden subarray with further atoms around the path. So the second starts from the
-    strongest atom of each cluster, and SBL then takes back those of the others that are still needed.
+    The first stage explains a hidden subarray with further atoms around the path. So it ends by refitting the
+    strongest atom of each cluster alone, and the second stage takes back those of the others that are still needed.
     """
 
     gain_solver: Solver = field(default_factory=lambda: SBL(max_iterations=4, false_alarms=0.01))
@@ -42,12 +43,13 @@ class TwoStage(TsJbe):
             yield paths
         if not len(paths.gains) or not self.visibility_solver:
             return
-        link, geometry, visible, best = paths.link, paths.geometry, paths.visible.copy(), paths
-        kept = leaders = _leaders(paths)
-        model = FreeAtoms(link, geometry[:, kept], paths.gains[kept], visible[kept])
-        for pool in _ROUNDS_ALONE * [leaders] + _ROUNDS_TOGETHER * [np.arange(len(visible))]:
+        link, best, chosen = paths.link, paths, _leaders(paths)
+        model = FreeAtoms(link, paths.geometry[:, chosen], paths.gains[chosen], paths.visible[chosen]).refined(_STEPS)
+        geometry, gains = np.hstack([model.geometry, paths.geometry]), np.concatenate([model.gains, paths.gains])
+        visible, kept = np.ones((len(gains), link.subarrays), bool), np.arange(len(chosen))
+        for pool in _ROUNDS_ALONE * [kept] + _ROUNDS_TOGETHER * [np.arange(len(visible))]:
             visible[kept] = decided_visibility(model, self.visibility_solver)
-            candidates = FreeAtoms(link, geometry[:, pool], paths.gains[pool], visible[pool])
+            candidates = FreeAtoms(link, geometry[:, pool], gains[pool], visible[pool])
             operator = ColumnKhatriRao(candidates.seen.T, candidates.at_bs.T)
             solution = SBL().solve(operator, link.y, noise_variance=paths.noise_variance)
             kept = pool[solution.support]

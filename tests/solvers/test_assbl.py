@@ -1,0 +1,51 @@
+"""ASSBL's EM, its adaptive ranges and its two forms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fresnelops.solvers import Assbl, HierarchicalPrior, Problem, estimate
+from fresnelops.solvers.channel.assbl.blocks import Blocks
+from fresnelops.solvers.channel.free_gains import FreeGains
+
+MASKS = [[1, 1, 1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1, 1, 1]]
+PATHS = [(1.0, 0.31, 4.0, 0, MASKS[0]), (0.6j, -0.52, 2.5, 0, MASKS[1])]
+GEOMETRY = np.array([[0.3, -0.5, 0.0], [0.2, 0.3, 0.1]])
+
+
+@pytest.mark.parametrize("pilots", [16, 40])  # fewer and more outputs than gains
+@pytest.mark.parametrize("prior", [HierarchicalPrior(), Assbl.full().prior], ids=["held", "learned"])
+def test_em_raises_the_objective_at_every_step(link, prior, pilots):
+    measurement = link("array", PATHS, pilots=pilots)[0]
+    y = measurement.y[:, None]
+    fit = FreeGains(measurement, y, GEOMETRY, np.ones((3, 8)))
+    state, objective = Blocks(Problem(measurement.sensing, y), 1.0, fit, prior.flat(np.ones(3), 8), 5.0), []
+    for _ in range(40):
+        objective.append(state.posterior.log_evidence + state.hyperparameters.log_density)
+        state = state.after_em()
+    assert (np.diff(objective) > 0).all()
+
+
+@pytest.mark.parametrize(("subarrays", "band"), [(8, {}), (1, {"subcarrier_hz": 28e9 + 1e6 * np.arange(3)})])
+def test_gradient_with_the_gains_eliminated_against_finite_differences(link, subarrays, band):
+    measurement = link("array", PATHS, **band)[0]
+    fit = FreeGains(measurement, measurement.y.reshape(40, -1), GEOMETRY, np.full((3, subarrays), 0.5))
+    slopes = [(fit.moved(step).cost - fit.moved(-step).cost) / 2e-6 for step in 1e-6 * np.eye(6)]
+    # The Jacobian holds the bearing, whose cubic term is a small part of the angle's.
+    np.testing.assert_allclose(-2 * fit.normal_equations[1], slopes, rtol=1e-2, atol=1e-4 * np.abs(slopes).max())
+
+
+def test_finds_the_paths_and_their_shadows(link, nmse_db):
+    measurement, channel, noise = link("array", PATHS, shape=(1, 128), pilots=80)
+    result = estimate(measurement, "assbl")
+    assert result.converged
+    assert nmse_db(result, channel) < -27
+    assert 0.5 < result.noise_variance / noise < 2
+    assert [(path.visibility[::16] > 0.5).tolist() for path in result.paths] == MASKS
+    np.testing.assert_allclose([path.angle for path in result.paths], [0.31, -0.52], atol=0.02)
+
+
+def test_full_hierarchy(link, nmse_db):
+    measurement, channel, _ = link("array", PATHS, shape=(1, 48), pilots=36, snr_db=20)
+    assert nmse_db(estimate(measurement, replace(Assbl.full(), max_iterations=150)), channel) < -10
