@@ -21,13 +21,13 @@ from .fit import Fit
 from .search import echo
 from .zoom import BLOCKS, CELLS, EDGE_NATS, SHAPES, Zoom
 
-_POPULATION, _GENERATIONS = 48, 16
+_POPULATION = 48
 
 
 def clusters(fit: Fit) -> list[Array]:
     """Groups of the user's paths that some part of the aperture cannot tell apart, each strongest first."""
     users, aperture = fit.users, fit.link.aperture
-    if len(users) < 2 or aperture.planar or aperture.elements < CELLS:
+    if len(users) < 2 or not fit.link.zoomable:
         return []
     width = aperture.elements // BLOCKS
     pieces = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
@@ -41,7 +41,7 @@ def clusters(fit: Fit) -> list[Array]:
     return sorted((group for group in groups if len(group) > 1), key=lambda group: -users.energies[group[0]])
 
 
-def untangled(fit: Fit, group: Array, rng: np.random.Generator) -> Iterator[Fit]:
+def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.random.Generator) -> Iterator[Fit]:
     """Fits in which one, two or three other paths stand in for the group, where they promise to do better."""
     users, (field, exposure) = fit.users, echo(fit)
     zoom = Zoom(users[group[:1]], exposure)
@@ -55,17 +55,23 @@ def untangled(fit: Fit, group: Array, rng: np.random.Generator) -> Iterator[Fit]
     each = path_nats(fit.link)
     to_beat = energy(zoom.cells(field) / root_weights) + each * len(group) + users.outline_nats[group].sum()
     others = users[np.delete(np.arange(len(users)), group)]
-    for count in range(1 if len(group) == 2 else 2, min(len(group), 3) + 1):
+    for count in counts:
         if count * each > to_beat:
             return
-        nats, shapes, gains, lit = _evolve(target, root_weights, zoom, count, zoom.seen(users[group]), rng)
+        nats, shapes, gains, lit = _evolve(target, root_weights, zoom, count, zoom.seen(users[group]), generations, rng)
         # Cells blur a strong wave slightly, which refinement on the elements then mends.
         if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
             yield fit.but(users=others + zoom.waves(shapes, gains, lit))
 
 
 def _evolve(
-    target: Array, root_weights: Array, zoom: Zoom, count: int, known: tuple[Array, Array], rng: np.random.Generator
+    target: Array,
+    root_weights: Array,
+    zoom: Zoom,
+    count: int,
+    known: tuple[Array, Array],
+    generations: int,
+    rng: np.random.Generator,
 ) -> tuple[float, Array, Array, Array]:
     """The cost, shapes (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found."""
     odds = zoom.matches(target * root_weights) ** 1.5
@@ -80,7 +86,7 @@ def _evolve(
     source = np.minimum(np.arange(count) + rng.geometric(0.6, inherited.shape) - 1, len(known[0]) - 1)[inherited]
     shapes[inherited], lit[inherited] = known[0][source], known[1][source]
     kept: tuple[Array, ...] = ()
-    for generation in range(_GENERATIONS if count > 1 else 2):
+    for generation in range(generations if count > 1 else 2):
         children = _polish(target, root_weights, zoom, shapes, lit)
         everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
         # Equal costs are twins, which would crowd out every other explanation.
@@ -92,10 +98,12 @@ def _evolve(
         parents = (len(kept[0]) * rng.random(size) ** 2).astype(int)
         shapes, lit = kept[1][parents], kept[3][parents]
         child, wave, third = np.arange(size), rng.integers(count, size=size), size // 3
-        shapes[child[:third], wave[:third]], lit[child[:third], wave[:third]] = draw_shapes(third), 1
         first = rng.integers(BLOCKS, size=(size, 1))
         run = (np.arange(BLOCKS) >= first) & (np.arange(BLOCKS) < first + rng.geometric(0.5, (size, 1)))
-        lit[child, wave] = abs(lit[child, wave] - run * (child >= third)[:, None])
+        # A third of the children draw one wave anew, lit everywhere or on a run of blocks. The others flip a run.
+        shapes[child[:third], wave[:third]] = draw_shapes(third)
+        anew = run | (child % 2 == 0)[:, None]
+        lit[child, wave] = np.where((child < third)[:, None], anew, lit[child, wave] != run)
     return kept[0][0], kept[1][0], kept[2][0], kept[3][0]
 
 

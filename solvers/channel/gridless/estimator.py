@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fresnelops.operators.arrays import energy
+from fresnelops.operators.arrays import Array, energy
 
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
@@ -47,7 +47,12 @@ class Gridless(Estimator):
             steps += 1
             if callback:
                 channel = measurement.from_cube(fit.link.scale * fit.channel)
-                callback(Estimate(channel=channel, converged=False, iterations=steps))
+                direct_path = (
+                    _constant(measurement, fit.link.scale * fit.channel)
+                    if fit.link.centred and fit.link.cascade
+                    else None
+                )
+                callback(Estimate(channel=channel, direct_path=direct_path, converged=False, iterations=steps))
 
         link = Link(measurement, centred=False)
         if not link.y.any():
@@ -55,14 +60,13 @@ class Gridless(Estimator):
         search, fit, direct = self._search(link, on_step)
         explanation = explain(search, fit)
         cube = replace(explanation, beams=link.scale * explanation.beams).channel()
-        constant = (measurement.observations - measurement.observe(cube)).mean(axis=-1).T if direct else None
         result = Estimate(
             channel=measurement.from_cube(cube),
             paths=report_paths(explanation),
             noise_variance=measurement.noise_variance or link.scale**2 * explanation.noise,
             expected_nmse=_relative(link.scale**2 * explanation.error, energy(cube)),
-            direct_path=None if constant is None else constant.reshape(len(constant), *measurement.y.shape[2:]),
-            converged=search.trials <= self.most_trials,
+            direct_path=_constant(measurement, cube) if direct else None,
+            converged=search.trials <= search.most_trials,
             iterations=steps + 1,
         )
         if callback:
@@ -71,16 +75,23 @@ class Gridless(Estimator):
 
     def _search(self, link: Link, on_step: Callback) -> tuple[Search, Fit, bool]:
         """Search without the pilots' mean where a direct path may hide in it, or where it would drown the scan."""
+        effort = round(min(8, max(1, (48 / link.snapshots) ** 2)))  # few pilots make trials cheap, and mistakes common
         if not (link.cascade and has_constant(link, link.y)) and not has_constant(link, link.some_pilots):
-            search = Search(link, self.most_paths, self.most_trials, on_step)
+            search = Search(link, self.most_paths, self.most_trials * effort, on_step)
             fit = search.run()
             if not (link.cascade and shows_direct_path(fit)):
                 return search, fit, False
-        search = Search(Link(link.measurement, centred=True), self.most_paths, self.most_trials, on_step)
+        search = Search(Link(link.measurement, centred=True), self.most_paths, self.most_trials * effort, on_step)
         fit = search.run()
-        whole = descend(fit.but(link=link), 4, 0.3)
+        whole = descend(fit.on(link if fit.link.squints else link.with_other_squint()), 4, 0.3)
         direct = link.cascade and whole.but(whitener=fit.whitener).cost - fit.cost > direct_path_nats(link)
         return search, fit if direct else whole, direct
+
+
+def _constant(measurement: Measurement, cube: Array) -> Array:
+    """The mean over the pilots of what the channel leaves over, M (× F)."""
+    mean = (measurement.observations - measurement.observe(cube)).mean(axis=-1).T
+    return mean.reshape(len(mean), *measurement.y.shape[2:])
 
 
 def _relative(error: float, estimated: float) -> float:

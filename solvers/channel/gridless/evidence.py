@@ -16,8 +16,8 @@ from fresnelops.operators.waves import CURVATURE
 from .fit import Fit
 from .link import Link
 
-MARGIN_NATS = 4.5
-"""Beyond the log of the number of places searched: pure noise then passes for a path about once in thirty times."""
+MARGIN_NATS = 5.2
+"""Beyond the log of the number of places searched: pure noise then passes for a path about once in twenty times."""
 
 CURVATURE_NATS = 4.0
 """For letting a base-station path be curved."""
@@ -53,6 +53,6 @@ def model_nats(fit: Fit) -> float:
         curved = np.count_nonzero(departures.free[:, CURVATURE]) + np.count_nonzero(arrivals.free[:, CURVATURE])
         model += (len(departures) - 1) * path_nats(link, hop=True) + CURVATURE_NATS * curved
     if link.wideband:
-        model += spectrum_nats(link) * (users.selective.sum() + departures.selective.sum())
+        model += spectrum_nats(link) * (users.selective.sum() + departures.selective.sum()) + 2.0 * (not link.squints)
     # The fewer observations are left over, the more a chance match seems to explain.
     return model * fit.observations / max(fit.observations - fit.unknowns / 2, 1e-3)

@@ -13,6 +13,8 @@ from .refinement import descend, parameter_covariance
 from .remainder import Remainder
 from .visibility import softened
 
+_TEMPERATURE = 2.0  # the costs of paths are rough, so a rival loses weight more slowly than its nats say
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -49,12 +51,19 @@ def hard_edged(fit: Fit, rivals: list[tuple[Fit, float]]) -> Explanation:
     soft = fit if fit.link.aperture.planar else descend(softened(fit), 2, 0.1)
     lit = soft.users.visibility
     doubt = (lit * (1 - lit)).sum(axis=1) @ power(soft.users.gains) * soft.departures.energies.sum()
-    best = Explanation.of(soft, parametric_error(soft) + doubt * fit.link.antennas * fit.link.subcarriers)
-    others = [Explanation.of(rival, best.error) for rival, _ in rivals]
-    return blend([best, *others], np.exp(-np.array([0, *(nats for _, nats in rivals)]) / TEMP))
+    error = parametric_error(soft) + doubt * fit.link.antennas * fit.link.subcarriers
+    best = replace(Explanation.of(_shrunken(soft), error), fit=soft)
+    others = [Explanation.of(_shrunken(rival), error) for rival, _ in rivals]
+    return blend([best, *others], np.exp(-np.array([0, *(nats for _, nats in rivals)]) / _TEMPERATURE))
 
 
-TEMP = 2.0
+def _shrunken(fit: Fit) -> Fit:
+    """With each wave at its posterior mean: a weak one's uncertain phase, tilt and bend average part of it away."""
+    users, hops = fit.users.energies, fit.departures.energies
+    nats = energy(fit.whitener @ fit.beams @ fit.received) * np.append(users / users.sum(), hops / hops.sum())
+    factors = nats / (nats + 2.5)
+    departures = fit.departures.but(gains=fit.departures.gains * factors[len(users) :])
+    return fit.but(users=fit.users.but(gains=fit.users.gains * factors[: len(users)]), departures=departures)
 
 
 def parametric_error(fit: Fit) -> float:

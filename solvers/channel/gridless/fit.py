@@ -43,6 +43,11 @@ class Fit:
         fields = {name: getattr(self, name) for name in ("link", "users", "departures", "arrivals", "whitener")}
         return Fit(**fields | changes)
 
+    def on(self, link: Link) -> Fit:
+        """The same waves on another preparation of the measurement."""
+        users, departures, arrivals = (bundle.but(link=link, geometry=bundle.geometry) for bundle in self.bundles)
+        return Fit(link, users, departures, arrivals, self.whitener)
+
     def without(self, waves: ArrayLike) -> Fit:
         """Less these waves, which are numbered through the users and on through the hops."""
         kept = np.ones(self.waves, bool)
@@ -69,7 +74,13 @@ class Fit:
         if "_own_whitener" in self.__dict__:
             return self
         fit = self.but(whitener=self.link.noise.whitener(self.levels))
-        fit.__dict__.update(residual=self.residual, levels=self.levels, incident=self.incident, _own_whitener=True)
+        fit.__dict__.update(
+            received=self.received,
+            residual=self.residual,
+            levels=self.levels,
+            incident=self.incident,
+            _own_whitener=True,
+        )
         return fit
 
     @cached_property
@@ -93,9 +104,14 @@ class Fit:
         return self.beams @ self.reflected
 
     @cached_property
+    def received(self) -> Array:
+        """What each hop delivers, F × hops × P."""
+        return self.link.observe(self.reflected)
+
+    @cached_property
     def residual(self) -> Array:
         """F × M × P."""
-        return self.link.y - self.beams @ self.link.observe(self.reflected)
+        return self.link.y - self.beams @ self.received
 
     @cached_property
     def white_residual(self) -> Array:
@@ -134,7 +150,7 @@ class Fit:
 
     @cached_property
     def jacobian(self) -> Jacobian:
-        return Jacobian(self)
+        return Jacobian(self, self.incident)
 
     @cached_property
     def full_equations(self) -> tuple[Array, Array]:
@@ -178,9 +194,9 @@ class Jacobian:
     So JᴴJ is a sum of entries of the Hadamard product of two small Gram matrices, and J itself is never formed.
     """
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, incident: Array) -> None:
         link = self.link = fit.link
-        self.bundles, self.incident = fit.bundles, fit.incident
+        self.bundles, self.incident = fit.bundles, incident
         optional = False, link.cascade, link.cascade and link.antennas > 2
         self.columns = [wavefront_columns(*pair) for pair in zip(fit.bundles, optional, strict=True)]
         self.terms, self.parameters = _layout(

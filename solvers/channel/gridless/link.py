@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +39,7 @@ class Link:
         self.cascade = measurement.link == "ris"
         self.subcarriers, self.antennas, self.pilots = measurement.observations.shape
 
+        self.squints = True
         self.cycles_per_m = measurement.frequencies_hz / speed_of_light
         self.offsets_hz = measurement.frequencies_hz - measurement.carrier_hz
         self.wideband = self.subcarriers > 1
@@ -55,8 +57,10 @@ class Link:
         bearing = 2.0 if self.cascade else 0.0
         self.prior_weights = np.array([0, 0, measurement.nearest_range_m**2 / 4, bearing, bearing, 0])
 
+        self.zoomable = not self.aperture.planar and self.aperture.elements >= 32
+        self.small = self.pilots * self.aperture.elements <= TILE_ENTRIES
         self.sensing = self._rough_sensing = measurement.sensing
-        if self.pilots * self.aperture.elements <= TILE_ENTRIES:
+        if self.small:
             matrix = measurement.sensing.to_dense().astype(complex, copy=False)
             self.sensing = Dense(matrix - matrix.mean(axis=0) if centred else matrix)
             self._rough_sensing = Dense(self.sensing.matrix.astype(np.complex64))
@@ -64,6 +68,14 @@ class Link:
             self.sensing = self._rough_sensing = _Centring((self.pilots, self.pilots), np.float32) @ measurement.sensing
         # Derivatives and searches need few digits, and single precision is twice as fast.
         self.rough_dtype = np.promote_types(self._rough_sensing.dtype, np.complex64)
+
+    def with_other_squint(self) -> Link:
+        """The link whose responses all follow the carrier, as many simulators make them; or back again."""
+        other = copy(self)
+        other.squints = not self.squints
+        frequencies_hz = self.measurement.carrier_hz + other.squints * self.offsets_hz
+        other.cycles_per_m = frequencies_hz / speed_of_light
+        return other
 
     def observe(self, rows: Array) -> Array:
         """Rows over the elements (… × N) as the pilots see them (… × P)."""

@@ -23,11 +23,18 @@ class NoiseModel:
         antennas = y.shape[1]
         self.given, self.least, self.snapshots = given, given or least, snapshots
         self.rank, self.rotation = 0, np.ones((1, 1), complex)
+        self._picked = 0.0
         if antennas > 1:
             rows = y.transpose(1, 0, 2).reshape(antennas, -1)
             energies, directions = eigh(rows @ rows.conj().T, check_finite=False, driver="evd")
             self.rotation = directions[:, ::-1].conj().T.copy()
             self.rank = _signal_rank(energies[::-1].clip(0) + least * snapshots, snapshots)
+        if self.rank:
+            # A weak direction was picked partly for its noise, which so is stronger there (in units of the noise).
+            others = antennas - self.rank
+            noise = energies[:others].sum() / (others * (snapshots - self.rank)) + least
+            strengths = np.maximum(energies[others:] / (snapshots * noise) - 1, np.sqrt(others / snapshots))
+            self._picked = float((others * (1 + others / snapshots) / strengths).sum())
         self._starts = np.arange(self.rank + 1)
         self._group = np.minimum(np.arange(antennas), self.rank)
         self._counts = snapshots * np.bincount(self._group)
@@ -63,16 +70,17 @@ class NoiseModel:
             return 0.0
         groups = len(levels) if self.given else self.rank
         counts = self._counts[:groups]
-        # The signal's directions were chosen as the strongest, so noise alone is a little stronger along them.
-        expected = max(counts.sum() - unknowns, 1.0)
+        expected = max(counts.sum() - unknowns, 1.0) + (0 if self.given else self._picked)
         spread = sqrt(expected + (0 if self.given else expected**2 / self._counts[-1]))
         return float(counts @ levels[:groups] / self.variance(levels, unknowns) - expected) / spread
 
 
 def _signal_rank(energies: Array, snapshots: int) -> int:
-    """The most leading eigenvalues whose last lies beyond the Marchenko-Pastur edge of those after it."""
+    """How many leading eigenvalues lie beyond the Marchenko-Pastur edge of those after them."""
     antennas = len(energies)
     rank = np.arange(1, min(antennas - 1, snapshots // 2) + 1)
     rest = np.cumsum(energies[::-1])[::-1][rank] / ((antennas - rank) * (snapshots - rank))
-    edge = 1.2 * rest * (np.sqrt(antennas - rank + 1) + np.sqrt(snapshots - rank + 1)) ** 2
-    return int(rank[energies[rank - 1] > edge].max(initial=0))
+    heights = energies[rank - 1] / (rest * (np.sqrt(antennas - rank + 1) + np.sqrt(snapshots - rank + 1)) ** 2)
+    # Many equal signals hide each other, so one that stands far out counts even after one that does not.
+    beyond = np.logical_and.accumulate(heights > 1.5) | (heights > 2 + 8 / (antennas - rank))
+    return int(rank[beyond].max(initial=0))

@@ -13,6 +13,7 @@ from ..result import Path, describe_path
 from .bundle import AMPLITUDE, DELAY, PHASE, Bundle
 from .explanation import Explanation, parametric_error
 from .refinement import parameter_covariance
+from .squint import squint_tells_aliases
 
 _SUMMED = {"angle": ANGLE, "vertical_angle": VERTICAL_ANGLE, "curvature": CURVATURE, "delay_s": DELAY}
 _AT_BS = {"bs_angle": ANGLE, "bs_vertical_angle": VERTICAL_ANGLE}
@@ -35,12 +36,19 @@ def report_paths(explanation: Explanation) -> tuple[Path, ...]:
         _gains_and_visibility(fit.users),
         _gains_and_visibility(fit.departures),
     )
-    paths = []
+    paths, unambiguous = [], squint_tells_aliases(fit)
     for user, hop in product(range(users), range(hops)):
         geometry = fit.users.geometry[user].copy()
         for columns in (ANGLES, CURVATURE, DELAY):
             geometry[columns] += fit.departures.geometry[hop, columns]
-        gain, deviation = link.scale * user_gains[user] * hop_gains[hop], deviations[user][hop]
+        folded = (
+            geometry[ANGLES]
+            if unambiguous and abs(geometry[ANGLES]).max() <= 2
+            else link.aperture.wrapped(geometry[ANGLES])
+        )
+        turns = np.rint((geometry[ANGLES] - folded) / link.aperture.angle_period)
+        geometry[ANGLES], sign = folded, (-1) ** (turns @ (np.array(link.aperture.shape[::-1]) - 1))
+        gain, deviation = sign * link.scale * user_gains[user] * hop_gains[hop], deviations[user][hop]
         errors = {name: deviation[column] for name, column in _SUMMED.items() if deviation[column]}
         errors |= {name: at_bs[hop][column] for name, column in _AT_BS.items() if at_bs[hop][column]}
         errors["gain"] = abs(gain) * float(np.hypot(deviation[AMPLITUDE], deviation[PHASE]))

@@ -9,15 +9,15 @@ import numpy as np
 
 from fresnelops.operators import Aperture, FarFieldDictionary, PolarDictionary, responses
 from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from .bundle import AMPLITUDE, DELAY, PHASE, Bundle
 from .evidence import path_nats
 from .fit import Fit
 from .link import SMALLEST_WINDOW, Link
-from .zoom import CELLS, Zoom
+from .zoom import Zoom
 
+_SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
 _SHORTLIST = 24  # cells of a wideband scan on which delays are tried
 
 
@@ -63,20 +63,15 @@ def echo(fit: Fit) -> Echo:
 def empty_fit(link: Link, beam: int = 0) -> Fit:
     """No user path yet, and one hop toward the strongest beam. That hop's departure is the reference of all others."""
     fixed, everywhere = np.zeros(8, bool), np.ones(1)
-    arrival = np.zeros(6)
     wavefronts, matched = _beamform(link, link.y)
-    levels = power(matched).sum(axis=(0, 2)) / (link.antennas * link.snapshots) + link.noise.least
-    left = link.y
-    for _ in range(beam):  # pass over the stronger beams
-        stronger = _arrival(link, np.append(wavefronts[levels.argmax()], 0)).values[0, :, :, None]
-        left = left - stronger * (stronger.conj().transpose(0, 2, 1) @ left) / link.antennas
-        levels = power(_beamform(link, left)[1]).sum(axis=(0, 2)) / (link.antennas * link.snapshots) + link.noise.least
-    arrival[:DELAY] = wavefronts[levels.argmax()]
+    chosen = _distinct_beams(link, link.y, beam + 1)[-1]
+    arrival = np.append(wavefronts[chosen], 0)
+    level = energy(matched[:, chosen]) / (link.antennas * link.snapshots) + link.noise.least
     users = Bundle.single(link, link.aperture, np.zeros(6), 0, fixed, np.ones(link.aperture.elements))[:0]
     departures = Bundle.single(link, link.aperture, np.zeros(6), 1, fixed, everywhere)
     # The residual's own whitener would null a beam that is still on the grid.
     return Fit(
-        link, users, departures, _arrival(link, arrival), np.eye(link.antennas, dtype=complex) / np.sqrt(levels.max())
+        link, users, departures, arrival_wave(link, arrival), np.eye(link.antennas, dtype=complex) / np.sqrt(level)
     )
 
 
@@ -88,11 +83,11 @@ def propose_user(fit: Fit, parts: int = 1, masks: bool = True, passed_over: int 
         aperture, windows = link.aperture, np.arange(link.aperture.elements)[:, None]
     else:
         aperture, windows = _windows(link.aperture, parts)
-    peak = _scan(link, _grid(aperture, link.measurement.nearest_range_m), field[:, windows])
+    peak = _scan(link, search_grid(aperture, link.measurement.nearest_range_m), field[:, windows])
     for _ in range(passed_over):
         atom = Bundle.single(link, aperture, peak.geometry, 1, np.zeros(8, bool), visibility).values[0]
         field = field - atom * (peak.match / atom.size)
-        peak = _scan(link, _grid(aperture, link.measurement.nearest_range_m), field[:, windows])
+        peak = _scan(link, search_grid(aperture, link.measurement.nearest_range_m), field[:, windows])
     geometry, lit = peak.geometry, windows[:, peak.column]
     if parts > 1:
         geometry[ANGLES] += geometry[CURVATURE] * link.aperture.positions_m[:, lit].mean(axis=1)
@@ -103,7 +98,7 @@ def propose_user(fit: Fit, parts: int = 1, masks: bool = True, passed_over: int 
     free = moving(link, link.aperture, curved=True)
     wave = Bundle.single(link, link.aperture, geometry, 1, free, visibility)
     wave = wave.but(outline_nats=np.array([4.0 * (parts > 1)]))
-    if masks and not link.aperture.planar and link.aperture.elements >= CELLS:
+    if masks and link.zoomable:
         wave = Zoom(wave, exposure).best(field)
     match, norm = np.vdot(wave.values[0], field), (exposure @ wave.visibility[0]).sum() + 1e-300
     nats = abs(match) ** 2 / norm - wave.outline_nats[0]
@@ -113,24 +108,42 @@ def propose_user(fit: Fit, parts: int = 1, masks: bool = True, passed_over: int 
 def propose_hop(fit: Fit, bias: float = 1.0) -> Proposal:
     """The best path to the base station, which carries the whole of the user's channel."""
     link = fit.link
-    wavefronts, matched = _beamform(link, fit.residual)
+    # Two hops that leave at one angle are weighed as one direction, which holds the first one's gain down until the
+    # second is there. So look past what the known hops could still explain.
+    beams_h, received_h = fit.beams.conj().transpose(0, 2, 1), fit.received.conj()
+    gram = ((beams_h @ fit.beams) * (received_h @ fit.received.transpose(0, 2, 1))).sum(axis=0)
+    gram += np.diag(1e-3 * gram.diagonal() + 1e-300)
+    shortfall = np.linalg.solve(gram, (beams_h @ fit.residual * received_h).sum(axis=(0, 2)))
+    residual = fit.residual - (fit.beams * shortfall) @ fit.received
+    wavefronts, matched = _beamform(link, residual)
     beam_energy = power(matched).sum(axis=(0, 2))
-    affordable = max(2, TILE_ENTRIES // (64 * link.subcarriers * link.aperture.elements) // 16)
-    beams = np.argsort(-beam_energy)[:affordable]
-    field = link.back_project(matched[:, beams]) * fit.incident.conj()[:, None]
-    peak = _scan(link, _grid(link.aperture, np.inf), field.transpose(0, 2, 1))
-    beam = beams[peak.column]
+    affordable = _SCANNED_ENTRIES // (link.subcarriers * link.aperture.elements)
+    beams = (
+        np.arange(len(wavefronts))
+        if affordable >= len(wavefronts)
+        else _distinct_beams(link, residual, min(max(affordable, 3), 8))
+    )
+    # A weak hop on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
+    quiet = 1 / np.sqrt(beam_energy[beams] + 0.2 * beam_energy.max() + 1e-300)
+    field = link.back_project(matched[:, beams] * quiet[:, None]) * fit.incident.conj()[:, None]
+    peak = _scan(link, search_grid(link.aperture, np.inf), field.transpose(0, 2, 1))
+    beam, match = beams[peak.column], peak.match / quiet[peak.column]
     norm = link.antennas * (power(fit.incident) @ link.exposure).sum() + 1e-300
     free = moving(link, link.aperture, curved=False)
     departure = Bundle.single(
-        link, link.aperture, peak.geometry, peak.match / norm, free, np.ones(fit.departures.visibility.shape[1])
+        link, link.aperture, peak.geometry, match / norm, free, np.ones(fit.departures.visibility.shape[1])
     )
-    arrival = _arrival(link, np.append(wavefronts[beam], 0))
+    arrival = arrival_wave(link, np.append(wavefronts[beam], 0))
     level = beam_energy[beam] / (link.antennas * link.snapshots) + link.noise.least
-    grown = fit.but(departures=fit.departures + departure, arrivals=fit.arrivals + arrival)
+    grown = fit.but(
+        departures=fit.departures.but(gains=fit.departures.gains * (1 + shortfall)) + departure,
+        arrivals=fit.arrivals + arrival,
+    )
     # Along a known beam, a path from the user would explain the same, and is far more likely.
     known = power(fit.beams[0].conj().T @ arrival.values[0, 0]).max() > 0.5 * link.antennas**2
-    return Proposal(grown, peak.strength / (norm * level) * (0.7 if known else 1.0) * bias - path_nats(link, hop=True))
+    return Proposal(
+        grown, abs(match) ** 2 / (norm * level) * (0.7 if known else 1.0) * bias - path_nats(link, hop=True)
+    )
 
 
 def moving(link: Link, aperture: Aperture, *, curved: bool) -> Array:
@@ -140,15 +153,30 @@ def moving(link: Link, aperture: Aperture, *, curved: bool) -> Array:
     return np.array([*axes, curved, False, False, link.wideband, True, True])
 
 
-def _arrival(link: Link, geometry: Array) -> Bundle:
+def arrival_wave(link: Link, geometry: Array) -> Bundle:
     free = moving(link, link.bs_aperture, curved=False)
     free[[DELAY, AMPLITUDE, PHASE]] = False  # the departure holds them
     return Bundle.single(link, link.bs_aperture, geometry, 1, free, np.ones(1))
 
 
+def _distinct_beams(link: Link, y: Array, count: int) -> Array:
+    """The strongest beams, each found after those before it were projected out."""
+    _, combiners = _beams(link.bs_aperture, _response_hz(link))
+    chosen = []
+    for _ in range(count):
+        matched = combiners @ y
+        chosen.append(int(power(matched).sum(axis=(0, 2)).argmax()))
+        y = y - combiners[:, chosen[-1], :, None].conj() * matched[:, chosen[-1], None] / link.antennas
+    return np.array(chosen)
+
+
+def _response_hz(link: Link) -> tuple[float, ...]:
+    return tuple((link.measurement.carrier_hz + link.squints * link.offsets_hz).tolist())
+
+
 def _beamform(link: Link, y: Array) -> tuple[Array, Array]:
     """A grid of arrivals, and `y` along each: F × beams × P."""
-    wavefronts, combiners = _beams(link.bs_aperture, tuple(link.measurement.frequencies_hz.tolist()))
+    wavefronts, combiners = _beams(link.bs_aperture, _response_hz(link))
     return wavefronts, combiners @ y
 
 
@@ -160,9 +188,11 @@ def _beams(aperture: Aperture, frequencies_hz: tuple[float, ...]) -> tuple[Array
 
 
 @lru_cache(maxsize=16)
-def _grid(aperture: Aperture, nearest_range_m: float) -> PolarDictionary:
+def search_grid(aperture: Aperture, nearest_range_m: float) -> PolarDictionary:
     if np.isinf(nearest_range_m):
-        return PolarDictionary(aperture, rings=1, oversampling=2)
+        return PolarDictionary(
+            aperture, rings=1, oversampling=4 if aperture.elements <= 256 and not aperture.planar else 2
+        )
     return PolarDictionary.covering(aperture, nearest_range_m, oversampling=2)
 
 
@@ -197,7 +227,7 @@ def _scan(link: Link, grid: PolarDictionary, field: Array) -> Peak:
 def _scan_band(link: Link, grid: PolarDictionary, block: Array, batch: int) -> Peak:
     """Follows each angle across the band as it squints, then tries delays on the cells with most energy."""
     frequencies_hz = tuple(link.measurement.frequencies_hz.tolist())
-    angles, cells, signs = _squint(grid, frequencies_hz, 2.0 if link.cascade else 1.0)
+    angles, cells, signs = _squint(grid, _response_hz(link), 2.0 if link.cascade else 1.0)
     delays, steering = _delays(frequencies_hz, link.measurement.carrier_hz)
     subcarriers = np.arange(link.subcarriers)
     best = Peak(-1.0, 0, np.zeros(6), 0j)

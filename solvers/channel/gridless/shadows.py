@@ -156,7 +156,7 @@ class _Side:
             proposal = propose_hop(fit) if self.hops else propose_user(fit, masks=False)
             if proposal.margin < -DISC - 2:
                 break
-            grown = levenberg_marquardt(_freeing(proposal.fit, self.name), 2, 0.3)
+            grown = _refined(proposal.fit, self.name, 2)
             if fit.cost - grown.cost < needed:
                 break
             fit = grown
@@ -164,7 +164,7 @@ class _Side:
             variances = power(getattr(fit, self.name).gains[-1]) * self.first_variances * coarse
             self.variances = np.vstack([self.variances, variances])
             self.outlines = np.vstack([self.outlines, np.ones(link.aperture.elements)])
-        return levenberg_marquardt(_freeing(fit.reweighed, "arrivals"), 1, 0.3) if self.hops else fit
+        return _refined(fit.reweighed, "arrivals", 1) if self.hops else fit
 
     def _trim(self, fit: Fit) -> None:
         """Keep the bumps that could show above the noise."""
@@ -202,15 +202,16 @@ class _Side:
         return weights[:, :1] * self.outlines + weights[:, 1:].real @ bumps + 1j * (weights[:, 1:].imag @ bumps)
 
 
-def _freeing(fit: Fit, name: str) -> Fit:
-    """With only the newest of the users or departures free to move, or only the arrivals."""
+def _refined(fit: Fit, name: str, steps: int) -> Fit:
+    """After descent on only the newest user path, the newest hop and the arrivals, or the arrivals."""
     bundles = {side: getattr(fit, side) for side in ("users", "departures", "arrivals")}
     free = {side: np.zeros_like(bundle.free) for side, bundle in bundles.items()}
     if name != "arrivals":
         free[name][-1] = bundles[name].free[-1]
     if name != "users":
         free["arrivals"] = fit.arrivals.free
-    return fit.but(**{side: bundle.but(free=free[side]) for side, bundle in bundles.items()})
+    fit = levenberg_marquardt(fit.but(**{side: bundles[side].but(free=free[side]) for side in bundles}), steps, 0.3)
+    return fit.but(**{side: getattr(fit, side).but(free=bundles[side].free) for side in bundles})
 
 
 def _directions(fit: Fit) -> Array:

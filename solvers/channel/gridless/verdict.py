@@ -29,14 +29,14 @@ def explain(search: Search, fit: Fit) -> Explanation:
     link = fit.link
     if not len(fit.users) or (fit.waves == 2 and advantage(fit, empty_fit(link)) < 4):
         return _without_paths(link)
-    hard = hard_edged(fit, search.rivals(fit) if search.link is link else [])
+    hard = hard_edged(fit, search.rivals(fit) if search.link.centred == link.centred else [])
     if not _may_be_shadowed(fit):
         return hard
     baseline, shaded = shade(fit, shadows=False), shade(fit)
     gained = shaded.evidence - baseline.evidence
     DEBUG["gained"] = gained
-    if gained < _SHADOW_NATS and fit.excess < MISFIT:
-        return hard
+    if gained < _SHADOW_NATS and fit.excess < 3 * MISFIT:
+        return hard if fit.excess < MISFIT else hard.with_remainder(baseline.remainder)
     # Hard edges that patch a shadow mislead the bumps, so start also from paths that are visible everywhere.
     afresh = _shaded_afresh(link, _UNMASKED_WAVES)
     trusted = [shaded] if afresh is None or afresh.evidence < baseline.evidence else [shaded, afresh]

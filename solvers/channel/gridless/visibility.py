@@ -42,7 +42,7 @@ def outlined(fit: Fit) -> Bundle:
 def softened(fit: Fit) -> Fit:
     """On a line, with each element's visibility at its posterior mean under a Markov chain over the same edges."""
     switch = np.exp(-edge_nats(fit.link)[1][1:-1])
-    return fit.but(users=fit.users.but(visibility=expit(chain_log_odds(log_odds(fit), switch, switch, first=0.7))))
+    return fit.but(users=fit.users.but(visibility=expit(chain_log_odds(log_odds(fit), switch, switch, first=0.8))))
 
 
 def edge_nats(link: Link) -> tuple[Array, Array]:

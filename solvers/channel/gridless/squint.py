@@ -1,0 +1,36 @@
+"""Beam squint: whether the data show it, and which alias of each angle it points to."""
+
+from __future__ import annotations
+
+from itertools import product
+
+import numpy as np
+
+from .evidence import advantage
+from .fit import Fit
+
+
+def with_best_squint(fit: Fit) -> Fit:
+    """Angles a period apart are one at the carrier, and differ across the band by too little for a scan to tell."""
+    link, start = fit.link, fit
+    aperture, reach = link.aperture, 2.0 if link.cascade else 1.02
+    sides = ("users", "departures")[: 1 + link.cascade] if link.squints else ()
+    for name, axis in product(sides, range(1 + aperture.planar)):
+        for wave in np.flatnonzero(getattr(fit, name).free[:, axis]):
+            waves = getattr(fit, name)
+            geometry, gains = waves.geometry.copy(), waves.gains.copy()
+            geometry[wave, axis] -= np.sign(geometry[wave, axis]) * aperture.angle_period
+            if abs(geometry[wave, axis]) <= reach:
+                gains[wave] *= (-1) ** (aperture.shape[1 - axis] - 1)  # the alias's phase at the centre
+                fit = min(fit, fit.but(**{name: waves.but(geometry=geometry, gains=gains)}), key=lambda each: each.cost)
+    if advantage(other := fit.on(link.with_other_squint()), fit) > 0:
+        fit = other
+    return start if fit is start else fit.reweighed
+
+
+def squint_tells_aliases(fit: Fit) -> bool:
+    """Whether the weakest pair of paths would lose ten nats at another alias."""
+    link = fit.link
+    phase = 2 * np.pi * link.offsets_hz.std() / link.aperture.carrier_hz * link.aperture.shape[1] / np.sqrt(12)
+    weakest = fit.users.energies.min() * fit.departures.energies.min() * link.subcarriers * link.exposure.sum()
+    return link.squints and phase**2 * weakest * link.antennas > 10 * max(fit.levels)
