@@ -113,9 +113,12 @@ class OnGrid(Estimator):
                 bs_fronts,
             )
 
-        options = {"noise_variance": measurement.noise_variance}
         report = (lambda solution: callback(described(solution))) if callback else None
         if len(models) == 1:
-            return described(self.solver.solve(models[0], y.T, callback=report, **options))
+            return described(
+                self.solver.solve(models[0], y.T, noise_variance=measurement.noise_variance, callback=report)
+            )
         solver = replace(self.solver, blocks=np.tile(np.arange(models[0].shape[1]), subcarriers))
-        return described(solver.solve(BlockDiagonal(models), y.ravel(), callback=report, **options))
+        return described(
+            solver.solve(BlockDiagonal(models), y.ravel(), noise_variance=measurement.noise_variance, callback=report)
+        )

@@ -43,14 +43,14 @@ class OMP(Solver):
         chosen = np.zeros(problem.block_count, bool)
         residual, left, score, best_score = problem.y, problem.y_energy, 0.0, 0.0
         best = Solution(problem.zeros(), np.zeros(count), problem.noise(left))
-        started = [] if problem.start is None else problem.start.support
+        started = labels[:0] if problem.start is None else problem.start.support
         most = rows if self.sparsity or problem.noise_variance is not None else max(1, 2 * rows // 3)
         while True:
             matches = problem.matches(residual) / threshold
             matches[chosen[labels]] = 0
             wanted = max(1, int(self.growth * chosen.sum())) if self.sparsity is None else 1
             added = started if len(started) else largest(matches, wanted * (count // len(chosen)))
-            added, started = np.asarray(added)[np.unique(labels[added], return_index=True)[1]], []
+            added, started = added[np.unique(labels[added], return_index=True)[1]], started[:0]
             chosen[labels[added]] = True
             support = np.flatnonzero(chosen[labels])
             if len(support) > rows or not matches[added].any():

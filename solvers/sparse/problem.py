@@ -145,6 +145,6 @@ def row_power(values: Array) -> Array:
 def largest(values: Array, count: int) -> Array:
     """The indices of the `count` largest values, largest first."""
     if count == 1:
-        return values.argmax(keepdims=True)
+        return np.array([values.argmax()])
     chosen = np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
     return chosen[np.argsort(-values[chosen], kind="stable")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -13,7 +13,7 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
-from ...sparse.problem import Problem
+from ...sparse.problem import Problem, largest
 from ..estimator import Callback, Estimator
 from ..free_gains import FreeGains
 from ..grids import polar_grid, subarray_count
@@ -70,15 +70,13 @@ class Assbl(Estimator):
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         polar, y = polar_grid(measurement, 2 if self.active_set else 1), measurement.observations[0].T
         problem = Problem(measurement.sensing @ polar, y, measurement.noise_variance)
-        subarrays = subarray_count(measurement, self.subarrays)
-        # A unit-modulus atom keeps, on average, the energy of the whole combiner.
-        unit = problem.y_energy / energy(measurement.pilots.column_norms())
-        fit = FreeGains(measurement, y, np.zeros((2, 0)), np.zeros((0, subarrays)))
-        empty = Blocks(
-            problem, unit, fit, self.prior.flat(np.zeros(0), subarrays), problem.noise(problem.y_energy) or 1.0
-        )
         if not problem.y_energy:
             return Estimate(channel=measurement.from_cube(np.zeros((1, 1, polar.shape[0]))), noise_variance=0.0)
+        subarrays = subarray_count(measurement, self.subarrays)
+        # A unit-modulus atom keeps, on average, the energy of the whole combiner.
+        unit = problem.y_energy / energy(measurement.sensing.H.column_norms())
+        fit = FreeGains(measurement, y, np.zeros((2, 0)), np.zeros((0, subarrays)))
+        empty = Blocks(problem, unit, fit, self.prior.flat(np.zeros(0), subarrays), problem.noise(problem.y_energy))
         states = self._grown(empty, polar) if self.active_set else self._everywhere(empty, polar)
         return run(empty, states, self.max_iterations, callback)
 
@@ -96,12 +94,15 @@ class Assbl(Estimator):
             yield state.after_em(self.em_steps).adapted(3).after_em(self.em_steps)
 
     def _everywhere(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
-        problem, subarrays = empty.problem, empty.fit.ridge.shape[1]
+        # With G N gains for T outputs EM drives the noise to zero, so it is held where the active-set form leaves it.
+        few = replace(empty, hyperparameters=HierarchicalPrior().flat(np.zeros(0), empty.fit.ridge.shape[1]))
+        *_, grown = few, *self._grown(few, polar)
+        problem, subarrays = replace(empty.problem, noise_variance=grown.noise_variance), empty.fit.ridge.shape[1]
         matches = power(problem.operator.rmatmat(problem.y)).reshape(-1, polar.angles)
         cells = matches.argmax(axis=0) * polar.angles + np.arange(polar.angles)
         hyperparameters = self.prior.flat(matches.max(axis=0) / matches.max(axis=0).sum(), subarrays)
         fit = FreeGains(empty.fit.measurement, problem.y, _geometry(polar, cells), hyperparameters.variance)
-        state = Blocks(problem, empty.unit, fit, hyperparameters, problem.noise(0.1 * problem.y_energy))
+        state = Blocks(problem, empty.unit, fit, hyperparameters, grown.noise_variance)
         for iteration in count(1):
             before, state = state, state.after_em()
             if iteration % 10 == 0:
@@ -115,10 +116,10 @@ def _candidates(state: Blocks, polar: PolarDictionary) -> Iterator[tuple[Array, 
     """Where a block could go, with a first variance: the best whole atom, then the best block of the full Φ."""
     back = state.fit.measurement.sensing.rmatmat(state.residual)
     variance = 0.5 * state.unit * energy(state.residual) / state.problem.y_energy
-    yield _geometry(polar, power(polar.rmatmat(back)).argmax(keepdims=True)[0])[:, 0], variance
+    yield _geometry(polar, largest(power(polar.rmatvec(back[:, 0])), 1))[:, 0], variance
     structured = SubarrayDictionary(polar, state.fit.ridge.shape[1])
     by_block = power(structured.rmatmat(back)).reshape(polar.shape[1], -1).sum(axis=1)
-    yield _geometry(polar, by_block.argmax(keepdims=True))[:, 0], variance
+    yield _geometry(polar, largest(by_block, 1))[:, 0], variance
 
 
 def _geometry(polar: PolarDictionary, cells: Array) -> Array:

@@ -148,8 +148,7 @@ def penalised_misfit(model: Model) -> float:
 
 def decided_visibility(model: Model, solver: TurboLMMSE) -> Array:
     """The visibility module, on the real form (43), in which each part carries half the noise."""
-    atoms = model.undecided() if len(model.visible) else ()
-    if not len(atoms):
+    if not len(model.visible) or not len(atoms := model.undecided()):
         return model.visible
     visible, prior = model.visible.copy(), solver.prior if isinstance(solver.prior, BinaryMarkov) else BinaryMarkov()
     prior = replace(prior, length=model.link.subarrays, activity=(visible.sum() + 4) / (visible.size + 8))
