@@ -35,8 +35,8 @@ class Tiled(Operator):
         raise NotImplementedError
 
     def _tiles(self, share: slice) -> Iterator[slice]:
-        """Small enough to stay in the cache until BLAS reads them, unless that leaves it too few rows."""
-        entries = min(max(CACHED_ENTRIES, 64 * self.shape[1]), TILE_ENTRIES)
+        """Small enough to stay in the last cache until BLAS reads them, unless that leaves it too few rows."""
+        entries = min(max(4 * CACHED_ENTRIES, 64 * self.shape[1]), TILE_ENTRIES)
         return tiles(share.stop, self.shape[1], entries, start=share.start)
 
     def _forward(self, x: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -50,9 +50,31 @@ def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         return [work(item) for item in items]
     try:
         with _blas().limit(limits=1):
-            return list(_pool(threads, os.getpid()).map(work, items))
+            return _shared_out(work, items, threads - 1)
     finally:
         _in_use.release()
+
+
+def _shared_out(work: Callable[[Item], Result], items: list[Item], helpers: int) -> list[Result]:
+    """The caller works too: it already has a core, which a thread that is woken may have to wait for."""
+    results: list[Any] = [None] * len(items)
+    remaining = iter(range(len(items)))
+
+    def drain() -> None:
+        try:
+            for index in remaining:
+                results[index] = work(items[index])
+        finally:
+            list(remaining)  # after an error or an interrupt, no thread starts another item
+
+    running = [_pool(helpers, os.getpid()).submit(drain) for _ in items[1 : helpers + 1]]
+    try:
+        drain()
+    finally:
+        wait(running)
+    for helper in running:
+        helper.result()
+    return results
 
 
 def shares(count: int, entries_each: int, most: int = MOST_SHARES) -> list[slice]:

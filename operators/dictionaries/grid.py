@@ -103,7 +103,10 @@ class GridDictionary(Operator):
         """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
         groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LANES * self.angles)))
         width = groups[0].stop if groups else 0
-        most = min(MOST_SHARES // (2 * len(groups) or 1), rings * self.angles * width // self._step_entries(width))
+        # Each share of the rings needs a sum of its own, so they are shared out only where the groups are few.
+        most = min(
+            MOST_SHARES // 2 // max(len(groups), 1) ** 2, rings * self.angles * width // self._step_entries(width)
+        )
         return groups, shares(rings, self.angles * width, most)
 
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
