@@ -15,8 +15,10 @@ from .arrays import Array, as_indices, inexact, power, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
-from .gauss import gauss_planes, gauss_product, suits_gauss
 from .threads import MOST_SHARES, shares, threaded_map
+from .unpacked import gauss_planes, gauss_product, multiplier, suits_gauss
+
+_NARROW = 1024  # as a pilot matrix is
 
 
 def as_operator(matrix: Any) -> Operator:
@@ -40,24 +42,24 @@ class Tiled(Operator):
         return tiles(share.stop, self.shape[1], entries, start=share.start)
 
     def _forward(self, x: Array) -> Array:
-        y = np.empty((self.shape[0], x.shape[1]), x.dtype)
+        y, multiply = np.empty((self.shape[0], x.shape[1]), x.dtype), multiplier(x)
 
         def fill(share: slice) -> None:
             for rows in self._tiles(share):
-                y[rows] = self._rows(rows, x.dtype) @ x
+                multiply(self._rows(rows, x.dtype), y[rows])
 
         threaded_map(fill, shares(*self.shape))
         return y
 
     def _backward(self, y: Array) -> Array:
-        def conjugate_sum(share: slice) -> Array:
-            x = np.zeros((self.shape[1], y.shape[1]), y.dtype)
+        def adjoint_sum(share: slice) -> Array:
+            x = np.zeros((y.shape[1], self.shape[1]), y.dtype)
             for rows in self._tiles(share):
-                x += self._rows(rows, y.dtype).T @ y[rows].conj()
+                x += y[rows].conj().T @ self._rows(rows, y.dtype)  # BLAS is faster with the narrow factor first
             return x
 
         most = min(MOST_SHARES, DENSE_ENTRIES // (1 + self.shape[1] * y.shape[1]))
-        return reduce(np.add, threaded_map(conjugate_sum, shares(*self.shape, most))).conj()
+        return np.conj(reduce(np.add, threaded_map(adjoint_sum, shares(*self.shape, most))).T, order="C")
 
     def _adjoint(self) -> Operator:
         return TiledAdjoint(self)
@@ -84,14 +86,22 @@ class Dense(Tiled):
     def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:
         return self.matrix[rows].astype(dtype, copy=False)
 
+    def _in_one_call(self, operand: Array) -> bool:
+        """Otherwise in tiles, in the order of memory: to convert them, or because it is large with short rows."""
+        streams = (
+            self.matrix.size > 2 * TILE_ENTRIES
+            and self.shape[not self.matrix.flags.fnc] <= _NARROW
+            and operand.shape[1] <= 32
+        )
+        return operand.dtype == self.matrix.dtype and not streams
+
     def _forward(self, x: Array) -> Array:
-        if x.dtype == self.matrix.dtype:
+        if self._in_one_call(x):
             return self.matrix @ x
-        # Tiles of another type are converted, and so must follow the order in which the matrix lies in memory.
         return self.T._backward(x.conj()).conj() if self.matrix.flags.fnc else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
-        if y.dtype != self.matrix.dtype:
+        if not self._in_one_call(y):
             return self.T._forward(y.conj()).conj() if self.matrix.flags.fnc else super()._backward(y)
         x = self.matrix.T @ y.conj()
         return np.conj(x, out=x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from . import budget
@@ -87,11 +87,14 @@ def _over_columns(operator: Operator, active: Array, scale: Array, y: Array) -> 
 
 
 def _over_rows(operator: Operator, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
-    chosen = operator.columns(active) * scale
-    whitener = _whitener(chosen @ chosen.conj().T)
-    white_columns, white = whitener @ chosen, whitener @ y
-    variance = np.maximum(1 - power(white_columns).sum(axis=0), np.finfo(float).eps)
-    return (white.conj().T @ white_columns).conj().T, variance, whitener, energy(white)
+    # The Hermitian and triangular products do half the work of general ones, in place.
+    chosen = np.asfortranarray(operator.columns(active) * scale, dtype=y.dtype)
+    rank_update, triangular = get_blas_funcs(("herk" if y.dtype.kind == "c" else "syrk", "trmm"), (chosen,))
+    whitener = _whitener(rank_update(1.0, chosen, lower=True))
+    white_columns, white = triangular(1.0, whitener, chosen, lower=True, overwrite_b=True).T, whitener @ y
+    parts = white_columns.view(float)
+    variance = np.maximum(1 - np.einsum("ij,ij->i", parts, parts), np.finfo(float).eps)
+    return (white_columns @ white.conj()).conj(), variance, whitener, energy(white)
 
 
 def _probed(operator: Operator, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:

@@ -22,10 +22,10 @@ from fresnelops.operators import (
     unvec,
     vec,
 )
-from fresnelops.operators.gauss import suits_gauss
 from fresnelops.operators.posterior import inverse_cholesky
 from fresnelops.operators.testing import assert_same_operator, check_operator
 from fresnelops.operators.testing.strategies import expressions
+from fresnelops.operators.unpacked import suits_gauss
 
 
 def gaussian(*shape, seed=0):
@@ -83,6 +83,18 @@ def test_gauss_products(rows, columns, batch, dtype):
     for got, expected in (stored @ x, matrix @ x), (stored.H @ y.T, matrix.conj().T @ y.T):
         assert got.dtype == dtype
         np.testing.assert_allclose(got, expected, atol=50 * np.finfo(dtype).eps * abs(expected).max())
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_pilot_matrix_is_streamed(dtype, order):
+    values = gaussian(33_001, 70)
+    matrix = np.asarray(values if np.dtype(dtype).kind == "c" else values.real, dtype, order=order)
+    for operator, dense in (Dense(matrix), matrix), (Dense(matrix).T, matrix.T):
+        check_operator(operator)
+        for batch in 1, 9:
+            x = gaussian(batch, dense.shape[1]).T
+            np.testing.assert_allclose(operator @ x, dense @ x, atol=1e-10)
 
 
 @pytest.mark.parametrize("indices", [[-1, 0], [True, False, False, True, False, True], np.array([5, 2], np.uint8), []])

@@ -1,8 +1,10 @@
-"""Complex matrix products as three real ones, by Gauss's trick.
+"""Complex matrix products as small real ones, which BLAS multiplies without first repacking the matrix.
 
-For a matrix that fits the cache this saves a quarter of the arithmetic, and reaches the real kernels in which BLAS
-multiplies without first repacking the matrix. It has no complex kernels of that kind.
+It has no complex kernels of that kind, and with few columns the repacking costs as much as the arithmetic. A matrix
+that fits the cache is kept as three real planes, for Gauss's trick, which also saves a quarter of the multiplications.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,7 +12,26 @@ from .arrays import Array
 from .jit import kernel
 
 _UNPACKED_WORK = 10**6  # OpenBLAS repacks above this many multiplications
+_STRIP = 32  # rows
 _PADDING = 8  # keeps rows whose length is a power of two from sharing cache sets
+
+
+def multiplier(x: Array) -> Callable[[Array, Array], object]:
+    """The function that writes A X to its second argument, for tile after tile A of a larger matrix."""
+    (count, batch), real = x.shape, x.real.dtype
+    if x.dtype.kind != "c" or batch < 2 or not 0 < _STRIP * 4 * x.size <= _UNPACKED_WORK:
+        return lambda tile, out: np.matmul(tile, x, out)
+    # Read as real numbers a row alternates Re and Im, so it meets the rows of X and of jX in turn.
+    interleaved = np.ascontiguousarray(np.stack([x, 1j * x], axis=1)).view(real).reshape(2 * count, 2 * batch)
+
+    def multiply(tile: Array, out: Array) -> None:
+        whole = len(tile) - len(tile) % _STRIP if tile.flags.c_contiguous else 0
+        if whole:
+            strips = tile[:whole].view(real).reshape(-1, _STRIP, 2 * count)
+            np.matmul(strips, interleaved, out[:whole].view(real).reshape(-1, _STRIP, 2 * batch))
+        np.matmul(tile[whole:], x, out[whole:])
+
+    return multiply
 
 
 def suits_gauss(matrix: Array, operand: Array) -> bool:
