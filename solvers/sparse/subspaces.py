@@ -49,13 +49,13 @@ class NoiseSubspace:
         entries = problem.block_entries if problem.blocks is None else problem.block_entries[candidates]
         return np.concatenate([current, candidates]), guess * problem.y.shape[1] / entries
 
-    def survivors(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
-        """The subspace without its weakest failing columns. Two that share one signal both fail, so not all go."""
+    def failures(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
+        """Which of the subspace to drop. Two columns that share one signal both fail, so only the weakest go."""
         limit = problem.threshold(self.false_alarms)
         standing = problem.pooled(row_power(x[subspace]) / variance[subspace], subspace)
         standing /= self.keep_share * (limit if problem.blocks is None else limit[subspace])
         failing = np.sort(standing[standing < 1])
-        return subspace[standing > failing[len(failing) // 3]] if len(failing) else subspace
+        return standing <= (failing[len(failing) // 3] if len(failing) else -1)
 
     def _unlike(self, problem: Problem, candidates: Array, group_size: int) -> Array:
         # Groups are compared by their first columns, so a signal that straddles two entries of a group counts once.
@@ -90,9 +90,9 @@ class EnergySubspace:
         """The next subspace, which needs no guesses."""
         return dominant_entries(x, group_size, self.share), np.zeros(0)
 
-    def survivors(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
-        """The whole subspace."""
-        return subspace
+    def failures(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
+        """None of the subspace."""
+        return np.zeros(len(subspace), bool)
 
 
 def dominant_entries(x: Array, group_size: int, share: float) -> Array:

@@ -79,7 +79,7 @@ class VBI(Solver):
         subspace = subspace[problem.column_energies[subspace] > 0]
         noise = problem.noise(start.noise_variance * problem.y.size)
         support = np.full(count, 0.0 if self.gradient_steps else 1.0)
-        dropped_once = barred = subspace[:0]
+        dropped_before, barred = np.zeros(count, bool), subspace[:0]
         while True:
             previous, before = x, subspace
             subspace, guesses = self.subspace.select(problem, x, subspace, barred, noise, self.group_size)
@@ -110,16 +110,14 @@ class VBI(Solver):
                 spread = noise * sides * (1 - variance[live] / prior[live]).sum()
                 noise = problem.noise(energy(problem.residual(x)) + spread)
 
-            kept = self.subspace.survivors(problem, subspace, x, variance)
-            if len(kept) < len(subspace) and not self.gradient_steps:
-                dropped = np.setdiff1d(subspace, kept, assume_unique=True)
-                x[dropped], variance[dropped] = 0, 0
-                # A column on the threshold could come and go for ever, so it gets two chances.
-                barred = np.concatenate([barred, dropped[np.isin(dropped, dropped_once)]])
-                dropped_once = np.concatenate([dropped_once, dropped])
-            settled = len(kept) == len(subspace) == len(before) and previous is not start.x
-            settled = settled and energy(x - previous) <= self.tolerance**2 * energy(previous)
-            subspace = kept
+            failed = self.subspace.failures(problem, subspace, x, variance)
+            dropped, settled = subspace[failed], len(subspace) == len(before) and previous is not start.x
+            x[dropped], variance[dropped] = 0, 0
+            # A column on the threshold could come and go for ever, so it gets two chances.
+            barred = np.concatenate([barred, dropped[dropped_before[dropped]]])
+            dropped_before[dropped] = True
+            settled = settled and not len(dropped) and energy(x - previous) <= self.tolerance**2 * energy(previous)
+            subspace = subspace[~failed]
             yield Solution(x, variance, noise, settled, 0, bool(self.gradient_steps) or not exact)
 
 

@@ -109,3 +109,27 @@ def test_the_gain_solver_can_be_swapped(link, nmse_db):
 def test_the_limit_is_reported(link):
     result = estimate(link("ris", PATHS)[0], TsJbe(max_iterations=1))
     assert (result.iterations, result.converged) == (1, False)
+
+
+def test_paths_that_one_subarray_sees_are_found_under_a_known_mask(link, nmse_db):
+    last = [0] * 7 + [1]
+    paths = [(1.0, 0.3, 9.0, -0.4, last), (0.7j, -0.4, 9.0, -0.4, last), (-0.7, 0.8, 9.0, -0.4, last)]
+    measurement, channel, _ = link("ris", paths, shape=(1, 128), pilots=64)
+    assert nmse_db(estimate(measurement, "ts-jbe"), channel) < -30
+
+
+def test_two_atoms_on_one_path_are_merged(atoms):
+    twins = FreeAtoms(
+        atoms.link, atoms.geometry[:, [0, 0]] + [0, 0.002], np.array([0.6, 0.4 + 0j]), atoms.visible[[0, 0]]
+    )
+    _, start, _ = twins.gain_problem()
+    merged = twins.with_gains(replace(start, variance=1.0 * (start.x != 0)))
+    assert merged.gains[-1] == pytest.approx(1, abs=0.05)
+    assert np.sum(abs(merged.geometry[0] - 0.3) < 0.01) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_lone_path_is_refined_to_the_noise(link, nmse_db, seed):
+    angle, bs_angle = np.random.default_rng(seed).uniform(-0.8, 0.8, 2)
+    measurement, channel, _ = link("ris", [(1.0, angle, 9.0, bs_angle, [1] * 8)], seed=seed)
+    assert nmse_db(estimate(measurement, TsJbe(steps_before=1)), channel) < -38

@@ -27,13 +27,12 @@ from .printed_grid import PrintedGrid
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
-_STEADY_NATS = 20.0  # a grid update that gains less has settled
-_PROGRESS_NATS = 5.0
-_ATOM_NATS = 5.0  # the price of an atom, beyond the logarithm of the number of places where it could be
+_STEADY_NATS = 50.0  # a grid update that gains less has settled
+_PROGRESS_NATS = 25.0  # an iteration that gains less has stalled
 
 WORKING_GAINS = VBI(
     max_iterations=1,
-    subspace=NoiseSubspace(false_alarms=0.01, admissions=6, peak_share=0.2, coherence=0.25, keep_share=1.2),
+    subspace=NoiseSubspace(false_alarms=1e-3, admissions=6, peak_share=0.2, coherence=0.25, keep_share=1.4),
 )
 ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
 
@@ -66,7 +65,7 @@ class TsJbe(Estimator):
     gain_solver: Solver = WORKING_GAINS
     visibility_solver: TurboLMMSE | None = ONE_TURBO_PASS
     offsets: Literal["atom", "row"] = "atom"
-    steps_before: int = 1
+    steps_before: int = 2
     steps_after: int = 2
     patience: int | None = 3
     subarrays: int = 8
@@ -129,20 +128,28 @@ class TsJbe(Estimator):
             operator, start, noise = model.gain_problem()
             grown = model.with_gains(gain_solver.solve(operator, link.y, noise_variance=noise, start=start))
             if grown is model and steady:
-                return
+                # An unfinished refinement leaves a residual in which no atom stands out, so it is finished first.
+                model = grown.refined(self.steps_after)
+                if model is not grown:
+                    yield model
+                if penalised_misfit(grown) - penalised_misfit(model) < _STEADY_NATS:
+                    return
+                steady = False
+                continue
             steps_before = 0 if grown is model else self.steps_before
             grown = grown.refined(steps_before)
             visible = decided_visibility(grown, visibility_solver) if visibility_solver else grown.visible
             masked = grown.with_visibility(visible)
-            model = masked.refined(0 if steps_before and masked is grown else self.steps_after)
-            steady = masked is grown and penalised_misfit(grown) - penalised_misfit(model) < _STEADY_NATS
+            steady = masked is grown
+            model = masked if steady and steps_before else masked.refined(self.steps_after)
+            steady = steady and penalised_misfit(grown) - penalised_misfit(model) < _STEADY_NATS
             yield model
 
 
 def penalised_misfit(model: Model) -> float:
     """−ln likelihood at the best noise level, plus the price of the atoms, in nats."""
     link = model.link
-    price = len(model.visible) * (log(link.grid.shape[1]) + _ATOM_NATS)
+    price = len(model.visible) * link.atom_price
     return len(link.y) * log(max(model.misfit / link.y_energy, NOISE_FLOOR)) + price
 
 

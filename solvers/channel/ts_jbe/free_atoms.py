@@ -11,7 +11,7 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
 
-from ...sparse.problem import NOISE_FLOOR, Solution
+from ...sparse.problem import NOISE_FLOOR, Solution, largest, row_power
 from ..descent import levenberg_marquardt
 from ..reporting import Status, summarise
 from ..result import Estimate
@@ -23,6 +23,9 @@ _LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
 _CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
 _SAME_PATH = 0.7  # the correlation, in phase, of two atoms' contributions to y
+_MOSTLY_HIDDEN = 0.6  # the visible share below which a mask is also searched under
+_KNOWN_MASKS = 4  # how many are, and on how many BS angles
+_LEAD = 1.3  # by how much such an atom must beat the best fully visible one
 _COHERENT = 0.1  # atoms that are this much alike have their masks decided together
 
 
@@ -72,14 +75,41 @@ class FreeAtoms:
         admitted = support[support < link.grid.shape[1]]
         kept = support[len(admitted) :] - link.grid.shape[1]
         geometry, gains, visible = self._merged(kept, solution.x[link.grid.shape[1] + kept])
+        new_gains, masks = solution.x[admitted], np.ones((len(admitted), link.subarrays), bool)
+        if shadowed := self._shadowed_atom(power(new_gains).max(initial=0) * link.column_energy):
+            admitted, new_gains, masks = shadowed
         if not len(admitted) and len(gains) == len(self.gains):
             return self
         cells, bs_cells = np.divmod(admitted, len(link.bs_angles))
         fronts = link.polar.wavefronts(cells)
         found = [fronts[:, ANGLE], fronts[:, CURVATURE], link.bs_angles[bs_cells]]
-        visible = np.concatenate([np.ones((len(cells), link.subarrays), bool), visible])
-        gains = np.concatenate([solution.x[admitted], gains])
+        visible = np.concatenate([masks, visible])
+        gains = np.concatenate([new_gains, gains])
         return FreeAtoms(link, np.concatenate([found, geometry], axis=1), gains, visible)
+
+    def _shadowed_atom(self, best_match: float) -> tuple[Array, Array, Array] | None:
+        """The cell, gain and mask of a mostly hidden atom, if one under a known mask beats the gain module's best.
+
+        Such an atom is faint on the fully visible grid, and one user path has the same mask on every BS path.
+        """
+        link, lit = self.link, self.visible @ self.link.subarray_sizes / len(self.link.labels)
+        shadowed = np.flatnonzero(lit < _MOSTLY_HIDDEN)
+        if not len(shadowed):
+            return None
+        strongest_first = shadowed[np.argsort(-power(self.gains[shadowed]) * lit[shadowed])]
+        distinct = list({self.visible[atom].tobytes(): atom for atom in strongest_first}.values())[:_KNOWN_MASKS]
+        by_bs_angle = link.grid.b.rmatmat(self.residual.reshape(-1, len(link.bs_angles)).T)
+        rows = largest(row_power(by_bs_angle), _KNOWN_MASKS)
+        back = link.measurement.sensing.rmatmat(by_bs_angle[rows].T)
+        under_masks = back[:, None] * self.visible[distinct].T[link.labels, :, None]
+        matched = link.polar.rmatmat(under_masks.reshape(len(back), -1)).reshape(-1, len(distinct), len(rows))
+        energies = link.column_energy * lit[distinct]
+        matches = power(matched) / energies[:, None]
+        cell, mask, row = np.unravel_index(matches.argmax(), matches.shape)
+        if matches[cell, mask, row] < max(_LEAD * best_match, link.atom_price * self.noise_variance):
+            return None
+        gain = matched[cell, mask, row] / energies[mask]
+        return np.array([cell * len(link.bs_angles) + rows[row]]), np.array([gain]), self.visible[distinct[mask]][None]
 
     def _merged(self, kept: Array, gains: Array) -> tuple[Array, Array, Array]:
         """Geometry, gains and masks of these atoms, where two that have settled on one path become one."""

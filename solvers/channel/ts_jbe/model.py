@@ -26,6 +26,7 @@ class Link:
         shapes: 2 × elements: a chirp's path length in wavelengths, per unit of angle and of curvature.
         bs_shape: The same for a plane wave at the base station.
         grid: D̃₁ on the grid, with everything visible.
+        atom_price: In nats: the logarithm of the number of places where an atom could be, and some for its offsets.
         unit: The squared gain with which one atom would explain all of y.
     """
 
@@ -43,6 +44,7 @@ class Link:
         self.grid = GainOperator(measurement.pilots, self.polar, self.at_bs)
         self.grid_norms = np.asarray(self.grid.column_norms(), dtype=float)
         self.column_energy = energy(self.grid_norms) / len(self.grid_norms)
+        self.atom_price = np.log(self.grid.shape[1]) + 5
         self.unit = self.y_energy / (self.column_energy or 1.0)
 
 
