@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import log
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import TILE_ENTRIES
@@ -30,11 +30,11 @@ AnyModel = TypeVar("AnyModel", bound=Model)
 _STEADY_NATS = 50.0  # a grid update that gains less has settled
 _PROGRESS_NATS = 25.0  # an iteration that gains less has stalled
 
-WORKING_GAINS = VBI(
+_WORKING_GAINS = VBI(
     max_iterations=1,
     subspace=NoiseSubspace(false_alarms=1e-3, admissions=6, peak_share=0.2, coherence=0.25, keep_share=1.4),
 )
-ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
+_ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +62,8 @@ class TsJbe(Estimator):
     takes_planar = False
     takes_wideband = False
 
-    gain_solver: Solver = WORKING_GAINS
-    visibility_solver: TurboLMMSE | None = ONE_TURBO_PASS
+    gain_solver: Solver = _WORKING_GAINS
+    visibility_solver: TurboLMMSE | None = _ONE_TURBO_PASS
     offsets: Literal["atom", "row"] = "atom"
     steps_before: int = 2
     steps_after: int = 2
@@ -75,6 +75,8 @@ class TsJbe(Estimator):
     def __post_init__(self) -> None:
         if self.offsets not in ("atom", "row"):
             raise ValueError(f"offsets must be 'atom' or 'row', and is {self.offsets!r}")
+        if self.visibility_solver and not isinstance(self.visibility_solver.prior, BinaryMarkov):
+            raise ValueError("visibility is 0 or 1, so visibility_solver needs prior=BinaryMarkov()")
 
     @classmethod
     def printed(cls) -> TsJbe:
@@ -113,7 +115,8 @@ class TsJbe(Estimator):
             stalled = 0
             for model in self._iterations(best, solver):
                 gained = penalised_misfit(best) - penalised_misfit(model)
-                best, stalled = model if gained > 0 else best, 0 if gained > _PROGRESS_NATS else stalled + 1
+                best = model if gained > 0 else best
+                stalled = 0 if gained > _PROGRESS_NATS else stalled + 1
                 yield best
                 if stalled >= patience:
                     break
@@ -157,8 +160,9 @@ def decided_visibility(model: Model, solver: TurboLMMSE) -> Array:
     """The visibility module, on the real form (43), in which each part carries half the noise."""
     if not len(model.visible) or not len(atoms := model.undecided()):
         return model.visible
-    visible, prior = model.visible.copy(), solver.prior if isinstance(solver.prior, BinaryMarkov) else BinaryMarkov()
-    prior = replace(prior, length=model.link.subarrays, activity=(visible.sum() + 4) / (visible.size + 8))
+    visible = model.visible.copy()
+    activity = (visible.sum() + 4) / (visible.size + 8)  # as if one half-visible atom had been seen too
+    prior = replace(cast(BinaryMarkov, solver.prior), length=model.link.subarrays, activity=activity)
     operator, y = model.visibility_problem(atoms)
     solution = replace(solver, prior=prior).solve(operator, y, noise_variance=model.noise_variance / 2)
     visible[atoms] = solution.x.reshape(len(atoms), -1) > 0.5

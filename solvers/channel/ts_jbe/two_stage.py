@@ -19,7 +19,7 @@ from .algorithm import TsJbe, decided_visibility, penalised_misfit
 from .free_atoms import FreeAtoms
 
 _REACH = 8  # in beamwidths: how far the side lobes of a partly hidden path are patched with further atoms
-_STEPS = 10
+_STEPS = 10  # of the refit that ends the first stage
 _ROUNDS_ALONE, _ROUNDS_TOGETHER = 2, 3  # of the second stage, without and with the weaker atoms of each cluster
 
 
