@@ -10,7 +10,7 @@ from scipy import fft
 from threadpoolctl import threadpool_limits
 
 import fresnelops.operators as ours
-from fresnelops.operators.threads import thread_count
+from fresnelops.operators.threads import own_threads, thread_count
 from fresnelops.operators.waves import NO_PARAMETERS, path_lengths, phasors
 
 from .catalogue import BS_ANTENNAS, CASES, Case, Link, TooLarge, matrix, stored
@@ -107,7 +107,8 @@ def threads() -> str:
         x = gaussian(operator.shape[1])
         with threadpool_limits(1):
             alone = seconds(lambda: operator.rmatvec(operator @ x), 0.3)
-        shared = seconds(lambda: operator.rmatvec(operator @ x), 0.3)
+        with own_threads():
+            shared = seconds(lambda: operator.rmatvec(operator @ x), 0.3)
         return [name, number(alone, 1e-3), number(shared, 1e-3), f"{alone / shared:.2f}"]
 
     header = ["Aᴴ A x at N = 65,536", "1 thread, ms", f"{thread_count()} threads, ms", "Speed-up"]

@@ -1,8 +1,9 @@
 """Large products on several cores, under the same cap as BLAS, so that capping BLAS caps everything."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -19,7 +20,8 @@ SHARE_ENTRIES = 1 << 16
 
 MOST_SHARES = 16
 
-_in_use = Lock()
+_in_use, _holding = Lock(), Lock()
+_taken_from_blas = 0
 
 
 @cache
@@ -36,8 +38,31 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def thread_count() -> int:
-    """The fewer of BLAS's present threads and `NUMBA_NUM_THREADS`."""
-    return min([numba.config.NUMBA_NUM_THREADS, *(library.num_threads for library in _blas().lib_controllers)])
+    """How many threads a map would use now: the fewer of BLAS's and `NUMBA_NUM_THREADS`, or one inside a map."""
+    if _in_use.locked():
+        return 1
+    of_blas = (library.num_threads for library in _blas().lib_controllers)
+    return _taken_from_blas or min([numba.config.NUMBA_NUM_THREADS, *of_blas])
+
+
+@contextmanager
+def own_threads() -> Iterator[None]:
+    """Keep BLAS to one thread and leave its cores to `threaded_map`. Also a decorator, as `@own_threads()`.
+
+    BLAS's threads spin for a while after each call, on the cores that a map needs. So wrap this around a computation
+    whose large products are all operators' own.
+    """
+    global _taken_from_blas
+    if (threads := thread_count()) < 2 or not _holding.acquire(blocking=False):
+        yield
+        return
+    try:
+        _taken_from_blas = threads
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _taken_from_blas = 0
+        _holding.release()
 
 
 def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -46,13 +71,14 @@ def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     Kernels, FFTs, BLAS and NumPy's loops all do. Meanwhile BLAS and any nested map keep to one thread.
     """
     items = list(items)
-    if len(items) < 2 or (threads := thread_count()) < 2 or not _in_use.acquire(blocking=False):
-        return [work(item) for item in items]
-    try:
-        with _blas().limit(limits=1):
-            return _shared_out(work, items, threads - 1)
-    finally:
-        _in_use.release()
+    if len(items) > 1 and (threads := thread_count()) > 1:
+        with own_threads():
+            if _in_use.acquire(blocking=False):
+                try:
+                    return _shared_out(work, items, threads - 1)
+                finally:
+                    _in_use.release()
+    return [work(item) for item in items]
 
 
 def _shared_out(work: Callable[[Item], Result], items: list[Item], helpers: int) -> list[Result]:

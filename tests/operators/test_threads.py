@@ -3,10 +3,10 @@ import threading
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fresnelops.operators import Aperture, PhaseCodes, PolarDictionary, SubsampledDft, WaveDictionary, chirps
-from fresnelops.operators.threads import shares, thread_count, threaded_map
+from fresnelops.operators.threads import own_threads, shares, thread_count, threaded_map
 
 
 @pytest.fixture
@@ -34,6 +34,21 @@ def test_work_runs_side_by_side_with_blas_capped_meanwhile():
     with pytest.raises(ZeroDivisionError):
         threaded_map(lambda divisor: 1 / divisor, [1, 0])
     assert thread_count() == 2
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_own_threads_takes_the_cores_from_blas_and_gives_them_back():
+    def of_blas():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    before = of_blas()
+    assert all(counts <= {1} for counts in threaded_map(lambda _: of_blas(), range(2)))
+    with own_threads(), own_threads():
+        assert meet() == [("a", 1), ("b", 1)]
+        assert of_blas() <= {1}
+    assert of_blas() == before
+    with threadpool_limits(1), own_threads():
+        assert thread_count() == 1
 
 
 @pytest.mark.usefixtures("two_threads")
