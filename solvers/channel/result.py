@@ -99,6 +99,7 @@ def describe_path(
             continue
         # Over a band, beam squint tells aliases apart.
         angles = front[ANGLES] if len(measurement.frequencies_hz) > 1 else side.wrapped(front[ANGLES])
+        gain = gain * side.alias_sign(front[ANGLES] - angles)
         stored = [f"{prefix}angle", f"{prefix}vertical_angle"][: 1 + side.planar]
         named = stored[::-1] if measurement.element_order == "F" else stored
         fields |= dict(zip(named, angles.tolist(), strict=False))

@@ -1,14 +1,16 @@
 """The default estimator, for both links, any aperture and any band.
 
-link, bundle, fit      the model: a product of two hops, and its Jacobian
-search, zoom           scans for one more path
-refinement             Gauss-Newton on the paths that there are
-visibility, spectra    hard visible regions; gains per subcarrier
-noise, evidence        how a fit is scored
-choice, clusters       which paths there are
-shadows, remainder     gradual shadows, and what no path explains
-explanation, verdict   which kind of model to believe, and the error to expect
-report, estimator      what users see
+link, bundle, fit, jacobian       the model, a product of two hops, and its derivatives
+scan, search, zoom                where one more path might be
+refinement                        Gauss-Newton on the paths that there are
+visibility, blocks                hard visible regions
+spectra, squint, direct_path      gains per subcarrier, beam squint, a term constant over the pilots
+noise, evidence                   how a fit is scored
+growth, choice                    which paths there are: greedy steps, then restarts
+clusters, coincidence             starts for close paths, and for very few pilots
+shadows, amplitudes, remainder    gradual shadows, and what no path explains
+explanation, verdict              which kind of model to believe, and the error to expect
+report, estimator                 what users see
 """
 
 from .estimator import Gridless

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array, power
-from fresnelops.operators.waves import NO_PARAMETERS, path_lengths, phasors
+from fresnelops.operators.jit import kernel
+from fresnelops.operators.waves import ANGLES, BEARING, CURVATURE, NO_PARAMETERS, path_lengths, phasors
 
 from .link import Link
+from .memo import derived
 
 DELAY, AMPLITUDE, PHASE = 5, 6, 7
 """The parameters of a wave that follow the five of its wavefront. The last two are relative changes of its gain."""
@@ -40,22 +41,6 @@ class Bundle:
     visibility: Array
     outline_nats: Array
 
-    @classmethod
-    def single(
-        cls, link: Link, aperture: Aperture, geometry: Array, gain: complex, free: Array, visibility: Array
-    ) -> Bundle:
-        spectra = np.ones((1, link.subcarriers), complex)
-        return cls(
-            link,
-            aperture,
-            geometry[None],
-            np.array([gain], complex),
-            free[None],
-            spectra,
-            visibility[None],
-            np.zeros(1),
-        )
-
     def __len__(self) -> int:
         return len(self.gains)
 
@@ -67,15 +52,24 @@ class Bundle:
         return Bundle(self.link, self.aperture, *joined)
 
     def but(self, **changes: Any) -> Bundle:
-        """A copy with these fields changed, which keeps the responses where the geometry stays."""
+        """A copy with these fields changed, which keeps what they do not touch."""
         bundle = object.__new__(Bundle)
         bundle.__dict__.update(self.__dict__, **changes)
-        bundle.__dict__.pop("values", None)
-        if "geometry" in changes:
-            bundle.__dict__.pop("responses", None)
+        if not changes.keys() <= {"free", "outline_nats"}:
+            for stale in ("values", "energies", "responses")[: 2 + ("geometry" in changes)]:
+                bundle.__dict__.pop(stale, None)
         return bundle
 
-    @cached_property
+    def moved(self, steps: Array) -> Bundle:
+        """With `steps` (waves × 8) added to the parameters."""
+        if not steps.any():
+            return self
+        link, aperture, geometry, gains = self.link, self.aperture, self.geometry.copy(), self.gains.copy()
+        period = np.inf if link.wideband else 1 / (link.cycles_per_m[0] * aperture.spacing_m)
+        _advance(geometry, gains, steps, not link.cascade, period, aperture.shape, aperture.diameter_m)
+        return self.but(geometry=geometry, gains=gains)
+
+    @derived
     def responses(self) -> Array:
         """Waves × F × N, of unit modulus, with the delays."""
         link = self.link
@@ -86,28 +80,84 @@ class Bundle:
         cycles += self.geometry[:, DELAY, None, None] * link.offsets_hz[:, None]
         return phasors(cycles, 1.0)
 
-    @property
-    def unshaded(self) -> Array:
-        """Waves × F × N, as if every wave lit the whole aperture."""
-        return self.responses * (self.gains[:, None] * self.spectra)[:, :, None]
-
-    @cached_property
+    @derived
     def values(self) -> Array:
         """Waves × F × N."""
-        values = self.unshaded
-        if self.visibility.shape[1] > 1:
-            values *= self.visibility[:, None]
+        weights = self.gains[:, None] * self.spectra
+        if self.visibility.dtype.kind == "c":  # shadows, which are few and need no kernel
+            return self.responses * weights[:, :, None] * self.visibility[:, None]
+        values = np.empty_like(self.responses)
+        _weigh(self.responses, weights, np.ascontiguousarray(self.visibility), values)
         return values
 
-    @property
+    @derived
     def energies(self) -> Array:
         """Each wave's mean power over the band and the aperture."""
         return power(self.gains) * power(self.spectra).mean(axis=1) * power(self.visibility).mean(axis=1)
 
-    @property
-    def selective(self) -> Array:
-        """Which waves have a gain of their own on each subcarrier."""
-        return (self.spectra != 1).any(axis=1)
+
+def user_wave(link: Link, geometry: Array, gain: complex = 1.0) -> Bundle:
+    """A fully visible path from the user, whose angles, curvature, delay and gain may move."""
+    aperture = link.aperture
+    free = [aperture.elements > 1, aperture.planar, aperture.elements > 2, False, False, link.wideband, True, True]
+    return _single(link, aperture, geometry, gain, free, aperture.elements)
+
+
+def departure_wave(link: Link, geometry: Array, gain: complex, reference: bool = False) -> Bundle:
+    """A hop as it leaves the RIS, flat to begin with. The `reference` is held, since only sums with it show."""
+    free = [link.aperture.elements > 1, link.aperture.planar, False, False, False, link.wideband, True, True]
+    return _single(link, link.aperture, geometry, gain, [False] * 8 if reference else free, 1)
+
+
+def arrival_wave(link: Link, wavefront: Array) -> Bundle:
+    """A hop as it reaches the base station. Its delay and gain are its departure's."""
+    free = [link.antennas > 1, link.bs_aperture.planar, *[False] * 6]
+    return _single(link, link.bs_aperture, np.append(wavefront, 0), 1.0, free, 1)
+
+
+def _single(link: Link, aperture: Aperture, geometry: Array, gain: complex, free: list[bool], width: int) -> Bundle:
+    gains, spectra = np.array([gain], complex), np.ones((1, link.subcarriers), complex)
+    return Bundle(link, aperture, geometry[None], gains, np.array([free]), spectra, np.ones((1, width)), np.zeros(1))
+
+
+@kernel
+def _advance(
+    geometry: Array, gains: Array, steps: Array, tied: bool, period: float, shape: tuple[int, int], diameter_m: float
+) -> None:
+    """Where `tied`, a wave comes from where it tilts. No source may come nearer than the aperture's diameter."""
+    for wave in range(len(gains)):
+        row = geometry[wave]
+        for column in range(AMPLITUDE):
+            row[column] += steps[wave, column]
+        gains[wave] *= complex(1 + steps[wave, AMPLITUDE], steps[wave, PHASE])
+        for axis in range(2 if tied else 0):
+            if abs(row[axis]) > period / 2:  # past endfire: the alias, whose phase at the centre may be opposite
+                row[axis] -= period * np.sign(row[axis])
+                gains[wave] *= 1 if shape[1 - axis] % 2 else -1
+            row[BEARING + axis] = row[axis]
+        reach = np.sqrt(row[BEARING] ** 2 + row[BEARING + 1] ** 2)
+        limit = np.sqrt(max(0.0, 1 - max(2e-4, abs(row[CURVATURE]) * diameter_m)))
+        if reach > limit:
+            row[BEARING] *= limit / reach
+            row[BEARING + 1] *= limit / reach
+
+
+@kernel
+def _weigh(responses: Array, weights: Array, visibility: Array, out: Array) -> None:
+    for wave in range(len(responses)):
+        lit = visibility[wave]
+        for f in range(responses.shape[1]):
+            response, weight, row = responses[wave, f], weights[wave, f], out[wave, f]
+            for n in range(len(row)):
+                row[n] = response[n] * weight
+            for n in range(len(row) if len(lit) > 1 else 0):
+                row[n] = complex(row[n].real * lit[n], row[n].imag * lit[n])
+
+
+def beamwidths_apart(aperture: Aperture, geometry: Array, other: Array) -> Array:
+    """How far the angles of two geometries (… × 6) differ, along the axis on which they differ most."""
+    apart = aperture.wrapped(geometry[..., ANGLES] - other[..., ANGLES])
+    return abs(apart * aperture.shape[::-1]).max(axis=-1) / aperture.angle_period
 
 
 _PER_WAVE = [field.name for field in fields(Bundle)][2:]

@@ -14,24 +14,27 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.waves import ANGLE, phasors
+from fresnelops.operators.waves import phasors
 
+from .bundle import beamwidths_apart
 from .evidence import path_nats
 from .fit import Fit
+from .memo import remembered
 from .search import echo
-from .zoom import BLOCKS, CELLS, EDGE_NATS, SHAPES, Zoom
+from .zoom import BLOCKS, CELLS, EDGE_NATS, Zoom
 
 _POPULATION = 48
 
 
+@remembered
 def clusters(fit: Fit) -> list[Array]:
     """Groups of the user's paths that some part of the aperture cannot tell apart, each strongest first."""
     users, aperture = fit.users, fit.link.aperture
     if len(users) < 2 or not fit.link.zoomable:
         return []
     width = aperture.elements // BLOCKS
-    pieces = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
-    pieces = pieces.transpose(2, 0, 1, 3).reshape(BLOCKS, len(users), -1)
+    blocks = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
+    pieces = blocks.transpose(2, 0, 1, 3).reshape(BLOCKS, len(users), -1)
     overlap = abs(pieces @ pieces.conj().transpose(0, 2, 1)).max(axis=0) / pieces.shape[2]
     if np.count_nonzero(overlap > 0.4) == len(users):
         return []
@@ -45,8 +48,7 @@ def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.r
     """Fits in which one, two or three other paths stand in for the group, where they promise to do better."""
     users, (field, exposure) = fit.users, echo(fit)
     zoom = Zoom(users[group[:1]], exposure)
-    beamwidths = abs(zoom.aperture.wrapped(users.geometry[:, ANGLE] - users.geometry[group[0], ANGLE]))
-    beamwidths *= zoom.aperture.elements / zoom.aperture.angle_period
+    beamwidths = beamwidths_apart(zoom.aperture, users.geometry, users.geometry[group[0]])
     patches = (beamwidths < CELLS / 2.5) & (users.energies < 0.05 * users.energies[group[0]]) & (not fit.link.wideband)
     patches[group] = False
     group = np.append(group, np.flatnonzero(patches))
@@ -58,7 +60,9 @@ def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.r
     for count in counts:
         if count * each > to_beat:
             return
-        nats, shapes, gains, lit = _evolve(target, root_weights, zoom, count, zoom.seen(users[group]), generations, rng)
+        nats, shapes, gains, lit = _evolve(
+            target, root_weights, zoom, count, zoom.seen(users[group]), to_beat, generations, rng
+        )
         # Cells blur a strong wave slightly, which refinement on the elements then mends.
         if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
             yield fit.but(users=others + zoom.waves(shapes, gains, lit))
@@ -70,6 +74,7 @@ def _evolve(
     zoom: Zoom,
     count: int,
     known: tuple[Array, Array],
+    to_beat: float,
     generations: int,
     rng: np.random.Generator,
 ) -> tuple[float, Array, Array, Array]:
@@ -85,6 +90,7 @@ def _evolve(
     inherited = rng.random((2 * size, count)) < 0.5
     source = np.minimum(np.arange(count) + rng.geometric(0.6, inherited.shape) - 1, len(known[0]) - 1)[inherited]
     shapes[inherited], lit[inherited] = known[0][source], known[1][source]
+    record: list[float] = []
     kept: tuple[Array, ...] = ()
     for generation in range(generations if count > 1 else 2):
         children = _polish(target, root_weights, zoom, shapes, lit)
@@ -93,7 +99,9 @@ def _evolve(
         _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
         best = everyone[0].argmin()
         kept = tuple(part[np.append(best, survivors[1 : size // 3])] for part in everyone)
-        if kept[0][0] < CELLS and generation:
+        record.append(kept[0][0])
+        hopeless = generation >= 4 and record[-1] > max(0.9 * record[-5], 1.5 * to_beat)
+        if (record[-1] < CELLS and generation) or hopeless:
             break
         parents = (len(kept[0]) * rng.random(size) ** 2).astype(int)
         shapes, lit = kept[1][parents], kept[3][parents]
@@ -114,8 +122,9 @@ def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: 
     gains = np.zeros((members, count), complex)
     shapes = shapes.copy()
     rows = np.empty((members, count, 4, CELLS), complex)
+    damping = np.array([1e-10, 1e-10, 0.1, 0.1] * count)
     for step in range(5):
-        atoms = root_weights * phasors(shapes @ SHAPES, -1 / (2 * np.pi))
+        atoms = root_weights * phasors(shapes @ zoom.shapes, -1 / (2 * np.pi))
         if step in (2, 3):
             misses = power(target - choices @ (gains[:, :, None] * atoms))
             lit = choices[misses.reshape(members, -1, BLOCKS, CELLS // BLOCKS).sum(axis=3).argmin(axis=1)].swapaxes(
@@ -126,11 +135,11 @@ def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: 
         if step == 4:
             break
         rows[:, :, 0], rows[:, :, 1] = atoms, 1j * atoms
-        rows[:, :, 2:] = (1j * gains[:, :, None] * atoms)[:, :, None] * SHAPES
+        rows[:, :, 2:] = (1j * gains[:, :, None] * atoms)[:, :, None] * zoom.shapes
         jacobian = rows.view(float).reshape(members, 4 * count, -1)
         curvature = jacobian @ jacobian.swapaxes(1, 2)
         diagonal = curvature.reshape(members, -1)[:, :: 4 * count + 1]
-        diagonal += 1e-4 * diagonal + 0.1 * np.tile([1e-9, 1e-9, 1, 1], count)
+        diagonal += 1e-4 * diagonal + damping
         move = np.linalg.solve(curvature, jacobian @ residual.view(float)[:, :, None]).reshape(members, count, 4)
         gains = gains + move[:, :, 0] + 1j * move[:, :, 1]
         shapes += move[:, :, 2:].clip(-1.5, 1.5)

@@ -17,10 +17,10 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.waves import ANGLE
 
-from .bundle import Bundle
+from .bundle import arrival_wave, departure_wave, user_wave
 from .fit import Fit
 from .link import Link
-from .search import arrival_wave, moving, search_grid
+from .scan import search_grid
 
 
 def coincident_starts(link: Link, count: int) -> Iterator[Fit]:
@@ -37,22 +37,18 @@ def coincident_starts(link: Link, count: int) -> Iterator[Fit]:
     )
 
     for shifts in _likely_shifts(nats, count):
-        cell = np.argmax(sum(np.roll(each, -shift, axis=1) for each, shift in zip(nats, shifts, strict=True)))
+        cell = np.argmax(_aligned(nats, shifts))
         ring, angle = divmod(int(cell), grid.angles)
         wavefronts = grid.wavefronts(ring * grid.angles + (angle + shifts) % grid.angles)
         gains = matches[np.arange(len(rows)), ring, (angle + shifts) % grid.angles] / norms[ring, angle]
-        free = moving(link, link.aperture, curved=True)
-        users = Bundle.single(
-            link, link.aperture, np.append(wavefronts[0], 0), gains[0], free, np.ones(link.aperture.elements)
-        )
+        users = user_wave(link, np.append(wavefronts[0], 0), gains[0])
         hops = []
-        for wavefront, gain, bs_angle in zip(wavefronts, gains, bs_angles, strict=True):
-            free = moving(link, link.aperture, curved=False) & bool(hops)
-            geometry = np.append(chirps(wavefront[ANGLE] - wavefronts[0, ANGLE])[0], 0)
-            departure = Bundle.single(link, link.aperture, geometry, gain / gains[0], free, np.ones(1))
-            hops.append((departure, arrival_wave(link, np.append(chirps(bs_angle)[0], 0))))
+        for hop, bs_angle in enumerate(bs_angles):
+            geometry = np.append(chirps(wavefronts[hop, ANGLE] - wavefronts[0, ANGLE]), 0)
+            departure = departure_wave(link, geometry, gains[hop] / gains[0], reference=hop == 0)
+            hops.append((departure, arrival_wave(link, chirps(bs_angle)[0])))
         departures, arrivals = (sum(side[1:], side[0]) for side in zip(*hops, strict=True))
-        yield Fit(link, users, departures, arrivals, link.noise.rotation).reweighed
+        yield Fit(link, users, departures, arrivals, link.noise.rotation).reweighed()
 
 
 def _separated_hops(link: Link) -> tuple[Array, Array]:
@@ -80,8 +76,13 @@ def _likely_shifts(nats: Array, count: int) -> list[Array]:
     shortlist = [np.array([0, *divmod(index, table.shape[1])][:hops]) for index in order]
 
     def coincidence(shifts: Array) -> float:
-        joint = sum(np.roll(each, -shift, axis=1) for each, shift in zip(nats, shifts, strict=True)).max(axis=0)
+        joint = _aligned(nats, shifts).max(axis=0)
         summit = (joint >= np.roll(joint, 1)) & (joint > np.roll(joint, -1))
         return -float(np.sort(joint[summit])[-3:].sum())
 
     return sorted(shortlist, key=coincidence)[:count]
+
+
+def _aligned(nats: Array, shifts: Array) -> Array:
+    """The sum of the hops' spectra, each slid back by its shift."""
+    return np.sum([np.roll(each, -shift, axis=1) for each, shift in zip(nats, shifts, strict=True)], axis=0)

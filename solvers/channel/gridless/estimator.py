@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.threads import own_threads
 
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
 from ..result import Estimate
-from .choice import Search
+from .choice import Choice, choose
 from .direct_path import direct_path_nats, has_constant, shows_direct_path
+from .evidence import unexplained
 from .fit import Fit
 from .link import Link
 from .refinement import descend
@@ -29,16 +32,23 @@ class Gridless(Estimator):
 
     Attributes:
         most_paths: The most hard-edged paths, over both hops. Weaker ones join with the shadows.
-        most_trials: The trial fits after which no further restart begins.
+        effort: The usual number of small trial fits that restarts may take; 0 keeps the greedy fit.
     """
 
     most_paths: int = 16
-    most_trials: int = 60
+    effort: float = 120.0
+
+    def __post_init__(self) -> None:
+        if self.most_paths < 2 or not self.effort >= 0:
+            raise ValueError(
+                f"most_paths must be at least 2 and effort at least 0; got {self.most_paths}, {self.effort}"
+            )
 
     def memory_bytes(self, measurement: Measurement) -> float:
         subcarriers, antennas, _ = measurement.observations.shape
-        return 16.0 * subcarriers * measurement.aperture.elements * (antennas + 80)
+        return 16.0 * subcarriers * measurement.aperture.elements * (antennas + 90)
 
+    @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         steps = 0
 
@@ -46,54 +56,55 @@ class Gridless(Estimator):
             nonlocal steps
             steps += 1
             if callback:
-                channel = measurement.from_cube(fit.link.scale * fit.channel)
-                direct_path = (
-                    _constant(measurement, fit.link.scale * fit.channel)
-                    if fit.link.centred and fit.link.cascade
-                    else None
-                )
+                cube = fit.link.scale * fit.channel
+                channel, direct_path = measurement.from_cube(cube), _direct_path(fit.link, cube)
                 callback(Estimate(channel=channel, direct_path=direct_path, converged=False, iterations=steps))
 
         link = Link(measurement, centred=False)
         if not link.y.any():
             return Estimate(channel=measurement.from_cube(np.zeros((*link.y.shape[:2], link.aperture.elements))))
-        search, fit, direct = self._search(link, on_step)
-        explanation = explain(search, fit)
+        choice = self._choose(link, on_step)
+        explanation = explain(choice)
         cube = replace(explanation, beams=link.scale * explanation.beams).channel()
         result = Estimate(
             channel=measurement.from_cube(cube),
             paths=report_paths(explanation),
             noise_variance=measurement.noise_variance or link.scale**2 * explanation.noise,
             expected_nmse=_relative(link.scale**2 * explanation.error, energy(cube)),
-            direct_path=_constant(measurement, cube) if direct else None,
-            converged=search.trials <= search.most_trials,
+            direct_path=_direct_path(choice.fit.link, cube),
+            converged=choice.settled or not unexplained(explanation.fit, 3),
             iterations=steps + 1,
         )
         if callback:
             callback(result)
         return result
 
-    def _search(self, link: Link, on_step: Callback) -> tuple[Search, Fit, bool]:
-        """Search without the pilots' mean where a direct path may hide in it, or where it would drown the scan."""
-        effort = round(min(8, max(1, (48 / link.snapshots) ** 2)))  # few pilots make trials cheap, and mistakes common
+    def _choose(self, link: Link, on_step: Callable[[Fit], None]) -> Choice:
+        """Search without the pilots' mean where a direct path may hide in it, or where it would drown the scan.
+
+        The fit's link stays centred only if a direct path is there.
+        """
         if not (link.cascade and has_constant(link, link.y)) and not has_constant(link, link.some_pilots):
-            search = Search(link, self.most_paths, self.most_trials * effort, on_step)
-            fit = search.run()
-            if not (link.cascade and shows_direct_path(fit)):
-                return search, fit, False
-        search = Search(Link(link.measurement, centred=True), self.most_paths, self.most_trials * effort, on_step)
-        fit = search.run()
-        whole = descend(fit.on(link if fit.link.squints else link.with_other_squint()), 4, 0.3)
-        direct = link.cascade and whole.but(whitener=fit.whitener).cost - fit.cost > direct_path_nats(link)
-        return search, fit if direct else whole, direct
+            choice = choose(link, self.most_paths, self.effort, on_step)
+            if not (link.cascade and shows_direct_path(choice.fit)):
+                return choice
+        choice = choose(Link(link.measurement, centred=True), self.most_paths, self.effort, on_step)
+        fit = choice.fit
+        whole = descend(fit.on(link if fit.link.squints else link.with_other_squint()), 4, 1.0)
+        if link.cascade and whole.but(whitener=fit.whitener).cost - fit.cost > direct_path_nats(link):
+            return choice
+        return choice._replace(fit=whole)
 
 
-def _constant(measurement: Measurement, cube: Array) -> Array:
-    """The mean over the pilots of what the channel leaves over, M (× F)."""
+def _direct_path(link: Link, cube: Array) -> Array | None:
+    """On a centred cascade, the mean over the pilots of what the channel leaves over, M (× F)."""
+    if not (link.cascade and link.centred):
+        return None
+    measurement = link.measurement
     mean = (measurement.observations - measurement.observe(cube)).mean(axis=-1).T
     return mean.reshape(len(mean), *measurement.y.shape[2:])
 
 
 def _relative(error: float, estimated: float) -> float:
     """A shrunken estimate is orthogonal to its error, so the channel's energy is the sum of theirs."""
-    return error / (estimated + error) if error else error
+    return error / (estimated + error) if estimated else 1.0

@@ -3,39 +3,22 @@
 from __future__ import annotations
 
 from math import log
-from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import zheev
 
-from fresnelops.operators.arrays import Array
-from fresnelops.operators.jit import kernel
 from fresnelops.operators.rings import covering_rings
 from fresnelops.operators.waves import CURVATURE
 
 from .fit import Fit
 from .link import Link
-
-MARGIN_NATS = 5.2
-"""Beyond the log of the number of places searched: pure noise then passes for a path about once in twenty times."""
+from .memo import remembered
 
 CURVATURE_NATS = 4.0
-"""For letting a base-station path be curved."""
+"""What a curved base-station path must explain."""
 
-
-def path_nats(link: Link, hop: bool = False) -> float:
-    """What one more path must explain."""
-    bends = link.antennas if hop else len(covering_rings(link.aperture, link.measurement.nearest_range_m))
-    return (
-        log(link.aperture.elements * bends * link.subcarriers)
-        + MARGIN_NATS
-        + 1.5 * (link.aperture.planar + link.wideband)
-    )
-
-
-def spectrum_nats(link: Link) -> float:
-    """What a free gain on each subcarrier must explain."""
-    return 2.0 * (link.subcarriers - 1) + 3.0
+_MARGIN_NATS = 5.2  # beyond the log of the places searched: noise then passes for a path about once in twenty times
+_NO_SQUINT_NATS = 2.0
+_MISFIT = 3.0  # standard deviations above the noise
 
 
 def advantage(fit: Fit, other: Fit) -> float:
@@ -43,16 +26,46 @@ def advantage(fit: Fit, other: Fit) -> float:
     noise = fit.link.noise
     floor = min(noise.floor(fit.levels), noise.floor(other.levels))
     misfit = noise.misfit_nats(other.levels, floor) - noise.misfit_nats(fit.levels, floor)
-    return misfit + model_nats(other) - model_nats(fit)
+    return misfit + _model_nats(other) - _model_nats(fit)
 
 
-def model_nats(fit: Fit) -> float:
+def unexplained(fit: Fit, times: float = 1.0) -> bool:
+    """Whether the residual is more than noise, by `times` the usual margin. False where nothing shows the noise."""
+    return fit.excess > times * _MISFIT
+
+
+@remembered
+def path_nats(link: Link) -> float:
+    """What one more path from the user must explain."""
+    return _search_nats(link, len(covering_rings(link.aperture, link.measurement.nearest_range_m)))
+
+
+@remembered
+def hop_nats(link: Link) -> float:
+    """What one more path to the base station must explain."""
+    return _search_nats(link, link.antennas)
+
+
+def spectrum_nats(link: Link) -> float:
+    """What a free gain on each subcarrier must explain."""
+    return 2.0 * (link.subcarriers - 1) + 3.0
+
+
+def _search_nats(link: Link, scans: int) -> float:
+    continuous = link.aperture.planar + link.wideband
+    return log(link.aperture.elements * scans * link.subcarriers) + _MARGIN_NATS + 1.5 * continuous
+
+
+@remembered
+def _model_nats(fit: Fit) -> float:
     link, (users, departures, arrivals) = fit.link, fit.bundles
-    model = len(users) * path_nats(link) + users.outline_nats.sum()
+    nats = len(users) * path_nats(link) + float(users.outline_nats.sum())
     if link.cascade:
         curved = np.count_nonzero(departures.free[:, CURVATURE]) + np.count_nonzero(arrivals.free[:, CURVATURE])
-        model += (len(departures) - 1) * path_nats(link, hop=True) + CURVATURE_NATS * curved
+        nats += (len(departures) - 1) * hop_nats(link) + CURVATURE_NATS * curved
     if link.wideband:
-        model += spectrum_nats(link) * (users.selective.sum() + departures.selective.sum()) + 2.0 * (not link.squints)
+        nats += spectrum_nats(link) * fit.selective.sum() + _NO_SQUINT_NATS * (not link.squints)
+    # The paths' powers add up to about the power received; paths that cancel, or hide from the pilots, far exceed it.
+    nats += max(0.0, users.energies.sum() * departures.energies.sum() * link.total_exposure / link.pilots - 2)
     # The fewer observations are left over, the more a chance match seems to explain.
-    return model * fit.observations / max(fit.observations - fit.unknowns / 2, 1e-3)
+    return nats * fit.observations / max(fit.observations - fit.unknowns / 2, 1e-3)

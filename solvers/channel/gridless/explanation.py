@@ -8,7 +8,9 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy, power
 
+from .evidence import path_nats
 from .fit import Fit
+from .memo import remembered
 from .refinement import descend, parameter_covariance
 from .remainder import Remainder
 from .visibility import softened
@@ -48,24 +50,39 @@ class Explanation:
 
 def hard_edged(fit: Fit, rivals: list[tuple[Fit, float]]) -> Explanation:
     """The posterior mean over where the edges lie, and over the fits that came within a few nats of the best."""
-    soft = fit if fit.link.aperture.planar else descend(softened(fit), 2, 0.1)
+    soft = fit if fit.link.aperture.planar or fit.link.beamformed else softened(fit)
+    if abs(soft.users.visibility - fit.users.visibility).mean(axis=1).max() > 0.02:
+        soft = descend(soft, 1, 1.0)
     lit = soft.users.visibility
     doubt = (lit * (1 - lit)).sum(axis=1) @ power(soft.users.gains) * soft.departures.energies.sum()
-    error = parametric_error(soft) + doubt * fit.link.antennas * fit.link.subcarriers
-    best = replace(Explanation.of(_shrunken(soft), error), fit=soft)
+    error = parametric_error(fit) + _overlooked(fit) + doubt * fit.link.antennas * fit.link.subcarriers
+    best = replace(Explanation.of(_shrunken(soft), error), fit=fit)
     others = [Explanation.of(_shrunken(rival), error) for rival, _ in rivals]
     return blend([best, *others], np.exp(-np.array([0, *(nats for _, nats in rivals)]) / _TEMPERATURE))
 
 
+def _wave_nats(fit: Fit) -> Array:
+    """What each user path, then each hop, explains."""
+    users, hops = fit.users.energies, fit.departures.energies
+    return energy(fit.whitener @ fit.beams @ fit.received) * np.append(users / users.sum(), hops / hops.sum())
+
+
+def _overlooked(fit: Fit) -> float:
+    """The energy of paths too weak to find. Where several were only just found, about as many lie just beyond reach."""
+    nats, threshold = _wave_nats(fit), path_nats(fit.link)
+    per_nat = fit.link.noise.variance(fit.levels, fit.unknowns) * fit.link.aperture.elements / fit.link.total_exposure
+    return per_nat * threshold / 2 * np.count_nonzero(nats < 4 * threshold)
+
+
 def _shrunken(fit: Fit) -> Fit:
     """With each wave at its posterior mean: a weak one's uncertain phase, tilt and bend average part of it away."""
-    users, hops = fit.users.energies, fit.departures.energies
-    nats = energy(fit.whitener @ fit.beams @ fit.received) * np.append(users / users.sum(), hops / hops.sum())
+    nats, users = _wave_nats(fit), fit.users
     factors = nats / (nats + 2.5)
     departures = fit.departures.but(gains=fit.departures.gains * factors[len(users) :])
     return fit.but(users=fit.users.but(gains=fit.users.gains * factors[: len(users)]), departures=departures)
 
 
+@remembered
 def parametric_error(fit: Fit) -> float:
     """The squared error of the channel that the parameters' covariance implies."""
     error = float((parameter_covariance(fit) * fit.jacobian.channel_gram()).sum())

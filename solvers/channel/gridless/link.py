@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from copy import copy
-from functools import cached_property
 
 import numpy as np
+from scipy import fft
 from scipy.constants import speed_of_light
 
 from fresnelops.operators import Dense, Operator
-from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import TILE_ENTRIES
+from fresnelops.operators.waves import CURVATURE
 
 from ..measurement import Measurement
+from .memo import derived
 from .noise import NoiseModel
+
+ROUGH = np.dtype(np.complex64)
+"""The type of derivatives and searches, which need few digits and so run twice as fast."""
 
 SMALLEST_WINDOW = 8
 
@@ -24,13 +29,15 @@ class _Centring(Operator):
     def _forward(self, x: Array) -> Array:
         return x - x.mean(axis=0)
 
-    _backward = _forward
+    def _backward(self, y: Array) -> Array:
+        return self._forward(y)
 
 
 class Link:
     """Observations `y` (F × M × P) scaled to unit power, with the pilots and the band that produced them.
 
-    A `centred` link has the mean over the pilots removed from both, and with it any direct path.
+    A `centred` link has the mean over the pilots removed from both, and with it any direct path. A `small` one
+    stores its pilots, and a `zoomable` one is a line that is long enough to be cut into cells.
     """
 
     def __init__(self, measurement: Measurement, *, centred: bool) -> None:
@@ -57,17 +64,24 @@ class Link:
         bearing = 2.0 if self.cascade else 0.0
         self.prior_weights = np.array([0, 0, measurement.nearest_range_m**2 / 4, bearing, bearing, 0])
 
-        self.zoomable = not self.aperture.planar and self.aperture.elements >= 32
+        self.zoomable = not self.aperture.planar and self.aperture.elements >= 64
         self.small = self.pilots * self.aperture.elements <= TILE_ENTRIES
         self.sensing = self._rough_sensing = measurement.sensing
         if self.small:
             matrix = measurement.sensing.to_dense().astype(complex, copy=False)
             self.sensing = Dense(matrix - matrix.mean(axis=0) if centred else matrix)
-            self._rough_sensing = Dense(self.sensing.matrix.astype(np.complex64))
+            self._rough_sensing = Dense(self.sensing.matrix.astype(ROUGH))
         elif centred:
             self.sensing = self._rough_sensing = _Centring((self.pilots, self.pilots), np.float32) @ measurement.sensing
-        # Derivatives and searches need few digits, and single precision is twice as fast.
-        self.rough_dtype = np.promote_types(self._rough_sensing.dtype, np.complex64)
+
+    @property
+    def response_hz(self) -> tuple[float, ...]:
+        """The frequency that the array responses follow on each subcarrier."""
+        return tuple((self.cycles_per_m * speed_of_light).tolist())
+
+    def curvature_weight(self, curvature: Array) -> Array:
+        """1/(2 variance) of a user path's curvature. No source makes a wave converge, so below zero it is far more."""
+        return np.where(curvature < 0, 200 * self.prior_weights[CURVATURE], self.prior_weights[CURVATURE])
 
     def with_other_squint(self) -> Link:
         """The link whose responses all follow the carrier, as many simulators make them; or back again."""
@@ -79,34 +93,56 @@ class Link:
 
     def observe(self, rows: Array) -> Array:
         """Rows over the elements (… × N) as the pilots see them (… × P)."""
-        sensing = self._rough_sensing if rows.dtype == self.rough_dtype else self.sensing
+        sensing = self._rough_sensing if rows.dtype == ROUGH else self.sensing
         return sensing.matmat(rows.reshape(-1, rows.shape[-1]).T).T.reshape(*rows.shape[:-1], self.pilots)
 
     def back_project(self, rows: Array) -> Array:
         """The adjoint of `observe`, to a few digits."""
-        columns = rows.reshape(-1, self.pilots).T.astype(self.rough_dtype)
+        columns = rows.reshape(-1, self.pilots).T.astype(ROUGH)
         return self._rough_sensing.rmatmat(columns).T.reshape(*rows.shape[:-1], -1)
 
-    @cached_property
+    @derived
     def sample(self) -> Array:
         """Enough elements to measure the channel's energy on."""
         count = self.aperture.elements
-        return (
-            np.arange(count) if count <= 4096 else np.sort(np.random.default_rng(0).choice(count, 4096, replace=False))
-        )
+        if count <= 4096:
+            return np.arange(count)
+        return np.sort(np.random.default_rng(0).choice(count, 4096, replace=False))
 
-    @cached_property
+    @derived
     def some_pilots(self) -> Array:
         """The pilots on a few elements, elements × P."""
         count = self.aperture.elements
         return self.sensing.columns(np.arange(count // 16, count, -(-count // 8))).T
 
-    @cached_property
+    @derived
     def partitions(self) -> list[int]:
         """The searches for a path that lights little of the aperture try a third of each side, and an eighth."""
         return [parts for parts in (3, 8) if max(self.aperture.shape) >= SMALLEST_WINDOW * parts]
 
-    @cached_property
+    @derived
+    def beamformed(self) -> bool:
+        """Whether the pilots are beams, as DFT rows are: they see some angles well, and others hardly."""
+        if not (self.small and self.zoomable):
+            return False
+        seen = power(fft.fft(self._rough_sensing.to_dense())).sum(axis=0)
+        return bool(seen.var() > seen.mean() ** 2 * (0.1 + 3 / self.pilots))
+
+    @derived
+    def scarce(self) -> bool:
+        """Whether each path has so few observations that the shortcuts which average over pilots often mislead."""
+        return self.snapshots <= (24 if self.noise.rank else 40) or self.beamformed
+
+    @derived
+    def untangling_pays(self) -> bool:
+        """It tries only edges between blocks, and only a few paths: so where subarrays are named or hops are few."""
+        return bool(self.measurement.subarrays) or self.scarce or 0 < self.noise.rank < 4
+
+    @derived
+    def total_exposure(self) -> float:
+        return float(self.exposure.sum())
+
+    @derived
     def exposure(self) -> Array:
         """The energy with which the pilots see each element."""
         if isinstance(self.sensing, Dense):

@@ -11,7 +11,7 @@ from math import log, sqrt
 import numpy as np
 from scipy.linalg import eigh
 
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array
 
 _LARGEST_CONTRAST = 10.0  # between two directions' weights; more would null a beam that is slightly off
 
@@ -35,6 +35,7 @@ class NoiseModel:
             noise = energies[:others].sum() / (others * (snapshots - self.rank)) + least
             strengths = np.maximum(energies[others:] / (snapshots * noise) - 1, np.sqrt(others / snapshots))
             self._picked = float((others * (1 + others / snapshots) / strengths).sum())
+        self.shown = bool(self.rank or given)  # whether the noise can be told from what a fit misses
         self._starts = np.arange(self.rank + 1)
         self._group = np.minimum(np.arange(antennas), self.rank)
         self._counts = snapshots * np.bincount(self._group)
@@ -66,7 +67,7 @@ class NoiseModel:
 
     def excess(self, levels: list[float], unknowns: float) -> float:
         """By how many standard deviations the residual exceeds the noise; zero where nothing shows the noise."""
-        if not (self.rank or self.given):
+        if not self.shown:
             return 0.0
         groups = len(levels) if self.given else self.rank
         counts = self._counts[:groups]

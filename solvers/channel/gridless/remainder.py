@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import eigh
 
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array, energy, power
 
 from .link import Link
+from .memo import remembered
+
+
+@remembered
+def _pilot_modes(link: Link) -> tuple[Array, Array]:
+    """The eigenvalues of the pilots' Gram matrix, and the matrix (P × P) that takes observations to its modes."""
+    strengths, modes = eigh((link.sensing @ link.sensing.H).to_dense().astype(complex), driver="evd")
+    return strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
+
+
+def unseen_energy(link: Link, channel: Array) -> float:
+    """The energy of the part of a channel that leaves no trace in the observations."""
+    strengths, modes = _pilot_modes(link)
+    seen = power(link.observe(channel) @ modes)[..., strengths > 0] / strengths[strengths > 0]
+    return max(energy(channel) - float(seen.sum()), 0.0)
 
 
 class Remainder:
@@ -23,16 +36,11 @@ class Remainder:
     def __init__(self, link: Link, directions: Array, noise: float) -> None:
         self.link, self.directions, self.noise = link, directions, noise
         self.powers = np.zeros(len(directions))
-        self._shown = bool(link.noise.given or link.noise.rank)
-        self.separable = self._shown or link.pilots >= link.aperture.elements + 8
+        self.separable = link.noise.shown or link.pilots >= link.aperture.elements + 8
 
-    @cached_property
+    @property
     def _modes(self) -> tuple[Array, Array]:
-        link = self.link
-        if "modes" not in link.__dict__:
-            strengths, modes = eigh((link.sensing @ link.sensing.H).to_dense().astype(complex), driver="evd")
-            link.__dict__["modes"] = strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
-        return link.__dict__["modes"]
+        return _pilot_modes(self.link)
 
     def to_modes(self, values: Array) -> Array:
         """… × P, from pilots to modes."""
@@ -57,7 +65,7 @@ class Remainder:
             self.noise = powers.mean() + link.noise.least
             return
         strengths = self._modes[0]
-        if not self._shown:
+        if not link.noise.shown:
             self.noise = (powers * left[:, None])[:, strengths == 0].mean() + link.noise.least
         self.powers = np.maximum(powers.mean(axis=1) - self.noise, 0) / strengths.mean()
         for _ in range(3):  # weighted least squares, which converges on the maximum likelihood
@@ -69,8 +77,7 @@ class Remainder:
         link = self.link
         weighted = self.to_modes(self.directions @ residual) * (self.powers[:, None] / self.variances)
         rows = (weighted * (self._modes[0] > 0)) @ self._modes[1].conj().T
-        spread = link.sensing.rmatmat(rows.reshape(-1, link.pilots).T).T.reshape(*rows.shape[:2], -1)
-        return spread
+        return link.sensing.rmatmat(rows.reshape(-1, link.pilots).T).T.reshape(*rows.shape[:2], -1)
 
     @property
     def unexplained(self) -> float:

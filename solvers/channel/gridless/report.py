@@ -41,18 +41,15 @@ def report_paths(explanation: Explanation) -> tuple[Path, ...]:
         geometry = fit.users.geometry[user].copy()
         for columns in (ANGLES, CURVATURE, DELAY):
             geometry[columns] += fit.departures.geometry[hop, columns]
-        folded = (
-            geometry[ANGLES]
-            if unambiguous and abs(geometry[ANGLES]).max() <= 2
-            else link.aperture.wrapped(geometry[ANGLES])
-        )
-        turns = np.rint((geometry[ANGLES] - folded) / link.aperture.angle_period)
-        geometry[ANGLES], sign = folded, (-1) ** (turns @ (np.array(link.aperture.shape[::-1]) - 1))
+        angles = geometry[ANGLES].copy()
+        if not unambiguous or abs(angles).max() > 2:
+            geometry[ANGLES] = link.aperture.wrapped(angles)
+        sign = link.aperture.alias_sign(angles - geometry[ANGLES])
         gain, deviation = sign * link.scale * user_gains[user] * hop_gains[hop], deviations[user][hop]
         errors = {name: deviation[column] for name, column in _SUMMED.items() if deviation[column]}
         errors |= {name: at_bs[hop][column] for name, column in _AT_BS.items() if at_bs[hop][column]}
         errors["gain"] = abs(gain) * float(np.hypot(deviation[AMPLITUDE], deviation[PHASE]))
-        follows_delay = link.wideband and not (fit.users.selective[user] or fit.departures.selective[hop])
+        follows_delay = link.wideband and not fit.selective[[user, users + hop]].any()
         path = describe_path(
             link.measurement,
             geometry[:DELAY],

@@ -9,6 +9,7 @@ from fresnelops.operators.arrays import Array, power
 from .bundle import DELAY
 from .evidence import spectrum_nats
 from .fit import Fit
+from .link import ROUGH
 from .search import Proposal
 
 
@@ -16,22 +17,18 @@ def with_selective_wave(fit: Fit) -> Proposal:
     """The fit in which the wave that gains most by it has become selective."""
     patterns = _patterns(fit, np.arange(fit.waves))
     matched = (patterns.conj() @ fit.white_residual.reshape(len(patterns), -1, 1))[..., 0]
-    nats = (power(matched) / (power(patterns).sum(axis=2) + 1e-300)).sum(axis=0) * ~_selective(fit)
+    nats = (power(matched) / (power(patterns).sum(axis=2) + 1e-300)).sum(axis=0) * ~fit.selective
     wave = nats.argmax(keepdims=True)
     return Proposal(_rescaled(fit, wave, patterns[:, wave]), float(nats.max()) - spectrum_nats(fit.link))
 
 
 def with_spectra(fit: Fit) -> Fit:
     """Solve again for the selective waves' gains, where that gains a nat."""
-    if not fit.link.wideband or not (selective := _selective(fit)).any():
+    if not fit.link.wideband or not fit.selective.any():
         return fit
-    waves = np.flatnonzero(selective)
+    waves = np.flatnonzero(fit.selective)
     trial = _rescaled(fit, waves, _patterns(fit, waves))
     return trial if trial.cost < fit.cost - 1 else fit
-
-
-def _selective(fit: Fit) -> Array:
-    return np.append(fit.users.selective, fit.departures.selective)
 
 
 def _patterns(fit: Fit, waves: Array) -> Array:
@@ -39,7 +36,7 @@ def _patterns(fit: Fit, waves: Array) -> Array:
     link, users, beams = fit.link, len(fit.users), fit.whitener @ fit.beams
     if not link.cascade:
         values = np.concatenate([fit.users.values, np.zeros_like(fit.departures.values)])[waves]
-        return (link.observe(values.astype(link.rough_dtype)) * fit.whitener[0, 0]).transpose(1, 0, 2)
+        return (link.observe(values.astype(ROUGH)) * fit.whitener[0, 0]).transpose(1, 0, 2)
     departures = fit.departures.values.transpose(1, 0, 2)
     shares = [
         beams @ link.observe(departures * fit.users.values[wave, :, None])

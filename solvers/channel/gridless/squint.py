@@ -6,6 +6,8 @@ from itertools import product
 
 import numpy as np
 
+from fresnelops.operators.waves import ANGLES
+
 from .evidence import advantage
 from .fit import Fit
 
@@ -21,11 +23,11 @@ def with_best_squint(fit: Fit) -> Fit:
             geometry, gains = waves.geometry.copy(), waves.gains.copy()
             geometry[wave, axis] -= np.sign(geometry[wave, axis]) * aperture.angle_period
             if abs(geometry[wave, axis]) <= reach:
-                gains[wave] *= (-1) ** (aperture.shape[1 - axis] - 1)  # the alias's phase at the centre
+                gains[wave] *= aperture.alias_sign(geometry[wave, ANGLES] - waves.geometry[wave, ANGLES])
                 fit = min(fit, fit.but(**{name: waves.but(geometry=geometry, gains=gains)}), key=lambda each: each.cost)
     if advantage(other := fit.on(link.with_other_squint()), fit) > 0:
         fit = other
-    return start if fit is start else fit.reweighed
+    return start if fit is start else fit.reweighed()
 
 
 def squint_tells_aliases(fit: Fit) -> bool:

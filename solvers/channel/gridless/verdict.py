@@ -5,65 +5,91 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import expit
 
 from fresnelops.operators.arrays import power
 
 from ..measurement import ArrayMeasurement
-from .choice import MISFIT, Search
+from .amplitudes import COARSE_BUMPS
+from .choice import Choice
 from .clusters import clusters
-from .evidence import advantage
+from .evidence import advantage, unexplained
 from .explanation import Explanation, blend, hard_edged
 from .fit import Fit
+from .growth import Growth, is_rich
 from .link import Link
 from .refinement import descend
-from .remainder import Remainder
+from .remainder import Remainder, unseen_energy
 from .search import echo, empty_fit
 from .shadows import Shaded, shade
 
-_SHADOW_NATS = 12.0  # what learning the shadows' variances gains by chance, with a margin
 _UNMASKED_WAVES = 9
-DEBUG = {}
 
 
-def explain(search: Search, fit: Fit) -> Explanation:
-    link = fit.link
+def explain(choice: Choice) -> Explanation:
+    """The best account of the data that starts from the hard-edged fit."""
+    fit, explanation = choice.fit, _weigh(choice)
+    if fit.link.beamformed and len(fit.users) and (explanation.fit is not fit or clusters(fit) or unexplained(fit)):
+        # Only a clean fit can be trusted at the angles that no pilot saw.
+        return replace(explanation, error=explanation.error + unseen_energy(fit.link, explanation.channel()))
+    return explanation
+
+
+def _weigh(choice: Choice) -> Explanation:
+    fit, link = choice.fit, choice.fit.link
     if not len(fit.users) or (fit.waves == 2 and advantage(fit, empty_fit(link)) < 4):
         return _without_paths(link)
-    hard = hard_edged(fit, search.rivals(fit) if search.link.centred == link.centred else [])
     if not _may_be_shadowed(fit):
-        return hard
-    baseline, shaded = shade(fit, shadows=False), shade(fit)
-    gained = shaded.evidence - baseline.evidence
-    DEBUG["gained"] = gained
-    if gained < _SHADOW_NATS and fit.excess < 3 * MISFIT:
-        return hard if fit.excess < MISFIT else hard.with_remainder(baseline.remainder)
+        return hard_edged(fit, choice.rivals)
+    if unexplained(fit, 3):
+        return _gradual(fit, shade(fit), -np.inf)
+    baseline, hinted = shade(fit, 1), link.measurement.subarrays is not None
+    # Learning the shadows' variances gains a little by chance, and a hint of subarrays speaks for hard edges.
+    chance = baseline.evidence + (2.5 if link.aperture.planar else 1.0) * fit.waves + 9 * hinted
+    shaded = shade(fit, COARSE_BUMPS) if hinted else None
+    if shaded is None or shaded.evidence > chance - 9:
+        shaded = shade(fit)
+    belief = expit((shaded.evidence - chance) / 2)
+    if belief > 0.95:
+        return _gradual(fit, shaded, baseline.evidence)
+    hard = hard_edged(fit, choice.rivals)
+    hard = hard.with_remainder(baseline.remainder) if unexplained(fit) else hard
+    return blend([hard, _explanation(shaded)], np.array([1 - belief, belief]))
+
+
+def _gradual(fit: Fit, shaded: Shaded, least_evidence: float) -> Explanation:
+    """The shaded fit, averaged with other routes to one: their errors differ, and partly cancel."""
+    link, candidates = fit.link, [_explanation(shaded)]
     # Hard edges that patch a shadow mislead the bumps, so start also from paths that are visible everywhere.
-    afresh = _shaded_afresh(link, _UNMASKED_WAVES)
-    trusted = [shaded] if afresh is None or afresh.evidence < baseline.evidence else [shaded, afresh]
-    candidates = [_explanation(each) for each in trusted]
+    if fit.users.outline_nats.any() and not is_rich(fit):
+        afresh = _shaded_afresh(link, _UNMASKED_WAVES)
+        if afresh and afresh.evidence > least_evidence:
+            candidates.append(_explanation(afresh))
     if link.cascade and link.noise.rank and shaded.remainder.unexplained > 2 * shaded.error:
         candidates.append(_by_direction(candidates[0]))
-    return blend(candidates, np.array([each.error + 1e-300 for each in candidates]) ** -2.0)
+    errors = np.array([each.error + 1e-300 for each in candidates])
+    return blend(candidates, (errors.min() / errors) ** 2)
 
 
 def _may_be_shadowed(fit: Fit) -> bool:
     """Whether the residual, or the way in which it was made small, hints at more than hard edges."""
     link, users = fit.link, fit.users
-    if fit.excess > MISFIT or any(len(group) > 2 for group in clusters(fit)) or fit.waves > 10:
+    if unexplained(fit) or any(len(group) > 2 for group in clusters(fit)) or fit.waves > 10:
         return True
-    if link.measurement.subarrays is None and users.outline_nats.any():
+    hinted = link.measurement.subarrays is not None
+    if (link.small and not hinted) or (users.outline_nats.any() and not (hinted and link.noise.shown)):
         return True
     # A shadow shows as a residual that matches some stretches of a path.
     field, exposure = echo(fit)
     starts = np.unique(np.arange(12) * link.aperture.elements // 12)
     matched = np.add.reduceat((users.responses.conj() * field).sum(axis=1), starts, axis=1)
     nats = power(matched) / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)
-    return bool(nats.sum(axis=1).max() > len(starts) + 3 * np.sqrt(len(starts)))
+    return bool(nats.sum(axis=1).max() > len(starts) + 4 * np.sqrt(len(starts)))
 
 
 def _shaded_afresh(link: Link, most_waves: int) -> Shaded | None:
-    fit = Search(link, most_waves, 0, lambda _: None).grow(empty_fit(link), masks=False)
-    return shade(descend(fit, 4, 1.0)) if len(fit.users) else None
+    fit = Growth(most_waves, masks=False).grow(empty_fit(link))
+    return shade(descend(fit, 3, 3.0)) if len(fit.users) else None
 
 
 def _explanation(shaded: Shaded) -> Explanation:

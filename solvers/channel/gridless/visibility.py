@@ -9,12 +9,12 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.jit import kernel
 
 from ...sparse.markov import chain_log_odds
-from .bundle import Bundle
 from .fit import Fit
 from .link import Link
+from .memo import remembered
 from .search import echo
+from .zoom import EDGE_NATS
 
-_HINTED_EDGE_NATS = 2.3
 _UNHINTED_EDGE_NATS = 2.0  # beyond the log of the number of places; twice that where a hint names other places
 
 
@@ -25,18 +25,44 @@ def log_odds(fit: Fit) -> Array:
     """
     field, exposure = echo(fit)
     users = fit.users
-    pull = np.einsum("kfn,fn->kn", users.unshaded, field.conj()).real
-    own = power(users.gains[:, None] * users.spectra) @ exposure
+    weights = users.gains[:, None] * users.spectra
+    pull, own = (weights[:, None] @ (users.responses * field.conj()))[:, 0].real, power(weights) @ exposure
     return 2 * pull + (2 * users.visibility - 1) * own
 
 
-def outlined(fit: Fit) -> Bundle:
-    """The user's paths with their most probable visible regions: unions and differences of rectangles."""
-    link, users = fit.link, fit.users
-    odds = log_odds(fit).reshape(len(users), *link.aperture.shape)
-    visibility, nats = np.empty(odds.shape), np.empty(len(users))
-    _outline(odds, *edge_nats(link), visibility, nats)
-    return users.but(visibility=visibility.reshape(len(users), -1), outline_nats=nats)
+def with_outlines(fit: Fit) -> Fit:
+    """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
+    users = fit.users
+    odds = log_odds(fit).reshape(len(users), *fit.link.aperture.shape)
+    visibility, outline_nats = np.empty(users.visibility.shape), np.empty(len(users))
+    _outline(odds, *edge_nats(fit.link), visibility.reshape(odds.shape), outline_nats)
+    changed = (visibility != users.visibility).any(axis=1)
+    if not changed.any():
+        return (
+            fit
+            if abs(outline_nats - users.outline_nats).sum() < 0.1
+            else fit.but(users=users.but(outline_nats=outline_nats))
+        )
+
+    def taking(fit: Fit, paths: Array) -> Fit:
+        lit, nats = (
+            np.where(paths[:, None], visibility, fit.users.visibility),
+            np.where(paths, outline_nats, fit.users.outline_nats),
+        )
+        trial = fit.but(users=users.but(visibility=lit, outline_nats=nats))
+        return min(fit, trial, key=lambda each: each.cost + each.users.outline_nats.sum())
+
+    best = taking(fit, changed)
+    if best is fit and changed.sum() > 1:
+        for path in np.eye(len(users), dtype=bool)[changed]:
+            best = taking(best, path)
+    return best
+
+
+def unmasked(fit: Fit, paths: Array) -> Fit:
+    """With these of the user's paths (one flag each) visible everywhere again."""
+    visibility = np.where(paths[:, None], 1.0, fit.users.visibility)
+    return fit.but(users=fit.users.but(visibility=visibility, outline_nats=~paths * fit.users.outline_nats))
 
 
 def softened(fit: Fit) -> Fit:
@@ -45,41 +71,47 @@ def softened(fit: Fit) -> Fit:
     return fit.but(users=fit.users.but(visibility=expit(chain_log_odds(log_odds(fit), switch, switch, first=0.8))))
 
 
+@remembered
 def edge_nats(link: Link) -> tuple[Array, Array]:
     """What an edge costs before each row, and before each column. The aperture's own borders are free."""
-    if "edge_nats" not in link.__dict__:
-        labels, costs = link.measurement.subarray_labels, []
-        for axis, side in enumerate(link.aperture.shape):
-            cost = np.full(side + 1, np.log(side) + _UNHINTED_EDGE_NATS * (1 if labels is None else 2))
-            if labels is not None:
-                cost[1:-1][np.diff(labels.reshape(link.aperture.shape), axis=axis).all(axis=1 - axis)] = (
-                    _HINTED_EDGE_NATS
-                )
-            cost[[0, -1]] = 0
-            costs.append(cost)
-        link.__dict__["edge_nats"] = tuple(costs)
-    return link.__dict__["edge_nats"]
+    labels, costs = link.measurement.subarray_labels, []
+    for axis, side in enumerate(link.aperture.shape):
+        cost = np.full(side + 1, np.log(side) + _UNHINTED_EDGE_NATS * (1 if labels is None else 2))
+        if labels is not None:
+            cost[1:-1][np.diff(labels.reshape(link.aperture.shape), axis=axis).all(axis=1 - axis)] = EDGE_NATS
+        cost[[0, -1]] = 0
+        costs.append(cost)
+    return costs[0], costs[1]
 
 
 @kernel
 def _best_rectangle(gains: Array, row_nats: Array, column_nats: Array) -> tuple[float, int, int, int, int]:
-    """Kadane's scan for the rectangle whose sum most exceeds the cost of its edges."""
+    """Kadane's scan for the rectangle whose sum most exceeds the cost of its edges.
+
+    On a tall plane the top and bottom are first tried a few rows apart, then row by row around the best pair.
+    """
     rows, columns = gains.shape
-    best = (0.0, 0, 0, 0, 0)
-    sums = np.empty(columns)
-    for top in range(rows):
-        sums[:] = 0
-        for bottom in range(top + 1, rows + 1):
-            for column in range(columns):
-                sums[column] += gains[bottom - 1, column]
-            running, left = -np.inf, 0
-            for column in range(columns):
-                if running < -column_nats[column]:
-                    running, left = -column_nats[column], column
-                running += sums[column]
-                total = running - column_nats[column + 1] - row_nats[top] - row_nats[bottom]
-                if total > best[0]:
-                    best = (total, top, bottom, left, column + 1)
+    above = np.zeros((rows + 1, columns))
+    for row in range(rows):
+        for column in range(columns):
+            above[row + 1, column] = above[row, column] + gains[row, column]
+    best, stride = (0.0, 0, 0, 0, 0), (rows + 31) // 32
+    for fine in range(1 + (stride > 1)):
+        near_top, near_bottom = best[1], best[2]
+        for top in range(rows):
+            for bottom in range(top + 1, rows + 1):
+                if fine and max(abs(top - near_top), abs(bottom - near_bottom)) > stride:
+                    continue
+                if not fine and (top % stride or (bottom % stride and bottom < rows)):
+                    continue
+                running, left = -np.inf, 0
+                for column in range(columns):
+                    if running < -column_nats[column]:
+                        running, left = -column_nats[column], column
+                    running += above[bottom, column] - above[top, column]
+                    total = running - column_nats[column + 1] - row_nats[top] - row_nats[bottom]
+                    if total > best[0]:
+                        best = (total, top, bottom, left, column + 1)
     return best
 
 

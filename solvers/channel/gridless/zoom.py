@@ -6,6 +6,9 @@ ends in a fit that further paths then patch. On a line, a few dozen sums carry a
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import numpy as np
 
 from fresnelops.operators.arrays import Array, power
@@ -13,16 +16,39 @@ from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
 from .bundle import Bundle
+from .link import Link
 
 CELLS, BLOCKS = 32, 8
 EDGE_NATS = 2.3
 
-_PLACES = (2 * np.arange(CELLS) + 1 - CELLS) / CELLS
-SHAPES = np.stack([_PLACES, -(_PLACES**2)])
-"""The phase over the cells of a unit tilt and of a unit bend; both are in radians at the aperture's edge."""
-
 _TRIALS = np.stack(np.meshgrid(np.pi / 4 * np.arange(-12, 13), 0.9 * np.arange(-8, 9)), axis=-1).reshape(-1, 2)
-_TEMPLATES = np.exp(-1j * _TRIALS @ SHAPES)
+
+
+class Layout(NamedTuple):
+    """A line cut into blocks, and each block into cells."""
+
+    block_of: Array  # each element's block
+    starts: Array  # each cell's first element
+    shapes: Array  # 2 × cells: the phase of a unit tilt and of a unit bend, both in radians at the aperture's edge
+    templates: Array  # trials × cells, conjugated
+
+
+def layout(link: Link) -> Layout:
+    labels = link.measurement.subarray_labels
+    return _layout(link.aperture.elements, BLOCKS if labels is None else int(labels[-1]) + 1)
+
+
+@lru_cache(maxsize=4)
+def _layout(elements: int, subarrays: int) -> Layout:
+    """Blocks end where subarrays do, as far as eight can; where there are fewer, the longest are halved."""
+    edges = np.unique(-(-np.rint(np.linspace(0, subarrays, BLOCKS + 1)).astype(int) * elements // subarrays))
+    while len(edges) <= BLOCKS:
+        longest = np.diff(edges).argmax()
+        edges = np.insert(edges, longest + 1, edges[longest : longest + 2].sum() // 2)
+    cuts = np.interp(np.linspace(0, BLOCKS, CELLS + 1), np.arange(BLOCKS + 1), edges).astype(int)
+    places = (cuts[1:] + cuts[:-1]) / elements - 1
+    shapes = np.stack([places, -(places**2)])
+    return Layout(np.arange(BLOCKS).repeat(np.diff(edges)), cuts[:-1], shapes, np.exp(-1j * _TRIALS @ shapes))
 
 
 class Zoom:
@@ -35,7 +61,7 @@ class Zoom:
 
     def __init__(self, wave: Bundle, exposure: Array) -> None:
         self.wave, self.aperture = wave, wave.aperture
-        self._starts = -(-np.arange(CELLS) * self.aperture.elements // CELLS)
+        self._block_of, self._starts, self.shapes, self._templates = layout(wave.link)
         self.weights = np.add.reduceat(exposure.sum(axis=0), self._starts) + 1e-100
         radius, wavenumber = self.aperture.diameter_m / 2, 2 * np.pi / self.aperture.wavelength_m
         self._angle_per_tilt, self._curvature_per_bend = 1 / (wavenumber * radius), 2 / (wavenumber * radius**2)
@@ -45,19 +71,24 @@ class Zoom:
         return np.add.reduceat((self.wave.responses[0].conj() * field).sum(axis=0), self._starts)
 
     def unlikeliness(self, shapes: Array) -> Array:
-        """Nats against shapes (… × 2). No source makes a wave converge."""
+        """Nats against shapes (… × 2)."""
         curvature = self.wave.geometry[0, CURVATURE] + self._curvature_per_bend * shapes[..., 1]
-        return self.wave.link.prior_weights[CURVATURE] * curvature**2 * np.where(curvature < 0, 100, 1)
+        return self.wave.link.curvature_weight(curvature) * curvature**2
 
     def matches(self, cells: Array) -> Array:
         """How strongly each of the `trials` matches, when fully visible, in proportion to its prior."""
-        return power(_TEMPLATES @ cells) * np.exp(-self.unlikeliness(_TRIALS).clip(max=50)) + 1e-100
+        return power(self._templates @ cells) * np.exp(-self.unlikeliness(_TRIALS).clip(max=50)) + 1e-100
 
     def best(self, field: Array) -> Bundle:
         """The trial shape and lit blocks that best match a field."""
         weights = self.weights.reshape(BLOCKS, -1).sum(axis=1)
-        trial, pattern = _best_template(self.cells(field), weights, _TEMPLATES, self.unlikeliness(_TRIALS))
+        trial, pattern = _best_template(self.cells(field), weights, self._templates, self.unlikeliness(_TRIALS))
         return self.waves(_TRIALS[trial, None], np.ones(1, complex), (pattern >> np.arange(BLOCKS) & 1)[None])
+
+    def nearby(self) -> Bundle:
+        """The trial shapes that a source could have, fully visible."""
+        shapes = _TRIALS[self.unlikeliness(_TRIALS) < 1]
+        return self.waves(shapes, np.ones(len(shapes), complex), np.ones((len(shapes), BLOCKS)))
 
     def seen(self, waves: Bundle) -> tuple[Array, Array]:
         """The shapes and lit blocks of other waves."""
@@ -72,10 +103,11 @@ class Zoom:
         waves = self.wave[np.zeros(len(gains), np.intp)]
         waves.geometry[:, ANGLE] += self._angle_per_tilt * shapes[:, 0]
         waves.geometry[:, CURVATURE] += self._curvature_per_bend * shapes[:, 1]
-        blocks = np.arange(self.aperture.elements) * BLOCKS // self.aperture.elements
         edges = np.count_nonzero(lit[:, 1:] != lit[:, :-1], axis=1)
         spectra = np.ones_like(waves.spectra)
-        return waves.but(gains=gains, spectra=spectra, visibility=lit[:, blocks] * 1.0, outline_nats=EDGE_NATS * edges)
+        return waves.but(
+            gains=gains, spectra=spectra, visibility=lit[:, self._block_of] * 1.0, outline_nats=EDGE_NATS * edges
+        )
 
 
 @kernel

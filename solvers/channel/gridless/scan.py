@@ -1,0 +1,117 @@
+"""FFT scans of a field over angles, rings and delays. Rings pass through a few at a time and are never all stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from fresnelops.operators import Aperture, PolarDictionary
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.jit import kernel
+from fresnelops.operators.waves import ANGLES
+
+from .bundle import DELAY, beamwidths_apart
+from .link import ROUGH, Link
+
+_SHORTLIST = 48  # the cells with most energy over the band, on which delays are tried
+
+
+class Peak(NamedTuple):
+    """A match of the scan: the column of the batch, the atom's geometry (6), and atomᴴ field."""
+
+    column: int
+    geometry: Array
+    match: complex
+
+
+@lru_cache(maxsize=16)
+def search_grid(aperture: Aperture, nearest_range_m: float) -> PolarDictionary:
+    """The atoms to scan: plane waves alone where `nearest_range_m` is infinite."""
+    if np.isinf(nearest_range_m):
+        return PolarDictionary(aperture, rings=1, oversampling=4 if aperture.elements <= 128 else 2)
+    return PolarDictionary.covering(aperture, nearest_range_m, oversampling=2)
+
+
+def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:
+    """The atoms that best match the columns of `field` (F × N × batch), each four beamwidths from those before it."""
+    batch = field.shape[2]
+    block = np.ascontiguousarray(field.transpose(1, 2, 0), dtype=ROUGH).reshape(field.shape[1], -1)
+    # On a cascade an angle is a sum of two, and over a band its aliases differ.
+    reach = 0.0 if not link.wideband else 2.0 if link.cascade and link.squints else 1.0
+    angles, cells, signs = _squint(grid, link.response_hz, reach)
+    energies, rings = np.full(len(angles) * batch, -1, np.float32), np.zeros(len(angles) * batch, np.int32)
+    spectra = np.empty((len(energies), link.subcarriers), ROUGH)
+    for tile, matched in grid.matches(block):
+        _keep_strongest(matched, tile.start, cells, signs, energies, rings, spectra)
+
+    delays, steering = _delays(link.offsets_hz.tobytes())
+    count = min(_SHORTLIST, len(energies))
+    while energies.max() >= 0:
+        shortlist = np.argpartition(energies, -count)[-count:] if link.wideband else np.array([energies.argmax()])
+        coherent = spectra[shortlist] @ steering
+        entry, delay = divmod(int((abs(coherent) * (energies[shortlist, None] >= 0)).argmax()), len(delays))
+        angle, column = divmod(int(shortlist[entry]), batch)
+        geometry = np.empty(6)
+        geometry[:DELAY], geometry[DELAY] = grid.rings[rings[shortlist[entry]]], delays[delay]
+        geometry[ANGLES] = angles[angle]
+        yield Peak(column, geometry, complex(coherent[entry, delay]))
+        energies.reshape(-1, batch)[beamwidths_apart(grid.aperture, angles, geometry) < 4] = -1
+
+
+@lru_cache(maxsize=16)
+def _squint(grid: PolarDictionary, frequencies_hz: tuple[float, ...], reach: float) -> tuple[Array, Array, Array]:
+    """Angles (count × 2), the grid cell that each falls in on each subcarrier, and the sign of that alias.
+
+    They cover one period, or more where that is short of `reach`.
+    """
+    aperture, axes = grid.aperture, []
+    for cells, side in zip(grid.grid_shape, aperture.shape, strict=True):
+        step = aperture.angle_period / cells
+        extra = max(0, int(np.ceil(reach / step - cells / 2 - 1e-9)))
+        angles = (np.arange(-extra, cells + extra) - (cells - 1) / 2) * step if side > 1 else np.zeros(1)
+        position = np.outer(angles, frequencies_hz) / (aperture.carrier_hz * step) + (cells - 1) / 2
+        turns, cell = np.divmod(np.rint(position).astype(np.int32), cells)
+        axes.append((angles, cell, (1 - 2 * (turns * (side - 1) % 2)).astype(np.int8)))
+    (vertical, row, row_sign), (horizontal, column, column_sign) = axes
+    angles = np.stack(np.meshgrid(horizontal, vertical), axis=-1).reshape(-1, 2)
+    cells = (row[:, None] * grid.grid_shape[1] + column).reshape(len(angles), -1)
+    return angles, cells, (row_sign[:, None] * column_sign).reshape(len(angles), -1)
+
+
+@lru_cache(maxsize=4)
+def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
+    """Delays a third of the resolution apart, and the matrix (F × delays) that matches them."""
+    offsets_hz = np.frombuffer(packed_offsets_hz)
+    gaps = np.diff(np.unique(offsets_hz))
+    if not len(gaps):
+        return np.zeros(1), np.ones((len(offsets_hz), 1), ROUGH)
+    finest, span = gaps.min(), gaps.sum()
+    on_lattice = np.allclose(gaps / finest, np.rint(gaps / finest), atol=1e-3)
+    # Off a lattice no delay is an alias of another, so cover every plausible one: 300 m either way.
+    extent = 1 / finest if on_lattice else max(1 / finest, 2e-6)
+    count = min(int(3 * span * extent) + 1, 8192)
+    delays = (np.arange(count) - count // 2) / (3 * span)
+    return delays, np.exp(2j * np.pi * np.outer(offsets_hz, delays)).astype(ROUGH)
+
+
+@kernel
+def _keep_strongest(
+    matched: Array, first_ring: int, cells: Array, signs: Array, energies: Array, rings: Array, spectra: Array
+) -> None:
+    """For each angle and column, remember the ring with most energy over the band, and its spectrum."""
+    subcarriers = cells.shape[1]
+    batch = matched.shape[2] // subcarriers
+    for ring in range(len(matched)):
+        for angle in range(len(cells)):
+            for column in range(batch):
+                total, entry = np.float32(0), angle * batch + column
+                for f in range(subcarriers):
+                    value = matched[ring, cells[angle, f], column * subcarriers + f]
+                    total += value.real * value.real + value.imag * value.imag
+                if total > energies[entry]:
+                    energies[entry], rings[entry] = total, first_ring + ring
+                    for f in range(subcarriers):
+                        spectra[entry, f] = signs[angle, f] * matched[ring, cells[angle, f], column * subcarriers + f]
