@@ -70,10 +70,11 @@ class Amplitudes:
         waves = self.waves(fit)
         self._outlines, self._variances = waves.visibility, np.outer(power(waves.gains), bumps.variances)
         # The posterior costs the square of the fewer of observations and bumps.
-        self._most_bumps = 900 if link.snapshots * len(remainder.directions) <= 128 else 260
+        observations = link.snapshots * len(remainder.directions)
+        self._most_bumps = 900 if observations <= (128 if link.cascade else 256) else 260 if link.cascade else 450
         if side == "departures":  # what the hops' shadows have in common is the user's
             self._variances[:, 1:] /= 10
-            self._most_bumps = self._most_bumps * 6 // 13
+            self._most_bumps //= 2
         self._exposures = power(bumps.shapes) @ link.exposure * link.antennas * link.subcarriers
         self._seen: dict[int, tuple[Array, Array]] = {}
         self.spent = np.zeros(len(remainder.directions))

@@ -17,8 +17,9 @@ from .evidence import advantage, unexplained
 from .fit import Fit
 from .growth import FEW_WAVES, Growth, is_rich, twin_hops
 from .link import Link
-from .refinement import descend, polish
+from .refinement import descend, polish, with_other_bearings
 from .search import empty_fit, user_waves
+from .squint import likelier_start, squints_widely
 from .visibility import unmasked
 
 
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
 
 def choose(link: Link, most_waves: int, effort: float, on_step: Callable[[Fit], None]) -> Choice:
     growth = Growth(most_waves)
-    fit = growth.complete(empty_fit(link), on_step=on_step)
+    fit = growth.complete(likelier_start(link), on_step=on_step)
     growth.thorough, growth.effort = True, 0.0
     restarts = _restarts(growth, fit, first=True)
     while growth.effort < effort * _stakes(fit) and (trial := next(restarts, None)):
@@ -49,7 +50,15 @@ def _stakes(fit: Fit) -> float:
         return 5.0
     if link.measurement.subarrays:
         return 10.0 if link.noise.shown and not is_rich(fit) and _is_patched(fit) else 1.0
-    return 0.0 if is_rich(fit) else 0.4 if link.untangling_pays else 0.05
+    return (
+        0.0
+        if is_rich(fit)
+        else 0.05
+        if not link.untangling_pays
+        else 0.4
+        if link.zoomable and not link.wideband
+        else 1.5
+    )
 
 
 def _is_patched(fit: Fit) -> bool:
@@ -62,6 +71,10 @@ def _restarts(growth: Growth, fit: Fit, first: bool) -> Iterator[Fit]:
 
     link, rng, users, hops = fit.link, growth.rng, len(fit.users), len(fit.departures)
     misfit = unexplained(fit)
+    if first and squints_widely(link) and (misfit or not link.squints or fit.waves > FEW_WAVES):
+        yield growth.complete(empty_fit(link.with_other_squint()))
+    if link.cascade and link.aperture.planar and users and (misfit or users > hops):
+        yield growth.complete(growth.prune(growth.tried(with_other_bearings(fit))))
     if not misfit and (neighbours := _masked_neighbours(fit)).any():
         # Neighbours lend each other edges, which descent alone does not take back.
         trial = growth.tried(descend(unmasked(fit, neighbours)))

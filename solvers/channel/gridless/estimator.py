@@ -90,6 +90,8 @@ class Gridless(Estimator):
                 return choice
         choice = choose(Link(link.measurement, centred=True), self.most_paths, self.effort, on_step)
         fit = choice.fit
+        if not len(fit.users):  # a constant alone says nothing of the channel; only a cascade can have one
+            return choice if link.cascade and has_constant(link, link.y) else choice._replace(fit=fit.on(link))
         whole = descend(fit.on(link if fit.link.squints else link.with_other_squint()), 4, 1.0)
         if link.cascade and whole.but(whitener=fit.whitener).cost - fit.cost > direct_path_nats(link):
             return choice

@@ -26,7 +26,7 @@ def advantage(fit: Fit, other: Fit) -> float:
     noise = fit.link.noise
     floor = min(noise.floor(fit.levels), noise.floor(other.levels))
     misfit = noise.misfit_nats(other.levels, floor) - noise.misfit_nats(fit.levels, floor)
-    return misfit + _model_nats(other) - _model_nats(fit)
+    return misfit + model_nats(other) - model_nats(fit)
 
 
 def unexplained(fit: Fit, times: float = 1.0) -> bool:
@@ -57,7 +57,8 @@ def _search_nats(link: Link, scans: int) -> float:
 
 
 @remembered
-def _model_nats(fit: Fit) -> float:
+def model_nats(fit: Fit) -> float:
+    """What the fit costs to describe."""
     link, (users, departures, arrivals) = fit.link, fit.bundles
     nats = len(users) * path_nats(link) + float(users.outline_nats.sum())
     if link.cascade:

@@ -42,6 +42,7 @@ class Explanation:
         """Plus the estimate of what the paths leave over."""
         if not remainder.separable:
             return replace(self, noise=remainder.noise)
+        remainder = remainder.widened(self.fit.residual)
         directions = np.broadcast_to(remainder.directions.conj().T, (*self.beams.shape[:2], len(remainder.directions)))
         beams = np.concatenate([self.beams, directions], axis=2)
         rows = np.concatenate([self.rows, remainder.estimate(self.fit.residual)], axis=1)

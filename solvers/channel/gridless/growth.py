@@ -17,7 +17,7 @@ from .evidence import advantage, path_nats, unexplained
 from .fit import Fit
 from .refinement import descend, parameter_covariance, polish, settle, with_curved_hops
 from .search import Proposal, propose_hop, propose_partial_user, user_waves
-from .spectra import with_selective_wave
+from .spectra import with_selective_waves
 from .squint import with_best_squint
 from .visibility import unmasked
 
@@ -104,7 +104,7 @@ class Growth:
         """The first proposal that helps, or else the one that hurts least."""
         tried: list[Fit] = []
         for proposal in self._proposals(fit, hop_bias):
-            tried.append(self.tried(proposal))
+            tried.append(self.tried(with_best_squint(descend(proposal, 1)) if fit.link.wideband else proposal))
             if advantage(tried[-1], fit) > 0:
                 break
         if not tried:
@@ -113,7 +113,7 @@ class Growth:
         patience = 16 if fit.link.untangling_pays else 3
         if self.masks and fit.link.zoomable and grown.waves > fit.waves and self._wasted_on_patches <= patience:
             grown = _first_better(self._without_patch(grown, fit), grown) or grown
-        return with_best_squint(grown) if fit.link.wideband else grown
+        return grown
 
     def _proposals(self, fit: Fit, hop_bias: float) -> Iterator[Fit]:
         """Larger fits worth trying, the likeliest first, each found only when the earlier ones have failed."""
@@ -131,6 +131,13 @@ class Growth:
         candidates = user_waves(fit, self.masks)
         wave, margin = next(candidates)
         found = [user := Proposal(fit.but(users=fit.users + wave), margin)]
+        if started and link.wideband:
+            # A path whose gains follow no delay shows as the same path again, at another delay.
+            again = beamwidths_apart(link.aperture, fit.users.geometry, wave.geometry).min() < 2
+            if again or margin < 0 or link.cascade:
+                found.append(selective := with_selective_waves(fit))
+                if selective.margin > max(margin, 0):
+                    yield found.pop().fit
         # Paths that clearly differ are refined together, which saves most of the steps.
         if started and link.cascade:
             found.append(hop := propose_hop(fit, hop_bias))
@@ -141,11 +148,6 @@ class Growth:
             further = takewhile(lambda pair: pair[1] > max(6, margin / 6), islice(candidates, room))
             if (users := sum((wave for wave, _ in further), user.fit.users)) is not user.fit.users:
                 yield fit.but(users=users)
-        if started and link.wideband:
-            # A path whose gains follow no delay shows as the same path again, at another delay.
-            again = beamwidths_apart(link.aperture, fit.users.geometry, wave.geometry).min() < 2
-            if again or margin < 0 or link.cascade:
-                found.append(with_selective_wave(fit))
         found.sort(key=lambda proposal: -proposal.margin)
         yield from (proposal.fit for proposal in found if proposal.margin > 0)
         if started and link.cascade and (curved := with_curved_hops(fit)):

@@ -125,7 +125,8 @@ class Link:
         """Whether the pilots are beams, as DFT rows are: they see some angles well, and others hardly."""
         if not (self.small and self.zoomable):
             return False
-        seen = power(fft.fft(self._rough_sensing.to_dense())).sum(axis=0)
+        pilots = self._rough_sensing.to_dense()
+        seen = power(fft.fft(pilots - pilots.mean(axis=0))).sum(axis=0).astype(float)
         return bool(seen.var() > seen.mean() ** 2 * (0.1 + 3 / self.pilots))
 
     @derived

@@ -15,6 +15,8 @@ from .memo import remembered
 from .spectra import with_spectra
 from .visibility import with_outlines
 
+_COMPASS = 0.6 * np.exp(2j * np.pi * np.arange(8) / 8).view(float).reshape(-1, 2)
+
 
 def descend(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
     """Gauss-Newton on every free parameter. After a step that gains under `enough_nats`, the next would gain little."""
@@ -78,6 +80,23 @@ def with_curved_hops(fit: Fit) -> Fit | None:
     free[wanted, CURVATURE] = True
     free[wanted, BEARINGS] = free[wanted, ANGLES]
     return fit.but(departures=fit.departures.but(free=free[:hops]), arrivals=fit.arrivals.but(free=free[hops:]))
+
+
+def with_other_bearings(fit: Fit) -> Fit:
+    """The strongest user paths alone, each at the best of a few bearings.
+
+    A plane's cross term is flat at bearing zero and the same at opposite bearings, so descent can stay at either.
+    """
+    energies = fit.users.energies
+    fit = fit.without(np.flatnonzero(energies < energies.max() / 30))
+    for path in range(len(fit.users)):
+        trials = []
+        for bearing in (*_COMPASS, fit.users.geometry[path, BEARINGS], -fit.users.geometry[path, BEARINGS]):
+            geometry = fit.users.geometry.copy()
+            geometry[path, BEARINGS] = bearing
+            trials.append(fit.but(users=fit.users.but(geometry=geometry)))
+        fit = min(trials, key=lambda trial: trial.cost)
+    return fit
 
 
 def _with_bearings(fit: Fit) -> Fit:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, null_space
 
 from fresnelops.operators.arrays import Array, energy, power
 
@@ -23,6 +23,19 @@ def unseen_energy(link: Link, channel: Array) -> float:
     strengths, modes = _pilot_modes(link)
     seen = power(link.observe(channel) @ modes)[..., strengths > 0] / strengths[strengths > 0]
     return max(energy(channel) - float(seen.sum()), 0.0)
+
+
+def unstructured_misfit(link: Link, residual: Array) -> float:
+    """The negative log-likelihood of a residual as noise plus a white remainder, at the best of a few mixtures.
+
+    The pilots colour a white channel, so to a scan that expects white noise it looks like many weak paths.
+    """
+    strengths, modes = _pilot_modes(link)
+    powers = power(link.noise.rotation @ residual @ modes).mean(axis=0)
+    powers[link.noise.rank :] = powers[link.noise.rank :].mean(axis=0)
+    shapes = 1 + np.outer([0, 1, 3, 10, 100, 1e4], strengths / (strengths.mean() + 1e-300))
+    levels = powers @ (1 / shapes.T) / link.pilots + link.noise.least
+    return link.subcarriers * float((link.pilots * np.log(levels) + np.log(shapes).sum(axis=1)).min(axis=1).sum())
 
 
 class Remainder:
@@ -67,10 +80,22 @@ class Remainder:
         strengths = self._modes[0]
         if not link.noise.shown:
             self.noise = (powers * left[:, None])[:, strengths == 0].mean() + link.noise.least
-        self.powers = np.maximum(powers.mean(axis=1) - self.noise, 0) / strengths.mean()
+        self.powers = np.maximum(powers.mean(axis=1) - self.noise, 0) / (strengths.mean() + 1e-300)
         for _ in range(3):  # weighted least squares, which converges on the maximum likelihood
             weights = strengths / self.variances**2
-            self.powers = np.maximum((weights * (powers - self.noise)).sum(axis=1) / (weights @ strengths), 0)
+            self.powers = np.maximum((weights * (powers - self.noise)).sum(axis=1) / (weights @ strengths + 1e-300), 0)
+
+    def widened(self, residual: Array) -> Remainder:
+        """Over every direction at the base station, where the user's word on the noise shows more in the others."""
+        known = len(self.directions)
+        if not self.link.noise.given or known == self.link.antennas:
+            return self
+        wider = Remainder(self.link, np.vstack([self.directions, null_space(self.directions).conj().T]), self.noise)
+        wider.learn(residual, pooled_from=known)
+        wider.powers[:known] = self.powers
+        # Noise alone would pass for a slight remainder half of the time.
+        slightest = 3 * self.noise / np.sqrt((self.link.antennas - known) * self.link.snapshots)
+        return wider if wider.variances[-1].mean() - self.noise > slightest else self
 
     def estimate(self, residual: Array) -> Array:
         """The posterior mean of the remainder, F × directions × N."""

@@ -74,9 +74,12 @@ def user_waves(fit: Fit, masks: bool = True) -> Iterator[tuple[Bundle, float]]:
     for peak in peaks(link, search_grid(link.aperture, link.measurement.nearest_range_m), field[:, :, None]):
         wave = _scanned_wave(link, peak.geometry)
         if link.beamformed:
-            yield _best_seen(fit, Zoom(wave, exposure).nearby())
+            wave, margin = _best_seen(fit, Zoom(wave, exposure).nearby())
         else:
-            yield _fitted(fit, Zoom(wave, exposure).best(field) if masks and link.zoomable else wave)
+            wave = Zoom(wave, exposure).best(field) if masks and link.zoomable else wave
+            wave, margin = _fitted(wave, field, exposure)
+        yield wave, margin
+        field = field - exposure * wave.values[0]
 
 
 def propose_user(fit: Fit, masks: bool = True) -> Proposal:
@@ -100,7 +103,7 @@ def propose_partial_user(fit: Fit, parts: int) -> Proposal:
     else:
         visibility = np.bincount(lit, minlength=link.aperture.elements)[None].astype(float)
         wave = wave.but(visibility=visibility, outline_nats=np.array([2 * EDGE_NATS]))
-    wave, margin = _fitted(fit, wave)
+    wave, margin = _fitted(wave, field, exposure)
     return Proposal(fit.but(users=fit.users + wave), margin)
 
 
@@ -135,7 +138,9 @@ def propose_hop(fit: Fit, bias: float = 1.0) -> Proposal:
     # Along a known beam, a path from the user would explain the same, and is far more likely.
     known = power(combiners[0, beam] @ fit.beams[0]).max() > 0.5 * link.antennas**2
     grown = fit.but(departures=departures, arrivals=fit.arrivals + arrival_wave(link, wavefronts[beam]))
-    return Proposal(grown, nats * (0.7 if known else 1.0) * bias - hop_nats(link))
+    return Proposal(
+        grown, nats * (1.0 if not known else 0.7 if len(fit.users) > 1 or bias > 1 else 0.35) * bias - hop_nats(link)
+    )
 
 
 def _scanned_wave(link: Link, geometry: Array) -> Bundle:
@@ -144,11 +149,12 @@ def _scanned_wave(link: Link, geometry: Array) -> Bundle:
     return user_wave(link, geometry)
 
 
-def _fitted(fit: Fit, wave: Bundle) -> tuple[Bundle, float]:
-    """A wave of unit gain with the gain that best matches the echo, and its margin."""
-    field, exposure = echo(fit)
+def _fitted(wave: Bundle, field: Array, exposure: Array) -> tuple[Bundle, float]:
+    """A wave of unit gain with the gain that best matches an echo, and its margin."""
     match, norm = np.vdot(wave.values[0], field), (exposure @ wave.visibility[0]).sum() + 1e-300
-    return wave.but(gains=np.array([match / norm])), abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(fit.link)
+    return wave.but(gains=np.array([match / norm])), abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(
+        wave.link
+    )
 
 
 def _best_seen(fit: Fit, waves: Bundle) -> tuple[Bundle, float]:

@@ -13,13 +13,19 @@ from .link import ROUGH
 from .search import Proposal
 
 
-def with_selective_wave(fit: Fit) -> Proposal:
-    """The fit in which the wave that gains most by it has become selective."""
+def with_selective_waves(fit: Fit) -> Proposal:
+    """The fit in which the wave that gains most by it has become selective, on an array with its near equals.
+
+    On a cascade one wave at a time, because the user's paths and the hops could each take the same gains.
+    """
     patterns = _patterns(fit, np.arange(fit.waves))
     matched = (patterns.conj() @ fit.white_residual.reshape(len(patterns), -1, 1))[..., 0]
     nats = (power(matched) / (power(patterns).sum(axis=2) + 1e-300)).sum(axis=0) * ~fit.selective
-    wave = nats.argmax(keepdims=True)
-    return Proposal(_rescaled(fit, wave, patterns[:, wave]), float(nats.max()) - spectrum_nats(fit.link))
+    margins = nats - spectrum_nats(fit.link)
+    waves = (
+        np.flatnonzero(margins >= min(margins.max(), margins.max() / 2)) if not fit.link.cascade else [nats.argmax()]
+    )
+    return Proposal(_rescaled(fit, np.array(waves), patterns[:, waves]), float(margins.max()))
 
 
 def with_spectra(fit: Fit) -> Fit:

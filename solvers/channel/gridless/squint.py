@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -10,6 +10,25 @@ from fresnelops.operators.waves import ANGLES
 
 from .evidence import advantage
 from .fit import Fit
+from .link import Link
+from .search import empty_fit, user_waves
+
+
+def squints_widely(link: Link) -> bool:
+    """Whether a path can move by a beamwidth over the band."""
+    return np.ptp(link.offsets_hz) / link.aperture.carrier_hz * max(link.aperture.shape) > 1
+
+
+def likelier_start(link: Link) -> Fit:
+    """An empty fit. Where squint is wide, even the first scan already needs to know of it."""
+    starts = [empty_fit(link)]
+    if squints_widely(link):
+        starts.append(empty_fit(link.with_other_squint()))
+
+    def nats(start: Fit) -> float:
+        return sum(max(margin, 0) for _, margin in islice(user_waves(start, masks=False), 3))
+
+    return starts[-1] if len(starts) == 1 or nats(starts[1]) > 1.2 * nats(starts[0]) + 8 else starts[0]
 
 
 def with_best_squint(fit: Fit) -> Fit:
@@ -25,7 +44,7 @@ def with_best_squint(fit: Fit) -> Fit:
             if abs(geometry[wave, axis]) <= reach:
                 gains[wave] *= aperture.alias_sign(geometry[wave, ANGLES] - waves.geometry[wave, ANGLES])
                 fit = min(fit, fit.but(**{name: waves.but(geometry=geometry, gains=gains)}), key=lambda each: each.cost)
-    if advantage(other := fit.on(link.with_other_squint()), fit) > 0:
+    if not squints_widely(link) and advantage(other := fit.on(link.with_other_squint()), fit) > 0:
         fit = other
     return start if fit is start else fit.reweighed()
 

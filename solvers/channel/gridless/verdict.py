@@ -7,29 +7,35 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from fresnelops.operators.arrays import power
+from fresnelops.operators.arrays import energy, power
 
 from ..measurement import ArrayMeasurement
 from .amplitudes import COARSE_BUMPS
 from .choice import Choice
 from .clusters import clusters
-from .evidence import advantage, unexplained
+from .evidence import model_nats, unexplained
 from .explanation import Explanation, blend, hard_edged
 from .fit import Fit
-from .growth import Growth, is_rich
+from .growth import FEW_WAVES, Growth, is_rich
 from .link import Link
 from .refinement import descend
-from .remainder import Remainder, unseen_energy
+from .remainder import Remainder, unseen_energy, unstructured_misfit
 from .search import echo, empty_fit
 from .shadows import Shaded, shade
+from .visibility import unmasked
 
-_UNMASKED_WAVES = 9
+_WAVES_PER_DIRECTION = 6
 
 
 def explain(choice: Choice) -> Explanation:
     """The best account of the data that starts from the hard-edged fit."""
     fit, explanation = choice.fit, _weigh(choice)
-    if fit.link.beamformed and len(fit.users) and (explanation.fit is not fit or clusters(fit) or unexplained(fit)):
+    doubtful = explanation.fit is not fit or unexplained(fit) or fit.waves >= FEW_WAVES
+    if (
+        fit.link.beamformed
+        and len(explanation.fit.users)
+        and (doubtful or (clusters(fit) and not fit.link.noise.shown))
+    ):
         # Only a clean fit can be trusted at the angles that no pilot saw.
         return replace(explanation, error=explanation.error + unseen_energy(fit.link, explanation.channel()))
     return explanation
@@ -37,38 +43,57 @@ def explain(choice: Choice) -> Explanation:
 
 def _weigh(choice: Choice) -> Explanation:
     fit, link = choice.fit, choice.fit.link
-    if not len(fit.users) or (fit.waves == 2 and advantage(fit, empty_fit(link)) < 4):
+    if not _has_paths(fit):
         return _without_paths(link)
     if not _may_be_shadowed(fit):
         return hard_edged(fit, choice.rivals)
     if unexplained(fit, 3):
-        return _gradual(fit, shade(fit), -np.inf)
+        return _gradual([shade(fit), *([] if is_rich(fit) else _thinned(fit))])
     baseline, hinted = shade(fit, 1), link.measurement.subarrays is not None
     # Learning the shadows' variances gains a little by chance, and a hint of subarrays speaks for hard edges.
     chance = baseline.evidence + (2.5 if link.aperture.planar else 1.0) * fit.waves + 9 * hinted
     shaded = shade(fit, COARSE_BUMPS) if hinted else None
     if shaded is None or shaded.evidence > chance - 9:
         shaded = shade(fit)
-    belief = expit((shaded.evidence - chance) / 2)
+    routes = [shaded, *(_thinned(fit) if shaded.evidence > chance or _is_patchwork(fit) else [])]
+    best = max(routes, key=lambda route: route.evidence)
+    belief = expit((best.evidence - chance) / 2)
     if belief > 0.95:
-        return _gradual(fit, shaded, baseline.evidence)
+        return _gradual([route for route in routes if route.evidence > min(baseline.evidence, best.evidence - 1)])
     hard = hard_edged(fit, choice.rivals)
     hard = hard.with_remainder(baseline.remainder) if unexplained(fit) else hard
-    return blend([hard, _explanation(shaded)], np.array([1 - belief, belief]))
+    return blend([hard, _explanation(best)], np.array([1 - belief, belief]))
 
 
-def _gradual(fit: Fit, shaded: Shaded, least_evidence: float) -> Explanation:
-    """The shaded fit, averaged with other routes to one: their errors differ, and partly cancel."""
-    link, candidates = fit.link, [_explanation(shaded)]
-    # Hard edges that patch a shadow mislead the bumps, so start also from paths that are visible everywhere.
-    if fit.users.outline_nats.any() and not is_rich(fit):
-        afresh = _shaded_afresh(link, _UNMASKED_WAVES)
-        if afresh and afresh.evidence > least_evidence:
-            candidates.append(_explanation(afresh))
+def _is_patchwork(fit: Fit) -> bool:
+    return any(fit.users.outline_nats[group].any() for group in clusters(fit))
+
+
+def _thinned(fit: Fit) -> list[Shaded]:
+    """Hard edges that patch a shadow mislead the bumps, so start also from one fully visible path per cluster."""
+    if not fit.users.outline_nats.any():
+        return []
+    patches = np.array([member for group in clusters(fit) for member in group[1:]], int)
+    thinned = fit.without(patches)
+    return [shade(descend(unmasked(thinned, np.ones(len(thinned.users), bool)), 2))]
+
+
+def _has_paths(fit: Fit) -> bool:
+    """Whether the paths do better than a channel with no structure at all."""
+    link = fit.link
+    if not len(fit.users) or energy(fit.residual) < 0.1 * energy(link.y):
+        return len(fit.users) > 0
+    return unstructured_misfit(link, link.y) - unstructured_misfit(link, fit.residual) > model_nats(fit) + 3
+
+
+def _gradual(routes: list[Shaded]) -> Explanation:
+    """The mean of the shaded fits, whose errors differ and partly cancel. The best supported gives the paths."""
+    shaded = max(routes, key=lambda route: route.evidence)
+    link, candidates = shaded.fit.link, [_explanation(route) for route in routes]
     if link.cascade and link.noise.rank and shaded.remainder.unexplained > 2 * shaded.error:
         candidates.append(_by_direction(candidates[0]))
     errors = np.array([each.error + 1e-300 for each in candidates])
-    return blend(candidates, (errors.min() / errors) ** 2)
+    return replace(blend(candidates, (errors.min() / errors) ** 2), fit=shaded.fit)
 
 
 def _may_be_shadowed(fit: Fit) -> bool:
@@ -85,11 +110,6 @@ def _may_be_shadowed(fit: Fit) -> bool:
     matched = np.add.reduceat((users.responses.conj() * field).sum(axis=1), starts, axis=1)
     nats = power(matched) / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)
     return bool(nats.sum(axis=1).max() > len(starts) + 4 * np.sqrt(len(starts)))
-
-
-def _shaded_afresh(link: Link, most_waves: int) -> Shaded | None:
-    fit = Growth(most_waves, masks=False).grow(empty_fit(link))
-    return shade(descend(fit, 3, 3.0)) if len(fit.users) else None
 
 
 def _explanation(shaded: Shaded) -> Explanation:
@@ -109,8 +129,8 @@ def _by_direction(product: Explanation) -> Explanation:
         own = Link(
             ArrayMeasurement(y=y, combiner=link.sensing.H, noise_variance=product.noise, **settings), centred=False
         )
-        shaded = _shaded_afresh(own, 6)
-        explanation = _explanation(shaded) if shaded else _without_paths(own)
+        fit = Growth(_WAVES_PER_DIRECTION, masks=False).grow(empty_fit(own))
+        explanation = _explanation(shade(fit)) if len(fit.users) else _without_paths(own)
         rows.append(own.scale * explanation.channel())
         error += own.scale**2 * explanation.error
     beams = np.broadcast_to(directions.conj().T, (link.subcarriers, *directions.shape[::-1]))
