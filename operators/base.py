@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from .arrays import Array, as_indices, inexact, like, power, product_dtype
 from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
-from .posterior import Posterior, gaussian_posterior
+from .posterior import Posterior, gaussian_posterior, hermitian_gram
 
 
 class Operator(LinearOperator):
@@ -79,8 +79,7 @@ class Operator(LinearOperator):
         """The dense matrix A[:, indices]ᴴ A[:, indices]."""
         indices = as_indices(indices)
         if self.shape[0] * len(indices) <= DENSE_ENTRIES:
-            chosen = self.columns(indices)
-            return chosen.conj().T @ chosen
+            return hermitian_gram(self.columns(indices))
         each = tiles(len(indices), self._longest_side)
         return np.hstack([self._backward(self.columns(indices[tile]))[indices] for tile in each])
 
@@ -101,8 +100,7 @@ class Operator(LinearOperator):
         if self.shape[0] * len(indices) > (DENSE_ENTRIES if self.dtype.char in "fF" else STORED_ENTRIES):
             return self.gram(indices), self.rmatmat(y)[indices]
         chosen = like(self.columns(indices), y)
-        adjoint = chosen.conj().T
-        return adjoint @ chosen, adjoint @ y
+        return hermitian_gram(chosen), (y.conj().T @ chosen).conj().T
 
     def to_dense(self) -> Array:
         """The whole matrix."""

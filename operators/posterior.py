@@ -35,6 +35,16 @@ def in_double_precision(y: Array, operator: Operator) -> Array:
     return y.astype(np.result_type(y.dtype, operator.dtype, np.float64), copy=False)
 
 
+def hermitian_gram(matrix: Array) -> Array:
+    """Aᴴ A; where it is large and complex, from one triangle at half the work."""
+    if matrix.dtype.kind != "c" or matrix.size < 1 << 14:
+        return matrix.conj().T @ matrix
+    triangle = get_blas_funcs("herk", (matrix,))(1.0, matrix, trans=2)
+    gram = triangle + triangle.conj().T
+    gram.flat[:: len(gram) + 1] /= 2
+    return gram
+
+
 def inverse_cholesky(matrix: Array) -> Array:
     """The lower triangular W with Wᴴ W = matrix⁻¹, for a matrix that is positive definite up to rounding."""
     if not len(matrix):  # LAPACK would print a complaint

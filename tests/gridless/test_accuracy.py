@@ -73,7 +73,7 @@ def test_gradual_shadows_are_followed(scenario):
     on_grid = [nmse(estimate(draw.measurement, "omp").channel, draw.channel) for draw, _ in runs]
     assert decibels(errors.mean() / np.mean(on_grid)) < -2
     assert abs(decibels(np.median(errors / [result.expected_nmse for _, result in runs]))) < 4
-    assert any(((0.2 < path.visibility) & (path.visibility < 0.8)).sum() > 10 for path in runs[0][1].paths[:3])
+    assert any(((path.visibility > 0.2) & (path.visibility < 0.8)).sum() > 10 for path in runs[0][1].paths[:3])
 
 
 @pytest.mark.parametrize("level_db", [-20, 0, 40])

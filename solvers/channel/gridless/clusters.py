@@ -8,12 +8,11 @@ sum can evolve in the time of a few ordinary steps.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import phasors
 
 from .bundle import beamwidths_apart
@@ -38,9 +37,9 @@ def clusters(fit: Fit) -> list[Array]:
     overlap = abs(pieces @ pieces.conj().transpose(0, 2, 1)).max(axis=0) / pieces.shape[2]
     if np.count_nonzero(overlap > 0.4) == len(users):
         return []
-    count, labels = connected_components(overlap > 0.4)
+    labels = np.linalg.matrix_power(overlap > 0.4, len(users)).argmax(axis=1)  # the first path that each one reaches
     strongest_first = np.argsort(-users.energies)
-    groups = [strongest_first[labels[strongest_first] == label] for label in range(count)]
+    groups = [strongest_first[labels[strongest_first] == label] for label in set(labels.tolist())]
     return sorted((group for group in groups if len(group) > 1), key=lambda group: -users.energies[group[0]])
 
 
@@ -117,32 +116,86 @@ def _evolve(
 
 def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: Array) -> tuple[Array, ...]:
     """A few Gauss-Newton steps on each member of the population, with its blocks decided anew along the way."""
-    members, count = lit.shape[:2]
-    choices = np.array(list(product((0.0, 1.0), repeat=count)))
-    gains = np.zeros((members, count), complex)
-    shapes = shapes.copy()
-    rows = np.empty((members, count, 4, CELLS), complex)
-    damping = np.array([1e-10, 1e-10, 0.1, 0.1] * count)
+    shapes, lit, gains, nats = shapes.copy(), lit.copy(), np.zeros(lit.shape[:2], complex), np.empty(len(lit))
     for step in range(5):
-        atoms = root_weights * phasors(shapes @ zoom.shapes, -1 / (2 * np.pi))
-        if step in (2, 3):
-            misses = power(target - choices @ (gains[:, :, None] * atoms))
-            lit = choices[misses.reshape(members, -1, BLOCKS, CELLS // BLOCKS).sum(axis=3).argmin(axis=1)].swapaxes(
-                1, 2
-            )
-        atoms *= lit.repeat(CELLS // BLOCKS, axis=2)
-        residual = target - (gains[:, None] @ atoms)[:, 0]
-        if step == 4:
-            break
-        rows[:, :, 0], rows[:, :, 1] = atoms, 1j * atoms
-        rows[:, :, 2:] = (1j * gains[:, :, None] * atoms)[:, :, None] * zoom.shapes
-        jacobian = rows.view(float).reshape(members, 4 * count, -1)
-        curvature = jacobian @ jacobian.swapaxes(1, 2)
-        diagonal = curvature.reshape(members, -1)[:, :: 4 * count + 1]
-        diagonal += 1e-4 * diagonal + damping
-        move = np.linalg.solve(curvature, jacobian @ residual.view(float)[:, :, None]).reshape(members, count, 4)
-        gains = gains + move[:, :, 0] + 1j * move[:, :, 1]
-        shapes += move[:, :, 2:].clip(-1.5, 1.5)
+        waves = phasors((shapes.reshape(-1, 2) @ zoom.shapes).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
+        _step(target, root_weights, zoom.shapes, waves, step in (2, 3), step < 4, shapes, gains, lit, nats)
     edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
-    nats = power(residual).sum(axis=1) + EDGE_NATS * edges + zoom.unlikeliness(shapes).sum(axis=1)
-    return nats, shapes, gains, lit
+    return nats + EDGE_NATS * edges + zoom.unlikeliness(shapes).sum(axis=1), shapes, gains, lit
+
+
+@kernel
+def _step(
+    target: Array,
+    root_weights: Array,
+    unit_shapes: Array,
+    waves: Array,
+    relight: bool,
+    move: bool,
+    shapes: Array,
+    gains: Array,
+    lit: Array,
+    misfits: Array,
+) -> None:
+    """For each member: choose its lit blocks, record its misfit, and move its gains and shapes."""
+    count, width = gains.shape[1], CELLS // BLOCKS
+    size = 4 * count
+    # Real and imaginary parts side by side: the Jacobian's rows, and then the residual.
+    rows, system = np.empty((size + 1, 2 * CELLS)), np.empty((size, size + 1))
+    for member in range(len(waves)):
+        wave, gain = waves[member], gains[member]
+        for block in range(BLOCKS if relight else 0):
+            least = np.inf
+            for choice in range(1 << count):
+                misfit = 0.0
+                for cell in range(block * width, (block + 1) * width):
+                    miss = target[cell]
+                    for j in range(count):
+                        miss -= (choice >> j & 1) * root_weights[cell] * (gain[j] * wave[j, cell])
+                    misfit += miss.real**2 + miss.imag**2
+                if misfit < least:
+                    least = misfit
+                    for j in range(count):
+                        lit[member, j, block] = choice >> j & 1
+        misfits[member] = 0
+        for cell in range(CELLS):
+            miss = target[cell]
+            for j in range(count):
+                atom = wave[j, cell] * (root_weights[cell] * lit[member, j, cell // width])
+                turned = 1j * gain[j] * atom
+                miss -= gain[j] * atom
+                for k, value in enumerate(
+                    (atom, 1j * atom, turned * unit_shapes[0, cell], turned * unit_shapes[1, cell])
+                ):
+                    rows[4 * j + k, cell], rows[4 * j + k, CELLS + cell] = value.real, value.imag
+            rows[size, cell], rows[size, CELLS + cell] = miss.real, miss.imag
+            misfits[member] += miss.real**2 + miss.imag**2
+        if not move:
+            continue
+        for a in range(size):
+            for b in range(a, size + 1):
+                total = 0.0
+                for n in range(2 * CELLS):
+                    total += rows[a, n] * rows[b, n]
+                system[a, b] = total
+            system[a, a] += 1e-4 * system[a, a] + (0.1 if a % 4 > 1 else 1e-100)
+        _solve_in_place(system)
+        for j in range(count):
+            gain[j] += complex(system[4 * j, size], system[4 * j + 1, size])
+            for k in range(2):
+                shapes[member, j, k] += min(1.5, max(-1.5, system[4 * j + 2 + k, size]))
+
+
+@kernel
+def _solve_in_place(system: Array) -> None:
+    """Upper triangle of a positive definite A beside b, [A | b] → A⁻¹ b; at this size a LAPACK call costs more."""
+    size = len(system)
+    for pivot in range(size):
+        for row in range(pivot + 1, size):
+            factor = system[pivot, row] / system[pivot, pivot]
+            for column in range(row, size + 1):
+                system[row, column] -= factor * system[pivot, column]
+    for row in range(size - 1, -1, -1):
+        for column in range(row + 1, size):
+            system[row, size] -= system[row, column] * system[column, size]
+        system[row, size] /= system[row, row]

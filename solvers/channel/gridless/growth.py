@@ -104,12 +104,13 @@ class Growth:
         """The first proposal that helps, or else the one that hurts least."""
         tried: list[Fit] = []
         for proposal in self._proposals(fit, hop_bias):
-            tried.append(self.tried(with_best_squint(descend(proposal, 1)) if fit.link.wideband else proposal))
+            tried.append(self.tried(proposal))
             if advantage(tried[-1], fit) > 0:
                 break
         if not tried:
             return None
         grown = max(tried, key=lambda trial: advantage(trial, fit))
+        grown = with_best_squint(grown) if fit.link.wideband else grown
         patience = 16 if fit.link.untangling_pays else 3
         if self.masks and fit.link.zoomable and grown.waves > fit.waves and self._wasted_on_patches <= patience:
             grown = _first_better(self._without_patch(grown, fit), grown) or grown

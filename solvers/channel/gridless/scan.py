@@ -28,11 +28,11 @@ class Peak(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def search_grid(aperture: Aperture, nearest_range_m: float) -> PolarDictionary:
+def search_grid(aperture: Aperture, nearest_range_m: float, oversampling: int = 2) -> PolarDictionary:
     """The atoms to scan: plane waves alone where `nearest_range_m` is infinite."""
     if np.isinf(nearest_range_m):
-        return PolarDictionary(aperture, rings=1, oversampling=4 if aperture.elements <= 128 else 2)
-    return PolarDictionary.covering(aperture, nearest_range_m, oversampling=2)
+        return PolarDictionary(aperture, rings=1, oversampling=oversampling)
+    return PolarDictionary.covering(aperture, nearest_range_m, oversampling=oversampling)
 
 
 def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:

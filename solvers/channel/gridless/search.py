@@ -14,7 +14,7 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from .bundle import Bundle, arrival_wave, departure_wave, user_wave
-from .evidence import hop_nats, path_nats
+from .evidence import hop_nats, path_nats, unexplained
 from .fit import Fit
 from .link import ROUGH, SMALLEST_WINDOW, Link
 from .memo import remembered
@@ -128,7 +128,10 @@ def propose_hop(fit: Fit, bias: float = 1.0) -> Proposal:
     # A weak hop on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
     quiet = 1 / np.sqrt(beam_energy + 0.2 * beam_energy.max() + 1e-300)
     field = link.back_project(matched * quiet[:, None]) * fit.incident.conj()[:, None].astype(ROUGH)
-    beam, geometry, match = next(peaks(link, search_grid(link.aperture, np.inf), field.transpose(0, 2, 1)))
+    fine = link.aperture.elements <= 128 and not unexplained(fit)  # only a weak hop can hide between the cells
+    beam, geometry, match = next(
+        peaks(link, search_grid(link.aperture, np.inf, 4 if fine else 2), field.transpose(0, 2, 1))
+    )
 
     norm = link.antennas * (power(fit.incident) @ link.exposure).sum() + 1e-300
     gain = match / (quiet[beam] * norm)

@@ -16,7 +16,7 @@ from .search import empty_fit, user_waves
 
 def squints_widely(link: Link) -> bool:
     """Whether a path can move by a beamwidth over the band."""
-    return np.ptp(link.offsets_hz) / link.aperture.carrier_hz * max(link.aperture.shape) > 1
+    return float(np.ptp(link.offsets_hz)) / link.aperture.carrier_hz * max(link.aperture.shape) > 1
 
 
 def likelier_start(link: Link) -> Fit:
