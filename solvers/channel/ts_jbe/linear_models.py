@@ -1,16 +1,15 @@
 """D̃₁ and D̃₂ over a list of free atoms.
 
 Every column is a vector over the pilots times one over the BS antennas. Both operators are built anew in each outer
-iteration, so they keep just those factors, and take their posterior from the Hadamard product of two Gram matrices.
+iteration, so they keep just those factors, and their Gram matrix is the Hadamard product of two small ones.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fresnelops.operators import Operator, Posterior, RealForm
+from fresnelops.operators import Operator, RealForm
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
-from fresnelops.operators.posterior import inverse_cholesky
 
 from .model import Link
 
@@ -52,12 +51,9 @@ class GridAndAtoms(Operator):
         refined = np.sqrt(power(self.seen).sum(axis=1) * self.at_bs.shape[1])
         return np.concatenate([self.link.grid_norms, refined])
 
-    def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        active = np.flatnonzero(prior_variance > 0)
-        if not 0 < len(active) <= len(y):
-            return super().posterior(y, prior_variance, noise_variance)
-        factors = self._factors(active)
-        return _from_gram(hadamard_gram(*factors), _matched(*factors, y), y, active, prior_variance, noise_variance)
+    def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
+        factors = self._factors(indices)
+        return hadamard_gram(*factors), _matched(*factors, y)
 
 
 class AtomPieces(Operator):
@@ -86,11 +82,8 @@ class AtomPieces(Operator):
     def column_norms(self) -> Array:
         return np.sqrt(power(self.seen).sum(axis=1) * power(self.at_bs).sum(axis=1))
 
-    def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        if not prior_variance.all() or y.dtype != self.dtype:
-            return super().posterior(y, prior_variance, noise_variance)
-        gram = hadamard_gram(self.seen, self.at_bs).real
-        return _from_gram(gram, self._backward(y), y, slice(None), prior_variance, noise_variance)
+    def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
+        return hadamard_gram(self.seen[indices], self.at_bs[indices]).real, self._backward(y)[indices]
 
 
 def _combined(seen: Array, at_bs: Array, x: Array) -> Array:
@@ -106,14 +99,3 @@ def _matched(seen: Array, at_bs: Array, y: Array) -> Array:
 def hadamard_gram(seen: Array, at_bs: Array) -> Array:
     """The Gram matrix of the columns seen[s] ⊗ at_bs[s]."""
     return (seen.conj() @ seen.T) * (at_bs.conj() @ at_bs.T)
-
-
-def _from_gram(gram: Array, matched: Array, y: Array, active: Array | slice, prior: Array, noise: float) -> Posterior:
-    whitener = inverse_cholesky(gram + np.diag(noise / prior[active]))
-    white = whitener @ matched
-    mean, variance = np.zeros((len(prior), y.shape[1]), white.dtype), np.zeros(len(prior))
-    mean[active], variance[active] = whitener.conj().T @ white, noise * power(whitener).sum(axis=0)
-    share = 1.0 if white.dtype.kind == "c" else 0.5
-    log_determinant = np.log(prior[active] / (noise * whitener.diagonal().real ** 2)).sum()
-    log_normaliser = y.size * np.log(np.pi * noise / share) + y.shape[1] * log_determinant
-    return Posterior(mean, variance, float(-share * (log_normaliser + (energy(y) - energy(white)) / noise)))
