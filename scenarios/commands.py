@@ -14,7 +14,7 @@ from numba.core import event
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.solvers import Estimate, Measurement, estimate
 from fresnelops.solvers.channel.methods import Method
-from fresnelops.solvers.channel.validation import did_you_mean
+from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
 
 from .files.catalogue import MAX_GIGABYTES
 from .files.problems import Problem, load_problems, save_problem
@@ -111,6 +111,9 @@ def estimate_command(
 
     for theirs, ours in first.near_misses.items():
         print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
+    if may_be_phase_codes(first.measurement):
+        remedy = "if they are phase codes, add --set phase_bits=BITS"
+        print(f"note: the whole numbers in ris_phases were taken as coefficients; {remedy}", file=sys.stderr)
     print(f"{describe_link(first.measurement)}\nMethod: {method_name}\n")
     if batch_axis is None:
         print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")

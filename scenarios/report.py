@@ -142,9 +142,9 @@ def _with_error(value: float | None, error: float | None, factor: float, decimal
     if value is None:
         return "-"
     if error is None or not (isfinite(error) and isfinite(value) and error > 0):
-        return f"{value * factor:.{decimals}f}"
+        return f"{value * factor:z.{decimals}f}"
     decimals = int(np.clip(-np.floor(np.log10(error * factor)), 0, decimals + 3))
-    return f"{value * factor:.{decimals}f} ± {error * factor:.{decimals}f}"
+    return f"{value * factor:z.{decimals}f} ± {error * factor:.{decimals}f}"
 
 
 def _describe_region(visibility: Array) -> str:
@@ -155,8 +155,10 @@ def _describe_region(visibility: Array) -> str:
         return ("all" if lit.any() else "none") + fading
     if min(lit.shape) > 1:
         rows, columns = (np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
+        if (len(rows), len(columns)) == lit.shape:
+            return f"{lit.mean():.0%}{fading}"
         return f"{lit.mean():.0%}, in rows {rows[0]}-{rows[-1]} and columns {columns[0]}-{columns[-1]}{fading}"
     runs = np.flatnonzero(np.diff(np.r_[0, lit.ravel(), 0])).reshape(-1, 2)
     if len(runs) > _LISTED_RUNS:
         return f"{lit.mean():.0%}, in {len(runs)} runs{fading}"
-    return ", ".join(f"{start}-{stop - 1}" for start, stop in runs) + fading
+    return ", ".join(f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in runs) + fading

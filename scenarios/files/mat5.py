@@ -80,7 +80,7 @@ def _subelement(read: Callable[[int], bytes], order: str) -> bytes:
 
 def _load(path: Path, name: str, size_bytes: int, allowance: Allowance) -> Array:
     allowance.spend(name, size_bytes)
-    value = loadmat(path, appendmat=False, variable_names=[name])[name]
+    value = loadmat(path, appendmat=False, variable_names=[name], spmatrix=False)[name]
     return value.toarray() if issparse(value) else value
 
 

@@ -102,7 +102,8 @@ def _catalogue(path: Path, header: bytes, allowance: Allowance) -> Catalogue:
             raise EOFError("it ends inside its header")
         return mat5_catalogue(path, allowance)
     kinds = [kind for magic, kind in _OTHER_KINDS.items() if header.startswith(magic)]
-    unknown = "is neither a .npz nor a MAT file; use numpy.savez or save -v7" if header else "is empty; save it again"
+    foreign = "is neither a .npz nor a MAT file of version 5 or later; use numpy.savez or save -v7"
+    unknown = foreign if header else "is empty; save it again"
     raise RefusedError(f"it {kinds[0] if kinds else unknown}")
 
 

@@ -1,7 +1,6 @@
 """The estimators by name, and the one call that runs any of them."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +19,7 @@ from .measurement import Measurement
 from .p_sigw import PSigw, PSomp
 from .result import Estimate
 from .ts_jbe import TsJbe, TwoStage
+from .validation import did_you_mean
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
 
@@ -64,8 +64,7 @@ def estimate(measurement: Measurement, method: Method = "gridless", *, callback:
 def named_method(name: str) -> Estimator:
     """The estimator of this name, with its default settings."""
     if name not in METHODS:
-        nearest = get_close_matches(name.lower(), METHODS, n=1, cutoff=0)[0]
-        raise ValueError(f"no method is named {name!r}; did you mean {nearest!r}? Choose from {', '.join(METHODS)}")
+        raise ValueError(f"no method is named {name!r}; {did_you_mean(name, METHODS)} Choose from {', '.join(METHODS)}")
     return METHODS[name]
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 LOWEST_CARRIER_HZ = 1e6
 WIDEST_SPACING_WAVELENGTHS = 16
+_LEAST_DEGREES = 90  # whole numbers that reach a quarter turn are taken for angles
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:
@@ -97,6 +98,15 @@ def check_sizes(measurement: Measurement) -> None:
             )
         if not measurement.pilots.column_norms().all():
             raise ValueError("with rf_chains, a combiner column of zeros cannot be whitened; drop it and its row of y")
+
+
+def may_be_phase_codes(measurement: Measurement) -> bool:
+    """Whether RIS phases that are read as coefficients count upward from 0 or 1, as codes would."""
+    phases = getattr(measurement, "ris_phases", None)
+    if not isinstance(phases, np.ndarray) or phases.dtype.kind not in "iuf" or getattr(measurement, "phase_bits", None):
+        return False
+    levels = np.unique(phases[:64, :64])
+    return bool(levels[0] >= 0 and levels[-1] > 1 and len(levels) > 2 and (levels % 1 == 0).all())
 
 
 def _check_band(measurement: Measurement) -> None:
@@ -190,10 +200,10 @@ def _refuse_angles(name: str, pilots: Array) -> None:
             return
     elif np.isin(abs(sample), (0, peak)).all() and not any(isclose(peak, half, rel_tol=1e-3) for half in (pi, 180)):
         return  # signs or switches, with a common gain
+    if (sample == np.rint(sample)).all() and peak < _LEAST_DEGREES:
+        return  # without phase_bits, integers are coefficients
     if peak > 4 * pi:
         kind, remedy = "angles in degrees", "pass exp(1j * pi / 180 * angles), or give phase_bits if they are codes"
-    elif (sample == np.rint(sample)).all():
-        kind, remedy = "phase codes", "give phase_bits"
     else:
         kind, remedy = "angles in radians", "pass exp(1j * angles)"
     raise ValueError(

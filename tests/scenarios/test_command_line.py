@@ -15,6 +15,7 @@ from scipy.io import loadmat
 from fresnelops.scenarios import ArrayScenario, RisScenario, load_problem, nmse, plot_estimate, save_problem
 from fresnelops.scenarios.report import describe_estimate
 from fresnelops.solvers import Estimate, estimate
+from fresnelops.solvers import Path as ChannelPath
 
 
 def python(code, **environment):
@@ -142,3 +143,43 @@ def test_a_line_says_so_only_while_kernels_first_compile(tmp_path):
     code = "import numpy, fresnelops.scenarios.commands, fresnelops.operators.waves as w; w.phasors(numpy.ones(2), 1.0)"
     first, second = (python(code, NUMBA_CACHE_DIR=str(tmp_path)).stderr for _ in range(2))
     assert (first.count("Compiling"), second) == (1, "")
+
+
+def test_a_warm_run_loads_neither_the_compiler_nor_unused_parts_of_numpy(tmp_path):
+    save_problem(tmp_path / "p.npz", RisScenario(elements=16, pilots=20, bs_antennas=3).draw().measurement)
+    code = f"""
+import sys
+from fresnelops.scenarios.cli import main
+main(["estimate", {str(tmp_path / "p.npz")!r}])
+print("loaded:", [name for name in ("numba.np.linalg", "numpy.f2py.crackfortran") if name in sys.modules])
+import numpy.testing
+numpy.testing.assert_equal(1, 1)
+"""
+    first, warm = python(code), python(code)
+    assert (first.returncode, warm.returncode, warm.stderr) == (0, 0, "")
+    assert warm.stdout.endswith("loaded: []\n")
+
+
+@pytest.mark.parametrize(
+    ("elements", "hidden", "words"),
+    [
+        (16, [10, 12, 13, 14, 15], "0-9, 11"),
+        ((4, 4), [5], "94%"),
+        ((4, 4), range(4), "75%, in rows 1-3 and columns 0-3"),
+    ],
+)
+def test_visible_regions_and_zeros_are_written_plainly(elements, hidden, words):
+    trial = ArrayScenario(elements=elements, pilots=8).draw()
+    path = ChannelPath(angle=-1e-9, curvature=0.1, gain=1, visibility=1.0 - np.isin(np.arange(16), hidden))
+    _, row, *_ = describe_estimate(trial.measurement, Estimate(channel=trial.channel, paths=(path,)))
+    assert row.endswith(f"  {words}")
+    assert " 0.0000" in row
+
+
+def test_integers_that_may_be_codes_are_taken_as_coefficients_with_a_note(run):
+    codes = np.random.default_rng(0).integers(4, size=(8, 20))
+    for name, phases in {"codes": codes, "signs": 2 * (codes % 2) - 1, "switches": codes % 2}.items():
+        np.savez(name, y=np.ones((2, 8)) @ phases, ris_phases=phases, carrier_hz=28e9)
+        assert ("--set phase_bits" in run(f"estimate {name}.npz --method ls --out r.npz")) == (name == "codes")
+        np.testing.assert_allclose(np.load("r.npz")["channel"], 1, rtol=1e-5)
+    assert "note" not in run("estimate codes.npz --method ls --set phase_bits=2")

@@ -45,7 +45,7 @@ def spoiled(values, index, value):
         (ris, {"ris_phases": np.pi * (CODES % 2)}, "radians"),
         (ris, {"ris_phases": np.degrees(ANGLES)}, "degrees"),
         (ris, {"ris_phases": 180 * (CODES % 2)}, "degrees"),
-        (ris, {"ris_phases": CODES}, "give phase_bits"),
+        (ris, {"ris_phases": 90 * CODES}, "degrees"),
         (array, {"combiner": np.linspace(0, 2 * np.pi, 288).reshape(24, 12)}, "radians"),
         (ris, {"ris_phases": CODES + 1, "phase_bits": 2}, "from 0 to 3"),
         (ris, {"phase_bits": 2}, "integers"),
@@ -95,6 +95,8 @@ def test_an_unknown_keyword_gets_the_nearest():
     [
         (2 * (CODES % 2) - 1).astype(np.int8),
         CODES > 1,
+        CODES,
+        2.0 * CODES - 3,
         3.0 * (2 * (CODES % 2) - 1),
         np.cos(ANGLES),
         ANGLES.astype(complex),
