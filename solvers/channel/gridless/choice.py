@@ -40,7 +40,7 @@ def choose(link: Link, most_waves: int, effort: float, on_step: Callable[[Fit], 
         if advantage(trial, fit) > 1:
             fit, restarts = trial, _restarts(growth, trial, first=False)
             on_step(fit)
-    return Choice(fit, growth.rivals(fit), growth.effort < effort * _stakes(fit))
+    return Choice(fit, growth.rivals(fit), growth.effort <= effort * _stakes(fit))
 
 
 def _stakes(fit: Fit) -> float:
@@ -50,15 +50,11 @@ def _stakes(fit: Fit) -> float:
         return 5.0
     if link.measurement.subarrays:
         return 10.0 if link.noise.shown and not is_rich(fit) and _is_patched(fit) else 1.0
-    return (
-        0.0
-        if is_rich(fit)
-        else 0.05
-        if not link.untangling_pays
-        else 0.4
-        if link.zoomable and not link.wideband
-        else 1.5
-    )
+    if is_rich(fit) or (link.noise.rank and not link.untangling_pays and unexplained(fit)):
+        return 0.0
+    if not link.untangling_pays:
+        return 0.05
+    return 0.3 if link.zoomable and not link.wideband else 1.5  # elsewhere no zoom guards the first steps
 
 
 def _is_patched(fit: Fit) -> bool:

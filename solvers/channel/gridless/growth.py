@@ -40,7 +40,7 @@ class Growth:
     def complete(self, fit: Fit, hop_bias: float = 1.0, on_step: Callable[[Fit], None] | None = None) -> Fit:
         """Grow, drop what has become needless, and refine to the end."""
         fit = self.grow(fit, hop_bias, on_step)
-        if is_rich(fit):
+        if is_rich(fit) or (unexplained(fit, 3) and not fit.link.untangling_pays):  # shadows will take it from here
             return fit
         pruned = self.prune(fit)
         if pruned is not fit:
@@ -111,7 +111,7 @@ class Growth:
             return None
         grown = max(tried, key=lambda trial: advantage(trial, fit))
         grown = with_best_squint(grown) if fit.link.wideband else grown
-        patience = 16 if fit.link.untangling_pays else 3
+        patience = 16 if fit.link.untangling_pays else -1 if fit.link.noise.rank else 3
         if self.masks and fit.link.zoomable and grown.waves > fit.waves and self._wasted_on_patches <= patience:
             grown = _first_better(self._without_patch(grown, fit), grown) or grown
         return grown

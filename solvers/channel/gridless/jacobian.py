@@ -167,8 +167,11 @@ def _accumulate(
         for s in range(len(terms)):
             left, right, derivative = terms[s, 0], terms[s, 1], terms[s, 2]
             slope[derivative] += matched[f, left, right]
+            of_left, of_right, row = left_gram[f, left], right_gram[f, right], gram[derivative]
             for t in range(len(terms)):
-                gram[derivative, terms[t, 2]] += left_gram[f, left, terms[t, 0]] * right_gram[f, right, terms[t, 1]]
+                if terms[t, 2] > derivative:  # terms come in the order of their derivatives; one triangle is enough
+                    break
+                row[terms[t, 2]] += of_left[terms[t, 0]] * of_right[terms[t, 1]]
         for p in range(count):
             column = parameters[p, 0] % 8
             cycles = offsets_hz[f] if column == DELAY else cycles_per_m[f]
@@ -176,5 +179,8 @@ def _accumulate(
         for p in range(count):
             index, derivative, factor = parameters[p, 0], parameters[p, 1], np.conj(factors[p])
             gradient[index] += (factor * slope[derivative]).real
-            for q in range(count):
+            for q in range(p + 1):
                 curvature[index, parameters[q, 0]] += (factor * factors[q] * gram[derivative, parameters[q, 1]]).real
+    for p in range(count):
+        for q in range(p):
+            curvature[parameters[q, 0], parameters[p, 0]] = curvature[parameters[p, 0], parameters[q, 0]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.linalg import eigh, null_space
 
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array, power
 
 from .link import Link
 from .memo import remembered
@@ -18,11 +18,17 @@ def _pilot_modes(link: Link) -> tuple[Array, Array]:
     return strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
 
 
-def unseen_energy(link: Link, channel: Array) -> float:
-    """The energy of the part of a channel that leaves no trace in the observations."""
+def seen_part(link: Link, rows: Array) -> tuple[Array, float]:
+    """Rows over the elements without what leaves no trace in the observations, and the share of dimensions kept."""
     strengths, modes = _pilot_modes(link)
-    seen = power(link.observe(channel) @ modes)[..., strengths > 0] / strengths[strengths > 0]
-    return max(energy(channel) - float(seen.sum()), 0.0)
+    inverse = np.divide(1, strengths, out=np.zeros_like(strengths), where=strengths > 0)
+    return _from_modes(link, link.observe(rows) @ modes * inverse), np.count_nonzero(strengths) / link.aperture.elements
+
+
+def _from_modes(link: Link, values: Array) -> Array:
+    """The adjoint of observing rows (… × N) and taking them to modes, in full precision."""
+    observations = values.reshape(-1, link.pilots) @ _pilot_modes(link)[1].conj().T
+    return link.sensing.rmatmat(observations.T).T.reshape(*values.shape[:-1], -1)
 
 
 def unstructured_misfit(link: Link, residual: Array) -> float:
@@ -99,10 +105,8 @@ class Remainder:
 
     def estimate(self, residual: Array) -> Array:
         """The posterior mean of the remainder, F × directions × N."""
-        link = self.link
         weighted = self.to_modes(self.directions @ residual) * (self.powers[:, None] / self.variances)
-        rows = (weighted * (self._modes[0] > 0)) @ self._modes[1].conj().T
-        return link.sensing.rmatmat(rows.reshape(-1, link.pilots).T).T.reshape(*rows.shape[:2], -1)
+        return _from_modes(self.link, weighted * (self._modes[0] > 0))
 
     @property
     def unexplained(self) -> float:

@@ -19,7 +19,7 @@ from .fit import Fit
 from .growth import FEW_WAVES, Growth, is_rich
 from .link import Link
 from .refinement import descend
-from .remainder import Remainder, unseen_energy, unstructured_misfit
+from .remainder import Remainder, seen_part, unstructured_misfit
 from .search import echo, empty_fit
 from .shadows import Shaded, shade
 from .visibility import unmasked
@@ -30,15 +30,23 @@ _WAVES_PER_DIRECTION = 6
 def explain(choice: Choice) -> Explanation:
     """The best account of the data that starts from the hard-edged fit."""
     fit, explanation = choice.fit, _weigh(choice)
-    doubtful = explanation.fit is not fit or unexplained(fit) or fit.waves >= FEW_WAVES
-    if (
-        fit.link.beamformed
-        and len(explanation.fit.users)
-        and (doubtful or (clusters(fit) and not fit.link.noise.shown))
-    ):
-        # Only a clean fit can be trusted at the angles that no pilot saw.
-        return replace(explanation, error=explanation.error + unseen_energy(fit.link, explanation.channel()))
-    return explanation
+    link = fit.link
+    if not (link.beamformed and len(explanation.fit.users)):
+        return explanation
+    # Only a clean fit can be trusted at the angles that no pilot saw.
+    crowded = fit.waves >= FEW_WAVES or (clusters(fit) and not link.noise.shown)
+    return _within_sight(explanation) if crowded or explanation.fit is not fit or unexplained(fit) else explanation
+
+
+def _within_sight(explanation: Explanation) -> Explanation:
+    """With the part that the pilots cannot see counted as error, and cut down where it is implausibly strong."""
+    link = explanation.fit.link
+    seen, share = seen_part(link, explanation.rows)
+    unseen = explanation.rows - seen
+    claimed, plausible = energy(explanation.beams @ unseen), energy(explanation.beams @ seen) * (1 / share - 1)
+    kept = 1.0 if claimed <= 2 * plausible else plausible / claimed
+    error = min(explanation.error, plausible) + max(kept**2 * claimed, plausible / 3)
+    return replace(explanation, rows=seen + kept * unseen, error=error)
 
 
 def _weigh(choice: Choice) -> Explanation:

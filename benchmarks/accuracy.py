@@ -1,0 +1,97 @@
+"""Mean errors on simulated links: the table of docs/gridless.md, and that of docs/choosing-a-method.md.
+
+python -m benchmarks.accuracy [--trials N]
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from fresnelops.scenarios import ArrayScenario, RisScenario, cramer_rao_bound, nmse, oracle_ls
+from fresnelops.solvers import METHODS, estimate
+
+from .measure import table
+
+FOLDER = Path(__file__).parents[1] / "docs" / "measured"
+RIS, ARRAY = RisScenario(gains="equal-power"), ArrayScenario()
+PLANE = {"subarrays": (2, 2), "range_m": (1, 2), "visibility": "interval", "visible": 0.7}
+
+# Each link, and the share of the trials that it gets.
+LINKS = {
+    "Cascade": (RIS, 1),
+    "path loss": (RisScenario(), 1),
+    "half visible": (RIS.but(visible=0.5), 1),
+    "0 dB": (RIS.but(snr_db=0), 0.2),
+    "60 dB": (RIS.but(snr_db=60), 0.2),
+    "16 pilots": (RIS.but(pilots=16), 0.2),
+    "up to endfire": (RIS.but(max_angle_deg=90), 0.2),
+    "no hints": (RIS.but(hints=False), 0.1),
+    "direct path 20 dB stronger": (RIS.but(direct_path_db=20), 0.1),
+    "on/off pilots": (RIS.but(pilot_kind="on-off"), 0.1),
+    "half the DFT rows": (RIS.but(pilot_kind="dft"), 0.04),
+    "gradual shadows": (RIS.but(visibility="gradual", visible=0.6), 0.02),
+    "8 subcarriers over 700 MHz": (RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8), 0.04),
+    "32 × 32, user at 1–2 m": (RIS.but(elements=(32, 32), bs_antennas=(4, 4), pilots=128, **PLANE), 0.04),
+    "Array": (ARRAY, 1),
+    "with gradual shadows": (ARRAY.but(visibility="gradual"), 0.05),
+    "with half the DFT rows": (ARRAY.but(pilot_kind="dft"), 0.02),
+}
+COMPARED = {"Cascade": RIS, "Array": ARRAY}
+
+
+def decibels(value):
+    return f"{10 * np.log10(value):.1f}".replace("-", "−")
+
+
+def timed(draw, method):
+    start = time.process_time()
+    result = estimate(draw.measurement, method)
+    return nmse(result.channel, draw.channel), time.process_time() - start, result.expected_nmse
+
+
+def gridless_trial(scenario, trial):
+    draw = scenario.draw(seed=2027, trial=trial)
+    return *timed(draw, "gridless"), cramer_rao_bound(draw), nmse(oracle_ls(draw).channel, draw.channel)
+
+
+def method_trial(scenario, trial, method):
+    return timed(scenario.draw(seed=2027, trial=trial), method)
+
+
+def gridless(parallel, trials):
+    rows = []
+    for name, (scenario, share) in LINKS.items():
+        count = max(2, round(share * trials))
+        runs = parallel(delayed(gridless_trial)(scenario, trial) for trial in range(count))
+        errors, seconds, expected, bound, oracle = np.transpose(runs)
+        levels = (errors.mean(), np.median(errors), errors.max(), bound.mean(), oracle.mean())
+        honest = np.mean(abs(np.log10(expected / errors)) <= 0.4)
+        label = f"**{name}**" if name in COMPARED else name
+        rows.append([label, f"{count:,}", *map(decibels, levels), f"{honest:.0%}", f"{1e3 * np.median(seconds):.0f}"])
+    return table(["Link", "Trials", "Mean", "Median", "Worst", "CRB", "Oracle LS", "Honest", "Median ms"], rows)
+
+
+def comparison(parallel, trials):
+    rows = []
+    for method, estimator in METHODS.items():
+        rows.append([f"`{method}`"])
+        for scenario in COMPARED.values():
+            if estimator.obstacle(scenario.draw().measurement):
+                rows[-1] += ["–", "–"]
+                continue
+            runs = parallel(delayed(method_trial)(scenario, trial, method) for trial in range(max(2, trials // 20)))
+            errors, seconds, _ = np.transpose(runs)
+            rows[-1] += [decibels(errors.mean()), f"{1e3 * np.median(seconds):.1f}"]
+    return table(["Method", "Cascade NMSE, dB", "Median ms", "Array NMSE, dB", "Median ms"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    trials = parser.parse_args().trials
+    with Parallel(n_jobs=-1) as parallel:
+        for part in (gridless, comparison):
+            (FOLDER / f"{part.__name__}.md").write_text(part(parallel, trials), encoding="utf-8")
