@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fresnelops.solvers import METHODS, Estimate, Estimator, estimate
-from fresnelops.solvers.channel.methods import Method
+from fresnelops.solvers.channel.methods import Method, require_applicable
 
 from ..lookup import resolve_method
 from ..metrics import beamforming_gain, nmse, visibility_error
@@ -58,9 +58,8 @@ class Job:
     def _prepared(self, entry: Entry, trial: Trial) -> Method:
         method, link = resolve_method(entry.use, entry.options, self.folders), trial.measurement.link
         estimator = METHODS[method] if isinstance(method, str) else method
-        if isinstance(estimator, Estimator) and (obstacle := estimator.obstacle(trial.measurement)):
-            others = ", ".join(name for name, other in METHODS.items() if not other.obstacle(trial.measurement))
-            raise ValueError(f"{entry.name} does not take {obstacle}; remove it, or choose from {others}")
+        if isinstance(estimator, Estimator):
+            require_applicable(estimator, entry.name, trial.measurement)
         if isinstance(entry.use, str) and ":" not in entry.use and (entry.use, link) not in _warm:
             # Loading kernels takes longer than many estimates, and must not count as the first one's time.
             estimate((RisScenario if link == "ris" else ArrayScenario)().draw().measurement, entry.use)

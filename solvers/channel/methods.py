@@ -48,7 +48,8 @@ def estimate(measurement: Measurement, method: Method = "gridless", *, callback:
     estimator = named_method(method) if isinstance(method, str) else method
     if isinstance(estimator, Estimator):
         name = method if isinstance(method, str) else type(method).__name__
-        _require_fit(estimator, name, measurement)
+        require_applicable(estimator, name, measurement)
+        _require_room(estimator, name, measurement)
         return estimator(measurement, callback)
     result = estimator(measurement)
     result = result if isinstance(result, Estimate) else Estimate(channel=np.asarray(result))
@@ -68,11 +69,18 @@ def named_method(name: str) -> Estimator:
     return METHODS[name]
 
 
-def _require_fit(estimator: Estimator, name: str, measurement: Measurement) -> None:
-    applicable = {other: method for other, method in METHODS.items() if not method.obstacle(measurement)}
+def require_applicable(estimator: Estimator, name: str, measurement: Measurement) -> None:
+    """Refuse a kind of measurement that the estimator does not take, and name the methods that do."""
     if obstacle := estimator.obstacle(measurement):
-        raise ValueError(f"{name} does not take {obstacle}; these methods do: {', '.join(applicable)}")
+        raise ValueError(f"{name} does not take {obstacle}; these methods do: {', '.join(_applicable(measurement))}")
+
+
+def _applicable(measurement: Measurement) -> list[str]:
+    return [name for name, method in METHODS.items() if not method.obstacle(measurement)]
+
+
+def _require_room(estimator: Estimator, name: str, measurement: Measurement) -> None:
     needed = estimator.memory_bytes(measurement)
     if needed > 1e9:
-        smallest, leanest = min((method.memory_bytes(measurement), other) for other, method in applicable.items())
+        smallest, leanest = min((METHODS[other].memory_bytes(measurement), other) for other in _applicable(measurement))
         require_memory(needed, name, f"{leanest} needs {smallest / 1e9:,.1f} GB")
