@@ -49,7 +49,10 @@ class Bundle:
 
     def __add__(self, other: Bundle) -> Bundle:
         joined = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in _PER_WAVE)
-        return Bundle(self.link, self.aperture, *joined)
+        bundle = Bundle(self.link, self.aperture, *joined)
+        if "responses" in vars(self) and "responses" in vars(other):
+            vars(bundle)["responses"] = np.concatenate([self.responses, other.responses])
+        return bundle
 
     def but(self, **changes: Any) -> Bundle:
         """A copy with these fields changed, which keeps what they do not touch."""

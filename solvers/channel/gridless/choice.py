@@ -36,11 +36,14 @@ def choose(link: Link, most_waves: int, effort: float, on_step: Callable[[Fit], 
     fit = growth.complete(likelier_start(link), on_step=on_step)
     growth.thorough, growth.effort = True, 0.0
     restarts = _restarts(growth, fit, first=True)
+    finalists: list[Fit] = []
     while growth.effort < effort * _stakes(fit) and (trial := next(restarts, None)):
+        if link.small:
+            finalists += [fit, trial]
         if advantage(trial, fit) > 1:
             fit, restarts = trial, _restarts(growth, trial, first=False)
             on_step(fit)
-    return Choice(fit, growth.rivals(fit), growth.effort <= effort * _stakes(fit))
+    return Choice(fit, growth.rivals(fit, finalists), growth.effort <= effort * _stakes(fit))
 
 
 def _stakes(fit: Fit) -> float:
@@ -58,7 +61,8 @@ def _stakes(fit: Fit) -> float:
 
 
 def _is_patched(fit: Fit) -> bool:
-    return unexplained(fit, 2) or any(len(group) > 3 for group in clusters(fit))
+    swollen = fit.waves > FEW_WAVES and (unexplained(fit) or twin_hops(fit).sum() > 1)
+    return swollen or unexplained(fit, 2) or any(len(group) > 3 for group in clusters(fit))
 
 
 def _restarts(growth: Growth, fit: Fit, first: bool) -> Iterator[Fit]:
@@ -66,18 +70,18 @@ def _restarts(growth: Growth, fit: Fit, first: bool) -> Iterator[Fit]:
         return growth.complete(growth.tried(start), hop_bias)
 
     link, rng, users, hops = fit.link, growth.rng, len(fit.users), len(fit.departures)
-    misfit = unexplained(fit)
+    misfit, quiet = unexplained(fit), link.noise.shown and not unexplained(fit, 0.3)
     if first and squints_widely(link) and (misfit or not link.squints or fit.waves > FEW_WAVES):
         yield growth.complete(empty_fit(link.with_other_squint()))
     if link.cascade and link.aperture.planar and users and (misfit or users > hops):
         yield growth.complete(growth.prune(growth.tried(with_other_bearings(fit))))
-    if not misfit and (neighbours := _masked_neighbours(fit)).any():
+    if not (misfit or quiet) and (neighbours := _masked_neighbours(fit)).any():
         # Neighbours lend each other edges, which descent alone does not take back.
         trial = growth.tried(descend(unmasked(fit, neighbours)))
         yield polish(trial) if advantage(trial, fit) > 0 else trial
     for group in clusters(fit)[:2]:
         # Two clean paths with an edge or two between them need no second thought.
-        if misfit or len(group) > 2 or fit.users.outline_nats[group].sum() > 5:
+        if misfit or len(group) > 2 or (fit.users.outline_nats[group].sum() > 5 and not quiet):
             for trial in growth.untangled(fit, group, range(1, min(len(group), 3) + 1), 16):
                 yield growth.complete(growth.prune(trial))
     # With few pilots, even the first path may be a chance match.

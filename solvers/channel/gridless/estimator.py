@@ -66,13 +66,14 @@ class Gridless(Estimator):
         choice = self._choose(link, on_step)
         explanation = explain(choice)
         cube = replace(explanation, beams=link.scale * explanation.beams).channel()
+        # Running out of effort matters only if hard edges had the last word and left something unexplained.
         result = Estimate(
             channel=measurement.from_cube(cube),
             paths=report_paths(explanation),
             noise_variance=measurement.noise_variance or link.scale**2 * explanation.noise,
             expected_nmse=_relative(link.scale**2 * explanation.error, energy(cube)),
             direct_path=_direct_path(choice.fit.link, cube),
-            converged=choice.settled or not unexplained(explanation.fit, 3),
+            converged=choice.settled or explanation.fit is not choice.fit or not unexplained(choice.fit),
             iterations=steps + 1,
         )
         if callback:

@@ -15,6 +15,7 @@ from .bundle import AMPLITUDE, beamwidths_apart
 from .clusters import clusters, untangled
 from .evidence import advantage, path_nats, unexplained
 from .fit import Fit
+from .link import Link
 from .refinement import descend, parameter_covariance, polish, settle, with_curved_hops
 from .search import Proposal, propose_hop, propose_partial_user, user_waves
 from .spectra import with_selective_waves
@@ -92,9 +93,9 @@ class Growth:
         self.effort += sum(count**2 for count in counts) * generations / 8
         return map(self.tried, untangled(fit, group, counts, generations, self.rng))
 
-    def rivals(self, best: Fit) -> list[tuple[Fit, float]]:
-        """Other fits that came close, each with the nats by which it lost."""
-        close = [(fit, nats) for fit in self._recent if (nats := advantage(best, fit)) < _RIVAL_NATS]
+    def rivals(self, best: Fit, finalists: list[Fit]) -> list[tuple[Fit, float]]:
+        """The recent trials and `finalists` that came close, each with the nats by which it lost."""
+        close = [(fit, nats) for fit in self._recent + finalists if (nats := advantage(best, fit)) < _RIVAL_NATS]
         distinct = {_signature(best): (best, 0.0)}
         for fit, nats in sorted(close, key=lambda pair: pair[1]):
             distinct.setdefault(_signature(fit), (fit, max(nats, 0.0)))
@@ -111,23 +112,16 @@ class Growth:
             return None
         grown = max(tried, key=lambda trial: advantage(trial, fit))
         grown = with_best_squint(grown) if fit.link.wideband else grown
-        patience = 16 if fit.link.untangling_pays else -1 if fit.link.noise.rank else 3
-        if self.masks and fit.link.zoomable and grown.waves > fit.waves and self._wasted_on_patches <= patience:
+        if self.masks and grown.waves > fit.waves and self._wasted_on_patches < _patience(fit.link):
             grown = _first_better(self._without_patch(grown, fit), grown) or grown
         return grown
 
     def _proposals(self, fit: Fit, hop_bias: float) -> Iterator[Fit]:
         """Larger fits worth trying, the likeliest first, each found only when the earlier ones have failed."""
         link, started = fit.link, len(fit.users) > 0
-        careful = (
-            started
-            and self.masks
-            and link.zoomable
-            and link.small
-            and fit.waves <= FEW_WAVES
-            and (self.thorough or link.scarce)
-        )
-        if careful and (blocks := with_other_blocks(fit)).margin > 0:
+        affordable = link.zoomable and link.small and fit.waves <= FEW_WAVES
+        careful = started and self.masks and (self.thorough or link.scarce)
+        if affordable and careful and (blocks := with_other_blocks(fit)).margin > 0:
             yield blocks.fit
         candidates = user_waves(fit, self.masks)
         wave, margin = next(candidates)
@@ -166,7 +160,7 @@ class Growth:
             patched = users.energies[: len(before.users)] > 8 * users.energies[-1]
             for group in clusters(fit):
                 if len(users) - 1 in group and (len(group) > 2 or users.outline_nats[group].any()):
-                    if len(group) == 2:  # two neighbours may have lent each other edges
+                    if len(group) == 2 and not fit.link.cascade:  # the two may have lent each other edges
                         yield self.tried(descend(unmasked(fit, np.isin(np.arange(len(users)), group))))
                     counts = range(min(max(1, len(group) - 2), 3), min(len(group), 4))
                     yield from self.untangled(fit, group, counts, 6)
@@ -191,6 +185,13 @@ def twin_hops(fit: Fit) -> Array:
     beams, energies = fit.beams[0], power(fit.departures.gains)
     alike = power(beams.conj().T @ beams) > 0.6 * fit.link.antennas**2
     return (alike & (energies[:, None] < energies)).any(axis=1)
+
+
+def _patience(link: Link) -> int:
+    """How much failed untangling a growth bears; a failure counts the square of the paths that it tried."""
+    if not link.zoomable:
+        return 0
+    return 17 if link.untangling_pays else 0 if link.noise.rank else 4
 
 
 def _first_better(trials: Iterator[Fit], fit: Fit) -> Fit | None:

@@ -31,6 +31,9 @@ def explain(choice: Choice) -> Explanation:
     """The best account of the data that starts from the hard-edged fit."""
     fit, explanation = choice.fit, _weigh(choice)
     link = fit.link
+    if link.scarce and explanation.fit.unknowns > 0.35 * link.snapshots * max(link.noise.rank, 1):
+        # A search over so many places can match so few observations by chance, and then nothing of the fit is true.
+        explanation = replace(explanation, error=explanation.error + energy(explanation.channel()) / 3)
     if not (link.beamformed and len(explanation.fit.users)):
         return explanation
     # Only a clean fit can be trusted at the angles that no pilot saw.
@@ -55,7 +58,7 @@ def _weigh(choice: Choice) -> Explanation:
         return _without_paths(link)
     if not _may_be_shadowed(fit):
         return hard_edged(fit, choice.rivals)
-    if unexplained(fit, 3):
+    if unexplained(fit, 3) or (unexplained(fit) and fit.waves > FEW_WAVES):  # hard edges have had their chance
         return _gradual([shade(fit), *([] if is_rich(fit) else _thinned(fit))])
     baseline, hinted = shade(fit, 1), link.measurement.subarrays is not None
     # Learning the shadows' variances gains a little by chance, and a hint of subarrays speaks for hard edges.
