@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from scipy.sparse.linalg import aslinearoperator
 
-from .arrays import Array, as_indices, inexact, power, product_dtype
+from .arrays import Array, as_indices, inexact, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
@@ -113,8 +113,11 @@ class Dense(Tiled):
         return self.matrix[:, as_indices(indices)].astype(self.dtype, copy=False)
 
     def column_norms(self) -> Array:
-        parts = (power(self._rows(rows, self.dtype)).sum(axis=0) for rows in tiles(*self.shape))
-        return np.sqrt(sum(parts, np.zeros(self.shape[1])))
+        def energies(columns: slice) -> Array:
+            part = self.matrix[:, columns].astype(self.dtype, copy=False)
+            return np.vecdot(part, part, axis=0).real
+
+        return np.sqrt(np.concatenate([np.zeros(0), *threaded_map(energies, tiles(*self.shape[::-1]))]))
 
     def to_dense(self) -> Array:
         return self.matrix.astype(self.dtype)

@@ -96,7 +96,8 @@ class Bundle:
     @derived
     def energies(self) -> Array:
         """Each wave's mean power over the band and the aperture."""
-        return power(self.gains) * power(self.spectra).mean(axis=1) * power(self.visibility).mean(axis=1)
+        lit = np.vecdot(self.visibility, self.visibility).real / self.visibility.shape[1]
+        return power(self.gains) * power(self.spectra).mean(axis=1) * lit
 
 
 def user_wave(link: Link, geometry: Array, gain: complex = 1.0) -> Bundle:

@@ -11,6 +11,7 @@ import numpy as np
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import tiles
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import CURVATURE, path_lengths
 
 from .bundle import AMPLITUDE, DELAY, PHASE, Bundle
@@ -91,7 +92,8 @@ def _derivative_rows(
     _, gradients = path_lengths(bundle.aperture, bundle.geometry[waves, :DELAY], columns, elements=elements)
     values, partners = (np.ascontiguousarray(part[..., elements]) for part in (bundle.values[waves], partners))
     rows = np.empty((values.shape[1], len(values) * (1 + len(columns)) * len(partners), values.shape[2]), dtype)
-    _multiply_rows(values, gradients, partners, rows)
+    cuts = shares(values.shape[2], rows.shape[0] * rows.shape[1])
+    threaded_map(lambda cut: _multiply_rows(values, gradients, partners, cut.start, cut.stop, rows), cuts)
     return rows
 
 
@@ -133,17 +135,20 @@ def _layout(
 
 
 @kernel
-def _multiply_rows(values: Array, gradients: Array, partners: Array, out: Array) -> None:
+def _multiply_rows(values: Array, gradients: Array, partners: Array, start: int, stop: int, out: Array) -> None:
     columns = 1 + gradients.shape[1]
     for f in range(out.shape[0]):
         for wave in range(len(values)):
             for partner in range(len(partners)):
                 first = wave * columns * len(partners) + partner
-                a, b, product = values[wave, f], partners[partner, f], out[f, first]
+                a, b, product = values[wave, f, start:stop], partners[partner, f, start:stop], out[f, first, start:stop]
                 for n in range(len(a)):
                     product[n] = a[n] * b[n]
                 for column in range(1, columns):
-                    gradient, row = gradients[wave, column - 1], out[f, first + column * len(partners)]
+                    gradient, row = (
+                        gradients[wave, column - 1, start:stop],
+                        out[f, first + column * len(partners), start:stop],
+                    )
                     for n in range(len(a)):
                         row[n] = complex(product[n].real * gradient[n], product[n].imag * gradient[n])
 
