@@ -114,8 +114,8 @@ class Dense(Tiled):
 
     def column_norms(self) -> Array:
         def energies(columns: slice) -> Array:
-            part = self.matrix[:, columns].astype(self.dtype, copy=False)
-            return np.vecdot(part, part, axis=0).real
+            part = self.matrix[:, columns].T.astype(self.dtype, copy=False)
+            return np.vecdot(part, part).real
 
         return np.sqrt(np.concatenate([np.zeros(0), *threaded_map(energies, tiles(*self.shape[::-1]))]))
 

@@ -145,10 +145,8 @@ def _multiply_rows(values: Array, gradients: Array, partners: Array, start: int,
                 for n in range(len(a)):
                     product[n] = a[n] * b[n]
                 for column in range(1, columns):
-                    gradient, row = (
-                        gradients[wave, column - 1, start:stop],
-                        out[f, first + column * len(partners), start:stop],
-                    )
+                    gradient = gradients[wave, column - 1, start:stop]
+                    row = out[f, first + column * len(partners), start:stop]
                     for n in range(len(a)):
                         row[n] = complex(product[n].real * gradient[n], product[n].imag * gradient[n])
 
