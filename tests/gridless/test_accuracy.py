@@ -179,3 +179,14 @@ def test_without_structure_it_matches_lmmse_given_the_noise_and_least_squares_ot
     assert decibels(np.mean(errors) / np.mean(references)) < 0.1
     assert abs(decibels(np.mean(predicted) / np.mean(errors))) < 1
     assert sum(unknown) >= 5 if pilots < 128 else not any(unknown)  # spare pilots show the noise
+
+
+@pytest.mark.parametrize("scenario", [RIS, ARRAY.but(elements=128)])
+def test_far_more_pilots_than_elements_keep_lowering_the_error_under_shadows(scenario):
+    errors = []
+    for pilots in (200, 2000):
+        [(draw, result)] = run(scenario.but(pilots=pilots, visibility="gradual", hints=False), 1)
+        errors.append(nmse(result.channel, draw.channel))
+        assert abs(decibels(errors[-1] / result.expected_nmse)) < 5
+        assert 0.7 < result.noise_variance / draw.noise_variance < 1.4
+    assert decibels(errors[1] / errors[0]) < -6

@@ -70,7 +70,7 @@ class Amplitudes:
         waves = self.waves(fit)
         self._outlines, self._variances = waves.visibility, np.outer(power(waves.gains), bumps.variances)
         # The posterior costs the square of the fewer of observations and bumps.
-        observations = link.snapshots * len(remainder.directions)
+        observations = remainder.observations * len(remainder.directions)
         self._most_bumps = 900 if observations <= (128 if link.cascade else 256) else 180 if link.cascade else 450
         if side == "departures":  # what the hops' shadows have in common is the user's
             self._variances[:, 1:] /= 10

@@ -19,7 +19,7 @@ def has_constant(link: Link, values: Array) -> bool:
 
 
 def direct_path_nats(link: Link) -> float:
-    """What a constant must explain: five standard deviations above what noise gives its F M free numbers."""
+    """What a constant must explain: over four standard deviations above what noise gives its F M free numbers."""
     unknowns = link.subcarriers * link.antennas
     return unknowns + 4 * np.sqrt(unknowns) + 4
 

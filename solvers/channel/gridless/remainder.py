@@ -13,8 +13,18 @@ from .memo import remembered
 
 @remembered
 def _pilot_modes(link: Link) -> tuple[Array, Array]:
-    """The eigenvalues of the pilots' Gram matrix, and the matrix (P × P) that takes observations to its modes."""
-    strengths, modes = eigh((link.sensing @ link.sensing.H).to_dense().astype(complex), driver="evd")
+    """The eigenvalues of the pilots' Gram matrix, and the matrix (P × modes) that takes observations to its modes.
+
+    Modes beyond the number of elements hold noise alone, so at most as many again are kept.
+    """
+    elements = link.aperture.elements
+    if link.pilots <= 2 * elements + 8:
+        strengths, modes = eigh((link.sensing @ link.sensing.H).to_dense().astype(complex), driver="evd")
+    else:
+        spare = np.random.default_rng(0).normal(size=(link.pilots, elements + 8))
+        basis, triangle = np.linalg.qr(np.c_[link.sensing.to_dense().astype(complex), spare])
+        strengths, rotation = eigh(triangle[:, :elements] @ triangle[:, :elements].conj().T, driver="evd")
+        modes = basis @ rotation
     return strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
 
 
@@ -27,7 +37,7 @@ def seen_part(link: Link, rows: Array) -> tuple[Array, float]:
 
 def _from_modes(link: Link, values: Array) -> Array:
     """The adjoint of observing rows (… × N) and taking them to modes, in full precision."""
-    observations = values.reshape(-1, link.pilots) @ _pilot_modes(link)[1].conj().T
+    observations = values.reshape(-1, values.shape[-1]) @ _pilot_modes(link)[1].conj().T
     return link.sensing.rmatmat(observations.T).T.reshape(*values.shape[:-1], -1)
 
 
@@ -40,8 +50,8 @@ def unstructured_misfit(link: Link, residual: Array) -> float:
     powers = power(link.noise.rotation @ residual @ modes).mean(axis=0)
     powers[link.noise.rank :] = powers[link.noise.rank :].mean(axis=0)
     shapes = 1 + np.outer([0, 1, 3, 10, 100, 1e4], strengths / (strengths.mean() + 1e-300))
-    levels = powers @ (1 / shapes.T) / link.pilots + link.noise.least
-    return link.subcarriers * float((link.pilots * np.log(levels) + np.log(shapes).sum(axis=1)).min(axis=1).sum())
+    levels = powers @ (1 / shapes.T) / len(strengths) + link.noise.least
+    return link.subcarriers * float((len(strengths) * np.log(levels) + np.log(shapes).sum(axis=1)).min(axis=1).sum())
 
 
 class Remainder:
@@ -65,7 +75,9 @@ class Remainder:
         """… × P, from pilots to modes."""
         if not self.separable:
             return values
-        return (values.reshape(-1, values.shape[-1]) @ self._modes[1].astype(values.dtype)).reshape(values.shape)
+        return (values.reshape(-1, values.shape[-1]) @ self._modes[1].astype(values.dtype)).reshape(
+            *values.shape[:-1], -1
+        )
 
     @property
     def variances(self) -> Array:
@@ -73,10 +85,21 @@ class Remainder:
         strengths = self._modes[0] if self.separable else np.zeros(self.link.pilots)
         return self.noise + np.outer(self.powers, strengths)
 
+    @property
+    def observations(self) -> int:
+        """Along each direction."""
+        return (
+            self.link.subcarriers * (len(self._modes[0]) - self.link.centred) if self.separable else self.link.snapshots
+        )
+
+    def share_left(self, spent: Array | float) -> Array:
+        """The share of a direction's noise that stays in the residual once `spent` unknowns were fitted there."""
+        return np.maximum(1 - np.divide(spent, self.observations), 0.05)
+
     def learn(self, residual: Array, spent: Array | float = 0.0, pooled_from: int | None = None) -> None:
         """Fit the variances to a residual (F × M × P) from which `spent` unknowns per direction were fitted."""
         link = self.link
-        left = np.maximum(1 - spent / link.snapshots, 0.05) * np.ones(len(self.directions))
+        left = self.share_left(spent) * np.ones(len(self.directions))
         powers = power(self.to_modes(self.directions @ residual)).mean(axis=0) / left[:, None]
         if pooled_from is not None:  # directions that hold no signal of their own differ only by chance
             powers[pooled_from:] = powers[pooled_from:].mean(axis=0)
@@ -100,7 +123,7 @@ class Remainder:
         wider.learn(residual, pooled_from=known)
         wider.powers[:known] = self.powers
         # Noise alone would pass for a slight remainder half of the time.
-        slightest = 3 * self.noise / np.sqrt((self.link.antennas - known) * self.link.snapshots)
+        slightest = 3 * self.noise / np.sqrt((self.link.antennas - known) * self.observations)
         return wider if wider.variances[-1].mean() - self.noise > slightest else self
 
     def estimate(self, residual: Array) -> Array:

@@ -48,7 +48,7 @@ def _within_sight(explanation: Explanation) -> Explanation:
     unseen = explanation.rows - seen
     claimed, plausible = energy(explanation.beams @ unseen), energy(explanation.beams @ seen) * (1 / share - 1)
     kept = 1.0 if claimed <= 2 * plausible else plausible / claimed
-    error = min(explanation.error, plausible) + max(kept**2 * claimed, plausible / 3)
+    error = min(explanation.error, energy(explanation.beams @ seen)) + max(kept**2 * claimed, plausible / 3)
     return replace(explanation, rows=seen + kept * unseen, error=error)
 
 
