@@ -25,7 +25,7 @@ COARSE_BUMPS = 16
 """Per wave: enough for the widest scales alone."""
 
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between bumps along each side
-_FAINTEST = 0.02  # a bump whose prior energy falls below this share of the noise is dropped
+_FAINTEST = 0.01  # a bump whose prior energy falls below this share of the noise is dropped
 
 
 class Bumps(NamedTuple):

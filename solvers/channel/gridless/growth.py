@@ -15,7 +15,6 @@ from .bundle import AMPLITUDE, beamwidths_apart
 from .clusters import clusters, untangled
 from .evidence import advantage, path_nats, unexplained
 from .fit import Fit
-from .link import Link
 from .refinement import descend, parameter_covariance, polish, settle, with_curved_hops
 from .search import Proposal, propose_hop, propose_partial_user, user_waves
 from .spectra import with_selective_waves
@@ -112,7 +111,9 @@ class Growth:
             return None
         grown = max(tried, key=lambda trial: advantage(trial, fit))
         grown = with_best_squint(grown) if fit.link.wideband else grown
-        if self.masks and grown.waves > fit.waves and self._wasted_on_patches < _patience(fit.link):
+        # A failure to untangle counts the square of the paths that it tried.
+        patient = fit.link.zoomable and fit.link.untangling_pays and self._wasted_on_patches <= 16
+        if self.masks and grown.waves > fit.waves and patient:
             grown = _first_better(self._without_patch(grown, fit), grown) or grown
         return grown
 
@@ -185,13 +186,6 @@ def twin_hops(fit: Fit) -> Array:
     beams, energies = fit.beams[0], power(fit.departures.gains)
     alike = power(beams.conj().T @ beams) > 0.6 * fit.link.antennas**2
     return (alike & (energies[:, None] < energies)).any(axis=1)
-
-
-def _patience(link: Link) -> int:
-    """How much failed untangling a growth bears; a failure counts the square of the paths that it tried."""
-    if not link.zoomable:
-        return 0
-    return 17 if link.untangling_pays else 0 if link.noise.rank else 4
 
 
 def _first_better(trials: Iterator[Fit], fit: Fit) -> Fit | None:

@@ -19,8 +19,9 @@ from .fit import Fit
 from .remainder import Remainder
 from .search import propose_hop, propose_user
 
+_MOST_ITERATIONS = 16
 _PROBES = 6
-_DISCOUNT_NATS = 3.0  # a weak path joins for less here, because its gain is shrunk if it is a chance match
+_DISCOUNT_NATS = 3.5  # a weak path joins for less here, because its gain is shrunk if it is a chance match
 _MOST_PRODUCTS, _MOST_ENTRIES = 1 << 31, 1 << 24  # to observe one path's bumps, and to store them
 
 
@@ -44,14 +45,20 @@ def shade(fit: Fit, most_bumps: int = 1000) -> Shaded:
     users = Amplitudes(fit, "users", bumps, remainder)
     hops = [Amplitudes(fit, "departures", bumps, remainder)] if link.cascade else []
 
-    iterations = (6 if link.cascade else 7) if shadows else 2
-    for iteration in range(iterations):
+    # Paths join from the second iteration on. The last two only settle, and begin once none has joined for a while.
+    last = (5 if link.cascade else 6) if shadows else 1
+    for iteration in range(_MOST_ITERATIONS):
+        waves = fit.waves
         for amplitudes in (*hops, users):
-            fit = amplitudes.update(fit, _PROBES * (shadows and iteration == iterations - 1))
+            fit = amplitudes.update(fit, _PROBES * (shadows and iteration == last))
             spent = sum((each.spent for each in hops), users.spent)
             remainder.learn(fit.residual, spent)
-            if 1 <= iteration < iterations - 2:
+            if 1 <= iteration < last - 1:
                 fit = _with_weaker_paths(fit, amplitudes, spent)
+        if iteration == last:
+            break
+        if fit.waves > waves and not link.cascade:
+            last = max(last, min(iteration + 5, _MOST_ITERATIONS - 1))
     model_nats = (path_nats(link) - _DISCOUNT_NATS) * fit.waves + fit.users.outline_nats.sum()
     evidence = users.evidence - model_nats - sum(each.occam_nats for each in hops)
     return Shaded(fit, remainder, evidence, sum((each.error for each in hops), users.error))

@@ -24,6 +24,10 @@ from .search import echo, empty_fit
 from .shadows import Shaded, shade
 from .visibility import unmasked
 
+_POOR, _GOOD = (
+    0.015,
+    0.004,
+)  # relative errors, which decide how many second opinions are worth their time
 _WAVES_PER_DIRECTION = 6
 
 
@@ -66,7 +70,8 @@ def _weigh(choice: Choice) -> Explanation:
     shaded = shade(fit, COARSE_BUMPS) if hinted else None
     if shaded is None or shaded.evidence > chance - 9:
         shaded = shade(fit)
-    routes = [shaded, *(_thinned(fit) if shaded.evidence > chance or _is_patchwork(fit) else [])]
+    worthwhile = shaded.evidence > chance and (link.cascade or _relative_error(shaded) > _GOOD)
+    routes = [shaded, *(_thinned(fit) if worthwhile or (_is_patchwork(fit) and (hinted or link.cascade)) else [])]
     best = max(routes, key=lambda route: route.evidence)
     belief = expit((best.evidence - chance) / 2)
     if belief > 0.95:
@@ -74,6 +79,11 @@ def _weigh(choice: Choice) -> Explanation:
     hard = hard_edged(fit, choice.rivals)
     hard = hard.with_remainder(baseline.remainder) if unexplained(fit) else hard
     return blend([hard, _explanation(best)], np.array([1 - belief, belief]))
+
+
+def _relative_error(shaded: Shaded) -> float:
+    """On the array link."""
+    return shaded.error / (energy(shaded.fit.incident) + 1e-300)
 
 
 def _is_patchwork(fit: Fit) -> bool:
@@ -89,6 +99,13 @@ def _thinned(fit: Fit) -> list[Shaded]:
     return [shade(descend(unmasked(thinned, np.ones(len(thinned.users), bool)), 2))]
 
 
+def _unmasked_routes(link: Link) -> list[Shaded]:
+    """A poor estimate has most to gain from second opinions: routes that never see a hard edge."""
+    fit = Growth(FEW_WAVES + 2, masks=False).grow(empty_fit(link))
+    strongest = fit.without(np.argsort(fit.users.energies)[:-2])
+    return [shade(start) for start in (fit, strongest) if len(start.users)]
+
+
 def _has_paths(fit: Fit) -> bool:
     """Whether the paths do better than a channel with no structure at all."""
     link = fit.link
@@ -100,7 +117,10 @@ def _has_paths(fit: Fit) -> bool:
 def _gradual(routes: list[Shaded]) -> Explanation:
     """The mean of the shaded fits, whose errors differ and partly cancel. The best supported gives the paths."""
     shaded = max(routes, key=lambda route: route.evidence)
-    link, candidates = shaded.fit.link, [_explanation(route) for route in routes]
+    link = shaded.fit.link
+    if not link.cascade and link.small and _relative_error(shaded) > _POOR:
+        routes = [*routes, *_unmasked_routes(link)]
+    candidates = [_explanation(route) for route in routes]
     if link.cascade and link.noise.rank and shaded.remainder.unexplained > 2 * shaded.error:
         candidates.append(_by_direction(candidates[0]))
     errors = np.array([each.error + 1e-300 for each in candidates])
