@@ -38,25 +38,27 @@ def with_outlines(fit: Fit) -> Fit:
     _outline(odds, *edge_nats(fit.link), visibility.reshape(odds.shape), outline_nats)
     changed = (visibility != users.visibility).any(axis=1)
     if not changed.any():
-        return (
-            fit
-            if abs(outline_nats - users.outline_nats).sum() < 0.1
-            else fit.but(users=users.but(outline_nats=outline_nats))
-        )
+        recosted = abs(outline_nats - users.outline_nats).sum() > 0.1
+        return fit.but(users=users.but(outline_nats=outline_nats)) if recosted else fit
 
     def taking(fit: Fit, paths: Array) -> Fit:
-        lit, nats = (
-            np.where(paths[:, None], visibility, fit.users.visibility),
-            np.where(paths, outline_nats, fit.users.outline_nats),
-        )
+        lit = np.where(paths[:, None], visibility, fit.users.visibility)
+        nats = np.where(paths, outline_nats, fit.users.outline_nats)
         trial = fit.but(users=users.but(visibility=lit, outline_nats=nats))
-        return min(fit, trial, key=lambda each: each.cost + each.users.outline_nats.sum())
+        return min(fit, trial, key=_nats)
 
     best = taking(fit, changed)
     if best is fit and changed.sum() > 1:
         for path in np.eye(len(users), dtype=bool)[changed]:
             best = taking(best, path)
+    # Cross-talk can both open a narrow false gap and spoil every proposal that would close it.
+    for path in np.eye(len(users), dtype=bool)[(users.outline_nats > 0) & (users.visibility.mean(axis=1) > 0.9)]:
+        best = min(best, unmasked(best, path), key=_nats)
     return best
+
+
+def _nats(fit: Fit) -> float:
+    return fit.cost + fit.users.outline_nats.sum()
 
 
 def unmasked(fit: Fit, paths: Array) -> Fit:
