@@ -185,8 +185,8 @@ def test_without_structure_it_matches_lmmse_given_the_noise_and_least_squares_ot
 def test_far_more_pilots_than_elements_keep_lowering_the_error_under_shadows(scenario):
     errors = []
     for pilots in (200, 2000):
-        [(draw, result)] = run(scenario.but(pilots=pilots, visibility="gradual", hints=False), 1)
-        errors.append(nmse(result.channel, draw.channel))
-        assert abs(decibels(errors[-1] / result.expected_nmse)) < 5
-        assert 0.7 < result.noise_variance / draw.noise_variance < 1.4
+        runs = run(scenario.but(pilots=pilots, visibility="gradual", hints=False), 3)
+        errors.append(np.mean([nmse(result.channel, draw.channel) for draw, result in runs]))
+        assert abs(decibels(errors[-1] / np.mean([result.expected_nmse for _, result in runs]))) < 5
+        assert all(0.7 < result.noise_variance / draw.noise_variance < 1.4 for draw, result in runs)
     assert decibels(errors[1] / errors[0]) < -6

@@ -71,7 +71,7 @@ class Amplitudes:
         self._outlines, self._variances = waves.visibility, np.outer(power(waves.gains), bumps.variances)
         # The posterior costs the square of the fewer of observations and bumps.
         observations = remainder.observations * len(remainder.directions)
-        self._most_bumps = 900 if observations <= (128 if link.cascade else 256) else 180 if link.cascade else 450
+        self._most_bumps = 900 if observations <= (128 if link.cascade else 256) else 160 if link.cascade else 450
         if side == "departures":  # what the hops' shadows have in common is the user's
             self._variances[:, 1:] /= 10
             self._most_bumps //= 2

@@ -55,10 +55,6 @@ class Link:
         self.scale = np.sqrt(energy(y) / y.size) or 1.0
         self.y = (y - y.mean(axis=-1, keepdims=True) if centred else y) / self.scale
         self.snapshots = self.subcarriers * (self.pilots - centred)
-        rounding = 1e-13 if measurement.y.dtype.char in "fF" else 1e-15  # the noise of noiseless data
-        given = measurement.noise_variance
-        given = None if given is None else max(given / self.scale**2, rounding)
-        self.noise = NoiseModel(self.y, self.snapshots, given, rounding)
 
         # 1/(2 variance) of each of a wave's six geometric parameters. They matter only where the data say nothing.
         bearing = 2.0 if self.cascade else 0.0
@@ -73,6 +69,19 @@ class Link:
             self._rough_sensing = Dense(self.sensing.matrix.astype(ROUGH))
         elif centred:
             self.sensing = self._rough_sensing = _Centring((self.pilots, self.pilots), np.float32) @ measurement.sensing
+
+        rounding = 1e-13 if measurement.y.dtype.char in "fF" else 1e-15  # the noise of noiseless data
+        given = measurement.noise_variance
+        given = None if given is None else max(given / self.scale**2, rounding)
+        if given is None and self.antennas == 1 and self.small and self.pilots > 2 * self.aperture.elements:
+            given = self._noise_of_spare_pilots() + rounding
+        self.noise = NoiseModel(self.y, self.snapshots, given, rounding)
+
+    def _noise_of_spare_pilots(self) -> float:
+        """What no channel at all could explain."""
+        basis, y = np.linalg.qr(self.sensing.to_dense())[0], self.y[:, 0].T
+        spare = self.snapshots - self.subcarriers * self.aperture.elements
+        return energy(y - basis @ (basis.conj().T @ y)) / max(spare, 1)
 
     @property
     def response_hz(self) -> tuple[float, ...]:

@@ -109,9 +109,13 @@ def _unmasked_routes(link: Link) -> list[Shaded]:
 def _has_paths(fit: Fit) -> bool:
     """Whether the paths do better than a channel with no structure at all."""
     link = fit.link
-    if not len(fit.users) or energy(fit.residual) < 0.1 * energy(link.y):
+    # Structure across the base station's antennas is sign enough, and so is a fit that leaves little over.
+    if not len(fit.users) or link.noise.rank or energy(fit.residual) < 0.1 * energy(link.y):
         return len(fit.users) > 0
-    return unstructured_misfit(link, link.y) - unstructured_misfit(link, fit.residual) > model_nats(fit) + 3
+    # Weak paths that do not pay must not take the strong ones down with them.
+    weakest_first, without_paths = np.argsort(fit.users.energies), unstructured_misfit(link, link.y)
+    fits = (fit.without(weakest_first[:count]) for count in range(len(weakest_first)))
+    return any(without_paths - unstructured_misfit(link, each.residual) > model_nats(each) + 3 for each in fits)
 
 
 def _gradual(routes: list[Shaded]) -> Explanation:
