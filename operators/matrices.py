@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from typing import Any
 
@@ -28,6 +28,11 @@ def as_operator(matrix: Any) -> Operator:
     if hasattr(matrix, "matvec"):
         return Foreign(matrix)
     return Foreign(aslinearoperator(matrix)) if issparse(matrix) else Dense(matrix)
+
+
+def _part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
+    """A real matrix times a complex block, whose real and imaginary parts pass as columns of their own."""
+    return np.ascontiguousarray(real_product(np.ascontiguousarray(x).view(x.real.dtype))).view(x.dtype)
 
 
 class Tiled(Operator):
@@ -96,11 +101,15 @@ class Dense(Tiled):
         return operand.dtype == self.matrix.dtype and not streams
 
     def _forward(self, x: Array) -> Array:
+        if x.dtype.kind == "c" and self.dtype.kind != "c":
+            return _part_by_part(self._forward, x)
         if self._in_one_call(x):
             return self.matrix @ x
         return self.T._backward(x.conj()).conj() if self.matrix.flags.fnc else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
+        if y.dtype.kind == "c" and self.dtype.kind != "c":
+            return _part_by_part(self._backward, y)
         if not self._in_one_call(y):
             return self.T._forward(y.conj()).conj() if self.matrix.flags.fnc else super()._backward(y)
         x = self.matrix.T @ y.conj()

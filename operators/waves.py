@@ -9,7 +9,7 @@ A wavefront is a row of five numbers:
 The path to the element at x is longer than to the centre by −s·x + (|r e − x| − r + e·x), and the response is
 exp(−j2π length/λ). A point source has s = e. On a cascade the second hop adds to the tilt and leaves the bend alone,
 which is why the two are kept apart. Curvature stands in for range because it is what the data fix, and it passes
-smoothly through the far field.
+smoothly through the far field. Over a band, a sixth number follows: the DELAY in seconds.
 """
 
 from math import factorial
@@ -23,10 +23,11 @@ from .arrays import Array
 from .jit import kernel
 from .threads import shares, threaded_map
 
-ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING = range(5)
+ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING, DELAY = range(6)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
 NO_PARAMETERS = np.zeros(0, dtype=np.intp)
 
+_RUN = 512  # elements whose path lengths stay in the nearest cache
 _ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
@@ -83,6 +84,18 @@ def responses(
     return phasors(lengths, (frequency_hz or aperture.carrier_hz) / speed_of_light, dtype)
 
 
+def band_responses(aperture: Aperture, waves: Array, cycles_per_m: Array, offsets_hz: Array) -> Array:
+    """Waves × F × elements: exp(−j2π (length · cycles_per_m[f] + delay · offsets_hz[f])), for `waves` of count × 6."""
+    positions, weights = aperture.positions_m, aperture.axis_weights
+    out = np.empty((len(waves), len(offsets_hz), positions.shape[1]), complex)
+
+    def fill(share: slice) -> None:
+        _band_responses(positions, share.start, share.stop, weights, waves, cycles_per_m, offsets_hz, out)
+
+    threaded_map(fill, shares(positions.shape[1], len(waves) * len(offsets_hz)))
+    return out
+
+
 def path_lengths(
     aperture: Aperture,
     wavefronts: Array,
@@ -116,6 +129,34 @@ def phasors(lengths_m: Array, cycles_per_m: float, dtype: DTypeLike = np.complex
 
 
 @kernel
+def _trace(
+    x: Array,
+    z: Array,
+    weights: Array,
+    wavefront: Array,
+    exact: bool,
+    length: Array,
+    by_inverse_range: Array,
+    by_projection: Array,
+) -> float:
+    """Fill in one wavefront's lengths and two of their derivatives, and return its foreshortening."""
+    tilt_x, tilt_z, bearing_x, bearing_z = wavefront[0], wavefront[1], wavefront[3], wavefront[4]
+    shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
+    inverse_range = wavefront[CURVATURE] / shortening
+    for n in range(len(x)):
+        projection = bearing_x * x[n] + bearing_z * z[n]
+        across = x[n] ** 2 + z[n] ** 2 - projection**2
+        # Distances in units of the range, arranged so that nothing cancels in the far field.
+        along = 1 - inverse_range * projection if exact else 1.0
+        distance = np.sqrt(along**2 + inverse_range**2 * across) if exact else 1.0
+        bend = across / (along + distance + 1e-300)
+        length[n] = inverse_range * bend - tilt_x * x[n] - tilt_z * z[n]
+        by_inverse_range[n] = bend / distance
+        by_projection[n] = 1 - 1 / distance if exact else -inverse_range * projection
+    return shortening
+
+
+@kernel
 def _path_lengths(
     positions: Array,
     start: int,
@@ -130,21 +171,10 @@ def _path_lengths(
     x, z = positions[0, start:stop], positions[1, start:stop]
     by_inverse_range, by_projection = np.empty(len(x)), np.empty(len(x))
     for i in range(len(wavefronts)):
-        tilt_x, tilt_z, curvature = wavefronts[i, 0], wavefronts[i, 1], wavefronts[i, 2]
-        bearing_x, bearing_z = wavefronts[i, 3], wavefronts[i, 4]
-        shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
-        inverse_range = curvature / shortening
-        length = lengths[i, start:stop]
-        for n in range(len(x)):
-            projection = bearing_x * x[n] + bearing_z * z[n]
-            across = x[n] ** 2 + z[n] ** 2 - projection**2
-            # Distances in units of the range, arranged so that nothing cancels in the far field.
-            along = 1 - inverse_range * projection if exact else 1.0
-            distance = np.sqrt(along**2 + inverse_range**2 * across) if exact else 1.0
-            bend = across / (along + distance + 1e-300)
-            length[n] = inverse_range * bend - tilt_x * x[n] - tilt_z * z[n]
-            by_inverse_range[n] = bend / distance
-            by_projection[n] = 1 - 1 / distance if exact else -inverse_range * projection
+        shortening = _trace(
+            x, z, weights, wavefronts[i], exact, lengths[i, start:stop], by_inverse_range, by_projection
+        )
+        inverse_range = wavefronts[i, CURVATURE] / shortening
         for j in range(len(parameters)):
             parameter, gradient = parameters[j], out[i, j, start:stop]
             axis = z if parameter in (VERTICAL_ANGLE, VERTICAL_BEARING) else x
@@ -155,6 +185,30 @@ def _path_lengths(
                 bending = 2 * inverse_range * weights[parameter - BEARING] * wavefronts[i, parameter] / shortening
             for n in range(len(x)):
                 gradient[n] = (tilt + swing * by_projection[n]) * axis[n] + bending * by_inverse_range[n]
+
+
+@kernel
+def _band_responses(
+    positions: Array,
+    start: int,
+    stop: int,
+    weights: Array,
+    waves: Array,
+    cycles_per_m: Array,
+    offsets_hz: Array,
+    out: Array,
+) -> None:
+    length, cycles, unused = np.empty(_RUN), np.empty(_RUN), np.empty((2, _RUN))
+    for first in range(start, stop, _RUN):
+        last = min(first + _RUN, stop)
+        x, z = positions[0, first:last], positions[1, first:last]
+        for i in range(len(waves)):
+            _trace(x, z, weights, waves[i], np.bool_(True), length, unused[0], unused[1])
+            for f in range(len(offsets_hz)):
+                per_m, of_delay = cycles_per_m[f], waves[i, DELAY] * offsets_hz[f]
+                for n in range(len(x)):
+                    cycles[n] = length[n] * per_m + of_delay
+                _phasors(cycles[: len(x)], 1.0, out[i, f, first:last])
 
 
 @kernel

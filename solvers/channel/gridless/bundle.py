@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from fresnelops.operators import Aperture
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.waves import ANGLES, BEARING, CURVATURE, NO_PARAMETERS, path_lengths, phasors
+from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
 
 from .link import Link
 from .memo import derived
 
-DELAY, AMPLITUDE, PHASE = 5, 6, 7
-"""The parameters of a wave that follow the five of its wavefront. The last two are relative changes of its gain."""
+AMPLITUDE, PHASE = DELAY + 1, DELAY + 2
+"""The parameters of a wave that follow the six of its geometry: relative changes of its gain."""
+
+_DEPENDENTS = {"geometry": ("responses", "values")} | dict.fromkeys(
+    ("gains", "spectra", "visibility"), ("values", "energies")
+)
 
 
 @dataclass(eq=False)
@@ -44,12 +49,15 @@ class Bundle:
     def __len__(self) -> int:
         return len(self.gains)
 
+    @property
+    def _arrays(self) -> tuple[Array, ...]:
+        return self.geometry, self.gains, self.free, self.spectra, self.visibility, self.outline_nats
+
     def __getitem__(self, rows: Any) -> Bundle:
-        return Bundle(self.link, self.aperture, *(getattr(self, name)[rows] for name in _PER_WAVE))
+        return Bundle(self.link, self.aperture, *[array[rows] for array in self._arrays])
 
     def __add__(self, other: Bundle) -> Bundle:
-        joined = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in _PER_WAVE)
-        bundle = Bundle(self.link, self.aperture, *joined)
+        bundle = Bundle(self.link, self.aperture, *map(np.concatenate, zip(self._arrays, other._arrays, strict=True)))
         if "responses" in vars(self) and "responses" in vars(other):
             vars(bundle)["responses"] = np.concatenate([self.responses, other.responses])
         return bundle
@@ -58,14 +66,18 @@ class Bundle:
         """A copy with these fields changed, which keeps what they do not touch."""
         bundle = object.__new__(Bundle)
         bundle.__dict__.update(self.__dict__, **changes)
-        if not changes.keys() <= {"free", "outline_nats"}:
-            for stale in ("values", "energies", "responses")[: 2 + ("geometry" in changes)]:
+        for field in changes:
+            for stale in _DEPENDENTS.get(field, ()):
                 bundle.__dict__.pop(stale, None)
         return bundle
 
+    def on(self, link: Link) -> Bundle:
+        """The same waves on another preparation of the measurement, whose squint a flat wave does not feel."""
+        return self.but(link=link, geometry=self.geometry) if np.count_nonzero(self.geometry) else self.but(link=link)
+
     def moved(self, steps: Array) -> Bundle:
         """With `steps` (waves × 8) added to the parameters."""
-        if not steps.any():
+        if not np.count_nonzero(steps):
             return self
         link, aperture, geometry, gains = self.link, self.aperture, self.geometry.copy(), self.gains.copy()
         period = np.inf if link.wideband else 1 / (link.cycles_per_m[0] * aperture.spacing_m)
@@ -75,29 +87,23 @@ class Bundle:
     @derived
     def responses(self) -> Array:
         """Waves × F × N, of unit modulus, with the delays."""
-        link = self.link
-        lengths, _ = path_lengths(self.aperture, self.geometry[:, :DELAY], NO_PARAMETERS)
-        if not link.wideband:
-            return phasors(lengths, link.cycles_per_m[0])[:, None]
-        cycles = lengths[:, None] * link.cycles_per_m[:, None]
-        cycles += self.geometry[:, DELAY, None, None] * link.offsets_hz[:, None]
-        return phasors(cycles, 1.0)
+        return band_responses(self.aperture, self.geometry, self.link.cycles_per_m, self.link.offsets_hz)
 
     @derived
     def values(self) -> Array:
         """Waves × F × N."""
-        weights = self.gains[:, None] * self.spectra
         if self.visibility.dtype.kind == "c":  # shadows, which are few and need no kernel
-            return self.responses * weights[:, :, None] * self.visibility[:, None]
+            return self.responses * (self.gains[:, None] * self.spectra)[:, :, None] * self.visibility[:, None]
         values = np.empty_like(self.responses)
-        _weigh(self.responses, weights, np.ascontiguousarray(self.visibility), values)
+        _weigh(self.responses, self.gains, self.spectra, np.ascontiguousarray(self.visibility), values)
         return values
 
     @derived
     def energies(self) -> Array:
         """Each wave's mean power over the band and the aperture."""
-        lit = np.vecdot(self.visibility, self.visibility).real / self.visibility.shape[1]
-        return power(self.gains) * power(self.spectra).mean(axis=1) * lit
+        weights = self.gains[:, None] * self.spectra
+        sums = np.vecdot(weights, weights).real * np.vecdot(self.visibility, self.visibility).real
+        return sums / (self.spectra.shape[1] * self.visibility.shape[1])
 
 
 def user_wave(link: Link, geometry: Array, gain: complex = 1.0) -> Bundle:
@@ -120,8 +126,14 @@ def arrival_wave(link: Link, wavefront: Array) -> Bundle:
 
 
 def _single(link: Link, aperture: Aperture, geometry: Array, gain: complex, free: list[bool], width: int) -> Bundle:
-    gains, spectra = np.array([gain], complex), np.ones((1, link.subcarriers), complex)
-    return Bundle(link, aperture, geometry[None], gains, np.array([free]), spectra, np.ones((1, width)), np.zeros(1))
+    gains = np.array([gain], complex)
+    return Bundle(link, aperture, geometry[None], gains, np.array([free]), *_plain(link.subcarriers, width))
+
+
+@lru_cache(maxsize=8)
+def _plain(subcarriers: int, width: int) -> tuple[Array, Array, Array]:
+    """The spectrum, visibility and outline's cost of one wave that is the same everywhere."""
+    return np.ones((1, subcarriers), complex), np.ones((1, width)), np.zeros(1)
 
 
 @kernel
@@ -147,21 +159,26 @@ def _advance(
 
 
 @kernel
-def _weigh(responses: Array, weights: Array, visibility: Array, out: Array) -> None:
+def _weigh(responses: Array, gains: Array, spectra: Array, visibility: Array, out: Array) -> None:
     for wave in range(len(responses)):
         lit = visibility[wave]
         for f in range(responses.shape[1]):
-            response, weight, row = responses[wave, f], weights[wave, f], out[wave, f]
+            response, weight, row = responses[wave, f], gains[wave] * spectra[wave, f], out[wave, f]
             for n in range(len(row)):
                 row[n] = response[n] * weight
             for n in range(len(row) if len(lit) > 1 else 0):
                 row[n] = complex(row[n].real * lit[n], row[n].imag * lit[n])
 
 
-def beamwidths_apart(aperture: Aperture, geometry: Array, other: Array) -> Array:
-    """How far the angles of two geometries (… × 6) differ, along the axis on which they differ most."""
-    apart = aperture.wrapped(geometry[..., ANGLES] - other[..., ANGLES])
-    return abs(apart * aperture.shape[::-1]).max(axis=-1) / aperture.angle_period
+def beamwidths_apart(aperture: Aperture, geometries: Array, other: Array) -> Array:
+    """How far the angles of some geometries differ from another's, along the axis on which they differ most."""
+    apart = np.empty(len(geometries))
+    _beamwidths_apart(geometries, other, aperture.shape, aperture.angle_period, apart)
+    return apart
 
 
-_PER_WAVE = [field.name for field in fields(Bundle)][2:]
+@kernel
+def _beamwidths_apart(geometries: Array, other: Array, shape: tuple[int, int], period: float, out: Array) -> None:
+    for i in range(len(out)):
+        across, down = (geometries[i, 0] - other[0]) / period, (geometries[i, 1] - other[1]) / period
+        out[i] = max(abs(across - np.rint(across)) * shape[1], abs(down - np.rint(down)) * shape[0])

@@ -128,5 +128,7 @@ def _shaken(fit: Fit, rng: np.random.Generator) -> Fit:
 def _masked_neighbours(fit: Fit) -> Array:
     """Which of the user's paths have edges, and another path within a few beamwidths."""
     geometry = fit.users.geometry
-    near = beamwidths_apart(fit.link.aperture, geometry[:, None], geometry) < 8
-    return (near.sum(axis=1) > 1) & (fit.users.outline_nats > 0)
+    flags = fit.users.outline_nats > 0
+    for path in np.flatnonzero(flags):
+        flags[path] = np.count_nonzero(beamwidths_apart(fit.link.aperture, geometry, geometry[path]) < 8) > 1
+    return flags

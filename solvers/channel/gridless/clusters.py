@@ -51,10 +51,11 @@ def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.r
     patches = (beamwidths < CELLS / 2.5) & (users.energies < 0.05 * users.energies[group[0]]) & (not fit.link.wideband)
     patches[group] = False
     group = np.append(group, np.flatnonzero(patches))
-    root_weights = np.sqrt(zoom.weights)
-    target = zoom.cells(field + exposure * users.values[group].sum(axis=0)) / root_weights
+    left, weights = zoom.cells(field)
+    root_weights = np.sqrt(weights)
+    target = zoom.cells(field + exposure * users.values[group].sum(axis=0))[0] / root_weights
     each = path_nats(fit.link)
-    to_beat = energy(zoom.cells(field) / root_weights) + each * len(group) + users.outline_nats[group].sum()
+    to_beat = energy(left / root_weights) + each * len(group) + users.outline_nats[group].sum()
     others = users[np.delete(np.arange(len(users)), group)]
     for count in counts:
         if count * each > to_beat:
@@ -121,7 +122,7 @@ def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: 
         waves = phasors((shapes.reshape(-1, 2) @ zoom.shapes).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
         _step(target, root_weights, zoom.shapes, waves, step in (2, 3), step < 4, shapes, gains, lit, nats)
     edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
-    return nats + EDGE_NATS * edges + zoom.unlikeliness(shapes).sum(axis=1), shapes, gains, lit
+    return nats + EDGE_NATS * edges + zoom.unlikeliness(shapes[..., 1]).sum(axis=1), shapes, gains, lit
 
 
 @kernel

@@ -50,7 +50,7 @@ class Fit:
 
     def on(self, link: Link) -> Fit:
         """The same waves on another preparation of the measurement."""
-        users, departures, arrivals = (bundle.but(link=link, geometry=bundle.geometry) for bundle in self.bundles)
+        users, departures, arrivals = (bundle.on(link) for bundle in self.bundles)
         return Fit(link, users, departures, arrivals, self.whitener)
 
     def without(self, waves: ArrayLike) -> Fit:

@@ -129,11 +129,13 @@ class Growth:
         found = [user := Proposal(fit.but(users=fit.users + wave), margin)]
         if started and link.wideband:
             # A path whose gains follow no delay shows as the same path again, at another delay.
-            again = beamwidths_apart(link.aperture, fit.users.geometry, wave.geometry).min() < 2
+            again = beamwidths_apart(link.aperture, fit.users.geometry, wave.geometry[0]).min() < 2
             if again or margin < 0 or link.cascade:
-                found.append(selective := with_selective_waves(fit))
+                selective = with_selective_waves(fit, -np.inf if unexplained(fit) or link.scarce else 0.0)
                 if selective.margin > max(margin, 0):
-                    yield found.pop().fit
+                    yield selective.fit
+                else:
+                    found.append(selective)
         # Paths that clearly differ are refined together, which saves most of the steps.
         if started and link.cascade:
             found.append(hop := propose_hop(fit, hop_bias))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,17 +12,20 @@ from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import tiles
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import shares, threaded_map
-from fresnelops.operators.waves import CURVATURE, path_lengths
+from fresnelops.operators.waves import CURVATURE, DELAY, path_lengths
 
-from .bundle import AMPLITUDE, DELAY, PHASE, Bundle
+from .bundle import AMPLITUDE, PHASE, Bundle
 from .link import ROUGH
+from .memo import derived
 
 
-def _wavefront_columns(bundle: Bundle, optional_curvature: bool) -> Array:
-    """The parameters of the wavefront that a bundle's Jacobian covers."""
-    covered: Any = bundle.free[:, :DELAY].any(axis=0)
-    covered[CURVATURE] |= optional_curvature
-    return np.flatnonzero(covered)
+class Layout(NamedTuple):
+    """Which derivatives a Jacobian has, and of which terms each is the sum."""
+
+    held: int  # leading user paths that do not move
+    columns: list[Array]  # for each bundle, the parameters of the wavefront that are covered
+    terms: Array  # (antenna row, element row, derivative)
+    parameters: Array  # (index in the table of all waves × 8, derivative)
 
 
 class Jacobian:
@@ -34,25 +37,44 @@ class Jacobian:
 
     def __init__(self, users: Bundle, departures: Bundle, arrivals: Bundle, incident: Array) -> None:
         link = self.link = users.link
-        self.bundles, self.incident = (users, departures, arrivals), incident
-        optional = False, link.cascade, link.cascade and link.antennas > 2
-        self.columns = [_wavefront_columns(*pair) for pair in zip(self.bundles, optional, strict=True)]
-        self.held = int(np.append(users.free.any(axis=1), True).argmax())  # leading user paths that do not move
-        of_user, of_departure, of_arrival = (tuple(each.tolist()) for each in self.columns)
-        self.terms, self.parameters = _layout(
-            self.held, len(users), len(departures), of_user, of_departure, of_arrival, link.cascade, link.wideband
-        )
-        flat = np.ones((1, link.subcarriers, link.antennas), complex)
-        self.antenna_rows = _derivative_rows(arrivals, self.columns[2], flat, slice(None), slice(None), complex)
+        self.users, self.departures, self.incident = users, departures, incident
+        self.size = 8 * (len(users) + 2 * len(departures))
+        free = users.free.tobytes(), departures.free.tobytes(), arrivals.free.tobytes()
+        self.layout = _layout(free, link.cascade, link.antennas > 2, link.wideband)
+        if link.antennas == 1:
+            self.antenna_rows = arrivals.values.transpose(1, 0, 2)
+        else:
+            flat = np.ones((1, link.subcarriers, link.antennas), complex)
+            gradients = _gradients(arrivals, slice(None), self.layout.columns[2], slice(None))
+            self.antenna_rows = _rows(arrivals.values, gradients, flat, complex)
 
     def element_rows(self, elements: slice | Array = slice(None)) -> Iterator[Array]:
-        """The terms' rows over the elements, F × rows × N, in pieces of bounded size."""
-        (users, departures, _), dtype = self.bundles, ROUGH
-        users = users[self.held :] if self.held else users
-        pairs = [(users, self.columns[0], departures.values), (departures, self.columns[1], self.incident[None])]
-        for bundle, columns, partners in pairs[: 1 + self.link.cascade]:
-            for waves in tiles(len(bundle), partners.size * (1 + len(columns))):
-                yield _derivative_rows(bundle, columns, partners, waves, elements, dtype)
+        """The terms' rows over the elements, F × rows × N, in pieces of bounded size.
+
+        Where the link lends derivatives there is one subcarrier, and `_turns` gives each wave's factor on the others.
+        """
+        link, users, departures, (held, columns, _, _) = self.link, self.users, self.departures, self.layout
+        if link.lends_derivatives:
+            centre = link.subcarriers // 2
+            bare = users.responses[:, centre, None] * users.visibility[:, None]
+            sides = [(users, bare, held, departures.values[:, :1])]
+        else:
+            sides = [(users, users.values, held, departures.values)]
+        if link.cascade:
+            sides.append((departures, departures.values, 0, self.incident[None]))
+        for (bundle, values, first, partners), covered in zip(sides, columns, strict=False):
+            for waves in tiles(len(values), partners.size * (1 + len(covered)), start=first):
+                gradients = _gradients(bundle, waves, covered, elements)
+                yield _rows(values[waves, :, elements], gradients, partners[:, :, elements], ROUGH)
+
+    @derived
+    def _turns(self) -> Array:
+        """Waves × F: the factors that `element_rows` leaves out."""
+        link, users = self.link, self.users
+        if not link.lends_derivatives:
+            return np.ones((self.size // 8, link.subcarriers), complex)
+        radians = -2j * np.pi * (link.offsets_hz - link.offsets_hz[link.subcarriers // 2])
+        return users.gains[:, None] * users.spectra * np.exp(users.geometry[:, DELAY, None] * radians)
 
     def normal_equations(self, whitener: Array, white_residual: Array) -> tuple[Array, Array]:
         """Re JᴴJ and Re Jᴴr through the pilots."""
@@ -61,22 +83,22 @@ class Jacobian:
 
     def channel_gram(self) -> Array:
         """Re JᴴJ of the channel itself, which turns a covariance of the parameters into a squared error."""
-        count = self.link.aperture.elements
-        elements = self.link.sample if len(self.link.sample) < count else slice(None)
+        link, count = self.link, self.link.aperture.elements
+        elements = link.sample if len(link.sample) < count else slice(None)
         rows = np.concatenate(list(self.element_rows(elements)), axis=1, dtype=complex)
-        nothing = np.zeros((len(rows), self.link.antennas, rows.shape[2]), complex)
-        return self._contract(self.antenna_rows, rows, nothing)[0] * count / rows.shape[2]
+        nothing = np.zeros((link.subcarriers, link.antennas, rows.shape[2]), complex)
+        return self._contract(self.antenna_rows, rows, nothing)[0] * (count / rows.shape[2])
 
     def _contract(self, left: Array, right: Array, residual: Array) -> tuple[Array, Array]:
-        size = 8 * sum(map(len, self.bundles))
         left_h, right_h = left.conj(), right.conj()
-        curvature, gradient = np.zeros((size, size)), np.zeros(size)
+        curvature, gradient = np.zeros((self.size, self.size)), np.zeros(self.size)
         _accumulate(
-            left_h @ left.transpose(0, 2, 1),
-            right_h @ right.transpose(0, 2, 1),
-            left_h @ residual @ right_h.transpose(0, 2, 1),
-            self.terms,
-            self.parameters,
+            left_h @ left.mT,
+            right_h @ right.mT,
+            left_h @ residual @ right_h.mT,
+            self.layout.terms,
+            self.layout.parameters,
+            self._turns,
             self.link.cycles_per_m,
             self.link.offsets_hz,
             curvature,
@@ -85,30 +107,28 @@ class Jacobian:
         return curvature, gradient
 
 
-def _derivative_rows(
-    bundle: Bundle, columns: Array, partners: Array, waves: slice, elements: slice | Array, dtype: Any
-) -> Array:
+def _gradients(bundle: Bundle, waves: slice, columns: Array, elements: slice | Array) -> Array:
+    return path_lengths(bundle.aperture, bundle.geometry[waves, :DELAY], columns, elements=elements)[1]
+
+
+def _rows(values: Array, gradients: Array, partners: Array, dtype: Any) -> Array:
     """F × (waves · (1 + columns) · partners) × N: a wave, then it times each path-length gradient, times a partner."""
-    _, gradients = path_lengths(bundle.aperture, bundle.geometry[waves, :DELAY], columns, elements=elements)
-    values, partners = (np.ascontiguousarray(part[..., elements]) for part in (bundle.values[waves], partners))
-    rows = np.empty((values.shape[1], len(values) * (1 + len(columns)) * len(partners), values.shape[2]), dtype)
-    cuts = shares(values.shape[2], rows.shape[0] * rows.shape[1])
+    values, partners = np.ascontiguousarray(values), np.ascontiguousarray(partners)
+    waves, subcarriers, elements = values.shape
+    rows = np.empty((subcarriers, waves * (1 + gradients.shape[1]) * len(partners), elements), dtype)
+    cuts = shares(elements, subcarriers * rows.shape[1])
     threaded_map(lambda cut: _multiply_rows(values, gradients, partners, cut.start, cut.stop, rows), cuts)
     return rows
 
 
 @lru_cache(maxsize=512)
-def _layout(
-    held: int,
-    users: int,
-    hops: int,
-    of_user: tuple,
-    of_departure: tuple,
-    of_arrival: tuple,
-    cascade: bool,
-    wideband: bool,
-) -> tuple[Array, Array]:
-    """Terms as (antenna row, element row, derivative), and parameters as (index in the table, derivative)."""
+def _layout(packed_free: tuple[bytes, ...], cascade: bool, curved_arrivals: bool, wideband: bool) -> Layout:
+    """A hop's curvature is covered even while it is held, so that a score test can free it."""
+    free = [np.frombuffer(packed, bool).reshape(-1, 8) for packed in packed_free]
+    covered = np.array([each[:, :DELAY].any(axis=0) for each in free])
+    covered[:, CURVATURE] |= False, cascade, cascade and curved_arrivals
+    of_user, of_departure, of_arrival = columns = [np.flatnonzero(each) for each in covered]
+    users, hops, held = len(free[0]), len(free[1]), int(np.append(free[0].any(axis=1), True).argmax())
     terms: list[tuple[int, int, int]] = []
     parameters: list[tuple[int, int]] = []
     derivative = 0
@@ -122,16 +142,16 @@ def _layout(
 
     per_arrival, per_departure = 1 + len(of_arrival), 1 + len(of_departure)
     for user in range(held, users):
-        for column in (AMPLITUDE, *of_user):
+        for column in (AMPLITUDE, *of_user.tolist()):
             add(user, column, [(hop * per_arrival, derivative * hops + hop) for hop in range(hops)])
     first_row = derivative * hops
     for hop in range(hops if cascade else 0):
         row = first_row + hop * per_departure
-        for offset, column in enumerate((AMPLITUDE, *of_departure)):
+        for offset, column in enumerate((AMPLITUDE, *of_departure.tolist())):
             add(users + hop, column, [(hop * per_arrival, row + offset)])
-        for offset, column in enumerate(of_arrival, start=1):
+        for offset, column in enumerate(of_arrival.tolist(), start=1):
             add(users + hops + hop, column, [(hop * per_arrival + offset, row)])
-    return np.array(terms, dtype=np.intp).reshape(-1, 3), np.array(parameters, dtype=np.intp).reshape(-1, 2)
+    return Layout(held, columns, np.array(terms, np.intp).reshape(-1, 3), np.array(parameters, np.intp).reshape(-1, 2))
 
 
 @kernel
@@ -158,6 +178,7 @@ def _accumulate(
     matched: Array,
     terms: Array,
     parameters: Array,
+    turns: Array,
     cycles_per_m: Array,
     offsets_hz: Array,
     curvature: Array,
@@ -170,7 +191,7 @@ def _accumulate(
         for s in range(len(terms)):
             left, right, derivative = terms[s, 0], terms[s, 1], terms[s, 2]
             slope[derivative] += matched[f, left, right]
-            of_left, of_right, row = left_gram[f, left], right_gram[f, right], gram[derivative]
+            of_left, of_right, row = left_gram[f, left], right_gram[f % len(right_gram), right], gram[derivative]
             for t in range(len(terms)):
                 if terms[t, 2] > derivative:  # terms come in the order of their derivatives; one triangle is enough
                     break
@@ -179,6 +200,7 @@ def _accumulate(
             column = parameters[p, 0] % 8
             cycles = offsets_hz[f] if column == DELAY else cycles_per_m[f]
             factors[p] = 1 if column == AMPLITUDE else 1j if column == PHASE else -2j * np.pi * cycles
+            factors[p] *= turns[parameters[p, 0] // 8, f]
         for p in range(count):
             index, derivative, factor = parameters[p, 0], parameters[p, 1], np.conj(factors[p])
             gradient[index] += (factor * slope[derivative]).real

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from copy import copy
-
 import numpy as np
 from scipy import fft
 from scipy.constants import speed_of_light
 
 from fresnelops.operators import Dense, Operator
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array, energy, like, power
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.waves import CURVATURE
 
@@ -46,10 +44,11 @@ class Link:
         self.cascade = measurement.link == "ris"
         self.subcarriers, self.antennas, self.pilots = measurement.observations.shape
 
-        self.squints = True
-        self.cycles_per_m = measurement.frequencies_hz / speed_of_light
         self.offsets_hz = measurement.frequencies_hz - measurement.carrier_hz
         self.wideband = self.subcarriers > 1
+        self._follow(squints=True)
+        # How many beamwidths a path near endfire moves over the band.
+        self.squint = np.ptp(self.offsets_hz) / speed_of_light * self.aperture.spacing_m * max(self.aperture.shape)
 
         y = measurement.observations
         self.scale = np.sqrt(energy(y) / y.size) or 1.0
@@ -64,9 +63,9 @@ class Link:
         self.small = self.pilots * self.aperture.elements <= TILE_ENTRIES
         self.sensing = self._rough_sensing = measurement.sensing
         if self.small:
-            matrix = measurement.sensing.to_dense().astype(complex, copy=False)
+            matrix = like(measurement.sensing.to_dense(), self.y)
             self.sensing = Dense(matrix - matrix.mean(axis=0) if centred else matrix)
-            self._rough_sensing = Dense(self.sensing.matrix.astype(ROUGH))
+            self._rough_sensing = Dense(like(self.sensing.matrix, np.empty(0, ROUGH)))
         elif centred:
             self.sensing = self._rough_sensing = _Centring((self.pilots, self.pilots), np.float32) @ measurement.sensing
 
@@ -83,10 +82,11 @@ class Link:
         spare = self.snapshots - self.subcarriers * self.aperture.elements
         return energy(y - basis @ (basis.conj().T @ y)) / max(spare, 1)
 
-    @property
-    def response_hz(self) -> tuple[float, ...]:
-        """The frequency that the array responses follow on each subcarrier."""
-        return tuple((self.cycles_per_m * speed_of_light).tolist())
+    def _follow(self, squints: bool) -> None:
+        """Set the frequency that the array responses follow on each subcarrier: its own, or else the carrier."""
+        frequencies_hz = self.measurement.carrier_hz + squints * self.offsets_hz
+        self.squints, self.response_hz = squints, tuple(frequencies_hz.tolist())
+        self.cycles_per_m = frequencies_hz / speed_of_light
 
     def curvature_weight(self, curvature: Array) -> Array:
         """1/(2 variance) of a user path's curvature. No source makes a wave converge, so below zero it is far more."""
@@ -94,11 +94,18 @@ class Link:
 
     def with_other_squint(self) -> Link:
         """The link whose responses all follow the carrier, as many simulators make them; or back again."""
-        other = copy(self)
-        other.squints = not self.squints
-        frequencies_hz = self.measurement.carrier_hz + other.squints * self.offsets_hz
-        other.cycles_per_m = frequencies_hz / speed_of_light
+        other = object.__new__(Link)
+        vars(other).update(vars(self))
+        other._follow(not self.squints)
         return other
+
+    @property
+    def lends_derivatives(self) -> bool:
+        """Whether the central subcarrier's derivatives, turned by each path's delay, can stand for the others'.
+
+        The residual stays exact, so a slight squint that they leave out costs a fraction of a percent in variance.
+        """
+        return self.wideband and not self.cascade and (not self.squints or self.squint < 0.2)
 
     def observe(self, rows: Array) -> Array:
         """Rows over the elements (… × N) as the pilots see them (… × P)."""
@@ -134,9 +141,13 @@ class Link:
         """Whether the pilots are beams, as DFT rows are: they see some angles well, and others hardly."""
         if not (self.small and self.zoomable):
             return False
+
+        def uneven(pilots: Array) -> bool:
+            seen = power(fft.fft(pilots - pilots.mean(axis=0))).sum(axis=0).astype(float)
+            return bool(seen.var() > seen.mean() ** 2 * (0.1 + 3 / len(pilots)))
+
         pilots = self._rough_sensing.to_dense()
-        seen = power(fft.fft(pilots - pilots.mean(axis=0))).sum(axis=0).astype(float)
-        return bool(seen.var() > seen.mean() ** 2 * (0.1 + 3 / self.pilots))
+        return uneven(pilots[:: -(-self.pilots // 16)]) and uneven(pilots)  # a few that are even settle it
 
     @derived
     def scarce(self) -> bool:

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.waves import ANGLE, ANGLES, CURVATURE, VERTICAL_ANGLE
+from fresnelops.operators.waves import ANGLE, ANGLES, CURVATURE, DELAY, VERTICAL_ANGLE
 
 from ..result import Path, describe_path
-from .bundle import AMPLITUDE, DELAY, PHASE, Bundle
+from .bundle import AMPLITUDE, PHASE, Bundle
 from .explanation import Explanation, parametric_error
 from .refinement import parameter_covariance
 from .squint import squint_tells_aliases

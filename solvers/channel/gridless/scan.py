@@ -11,9 +11,9 @@ import numpy as np
 from fresnelops.operators import Aperture, PolarDictionary
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.waves import ANGLES
+from fresnelops.operators.waves import ANGLES, DELAY
 
-from .bundle import DELAY, beamwidths_apart
+from .bundle import beamwidths_apart
 from .link import ROUGH, Link
 
 _SHORTLIST = 48  # the cells with most energy over the band, on which delays are tried
@@ -49,15 +49,17 @@ def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:
 
     delays, steering = _delays(link.offsets_hz.tobytes())
     count = min(_SHORTLIST, len(energies))
-    while energies.max() >= 0:
-        shortlist = np.argpartition(energies, -count)[-count:] if link.wideband else np.array([energies.argmax()])
-        coherent = spectra[shortlist] @ steering
-        entry, delay = divmod(int((abs(coherent) * (energies[shortlist, None] >= 0)).argmax()), len(delays))
-        angle, column = divmod(int(shortlist[entry]), batch)
+    while energies[strongest := energies.argmax()] >= 0:
+        shortlist = energies.argpartition(-count)[-count:] if link.wideband else np.array([strongest])
+        shortlist = shortlist[energies[shortlist] >= 0]
+        coherent = spectra.take(shortlist, axis=0) @ steering
+        row, delay = divmod(int(abs(coherent).argmax()), len(delays))
+        entry, match = int(shortlist[row]), complex(coherent[row, delay])
+        angle, column = divmod(entry, batch)
         geometry = np.empty(6)
-        geometry[:DELAY], geometry[DELAY] = grid.rings[rings[shortlist[entry]]], delays[delay]
+        geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
         geometry[ANGLES] = angles[angle]
-        yield Peak(column, geometry, complex(coherent[entry, delay]))
+        yield Peak(column, geometry, match)
         energies.reshape(-1, batch)[beamwidths_apart(grid.aperture, angles, geometry) < 4] = -1
 
 

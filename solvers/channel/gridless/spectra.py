@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.waves import DELAY
 
-from .bundle import DELAY
 from .evidence import spectrum_nats
 from .fit import Fit
 from .link import ROUGH
 from .search import Proposal
 
 
-def with_selective_waves(fit: Fit) -> Proposal:
+def with_selective_waves(fit: Fit, least_margin: float) -> Proposal:
     """The fit in which the wave that gains most by it has become selective, on an array with its near equals.
 
     On a cascade one wave at a time, because the user's paths and the hops could each take the same gains.
@@ -22,6 +22,8 @@ def with_selective_waves(fit: Fit) -> Proposal:
     matched = (patterns.conj() @ fit.white_residual.reshape(len(patterns), -1, 1))[..., 0]
     nats = (power(matched) / (power(patterns).sum(axis=2) + 1e-300)).sum(axis=0) * ~fit.selective
     margins = nats - spectrum_nats(fit.link)
+    if margins.max() <= least_margin:
+        return Proposal(fit, -np.inf)
     waves = (
         np.flatnonzero(margins >= min(margins.max(), margins.max() / 2)) if not fit.link.cascade else [nats.argmax()]
     )

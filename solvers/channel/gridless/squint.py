@@ -15,8 +15,8 @@ from .search import empty_fit, user_waves
 
 
 def squints_widely(link: Link) -> bool:
-    """Whether a path can move by a beamwidth over the band."""
-    return float(np.ptp(link.offsets_hz)) / link.aperture.carrier_hz * max(link.aperture.shape) > 1
+    """Whether a path can move by half a beamwidth over the band."""
+    return link.squint > 0.5
 
 
 def likelier_start(link: Link) -> Fit:

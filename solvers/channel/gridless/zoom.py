@@ -17,22 +17,25 @@ from fresnelops.operators.waves import ANGLE, CURVATURE
 
 from .bundle import Bundle
 from .link import Link
+from .memo import remembered
 
 CELLS, BLOCKS = 32, 8
 EDGE_NATS = 2.3
 
 _TRIALS = np.stack(np.meshgrid(np.pi / 4 * np.arange(-12, 13), 0.9 * np.arange(-8, 9)), axis=-1).reshape(-1, 2)
+_EDGES = np.full(BLOCKS - 1, EDGE_NATS)
 
 
 class Layout(NamedTuple):
     """A line cut into blocks, and each block into cells."""
 
     block_of: Array  # each element's block
-    starts: Array  # each cell's first element
+    cuts: Array  # each cell's first element, and then the end
     shapes: Array  # 2 × cells: the phase of a unit tilt and of a unit bend, both in radians at the aperture's edge
-    templates: Array  # trials × cells, conjugated
+    templates: Array  # 2 × cells × trials: the real and imaginary parts of the conjugated waves
 
 
+@remembered
 def layout(link: Link) -> Layout:
     labels = link.measurement.subarray_labels
     return _layout(link.aperture.elements, BLOCKS if labels is None else int(labels[-1]) + 1)
@@ -48,7 +51,8 @@ def _layout(elements: int, subarrays: int) -> Layout:
     cuts = np.interp(np.linspace(0, BLOCKS, CELLS + 1), np.arange(BLOCKS + 1), edges).astype(int)
     places = (cuts[1:] + cuts[:-1]) / elements - 1
     shapes = np.stack([places, -(places**2)])
-    return Layout(np.arange(BLOCKS).repeat(np.diff(edges)), cuts[:-1], shapes, np.exp(-1j * _TRIALS @ shapes))
+    phases = -shapes.T @ _TRIALS.T
+    return Layout(np.arange(BLOCKS).repeat(np.diff(edges)), cuts, shapes, np.stack([np.cos(phases), np.sin(phases)]))
 
 
 class Zoom:
@@ -60,84 +64,113 @@ class Zoom:
     trials = _TRIALS
 
     def __init__(self, wave: Bundle, exposure: Array) -> None:
-        self.wave, self.aperture = wave, wave.aperture
-        self._block_of, self._starts, self.shapes, self._templates = layout(wave.link)
-        self.weights = np.add.reduceat(exposure.sum(axis=0), self._starts) + 1e-100
-        radius, wavenumber = self.aperture.diameter_m / 2, 2 * np.pi / self.aperture.wavelength_m
-        self._angle_per_tilt, self._curvature_per_bend = 1 / (wavenumber * radius), 2 / (wavenumber * radius**2)
+        self.wave, self.aperture, self._exposure = wave, wave.aperture, exposure
+        self._block_of, self._cuts, self.shapes, self._templates = layout(wave.link)
+        self._per_shape = _geometry_per_shape(wave.link)
 
-    def cells(self, field: Array) -> Array:
-        """A field over the band and the elements (F × N), as sums over the cells."""
-        return np.add.reduceat((self.wave.responses[0].conj() * field).sum(axis=0), self._starts)
+    def cells(self, field: Array) -> tuple[Array, Array]:
+        """A field over the band and the elements (F × N), and the exposure, as sums over the cells."""
+        cells, weights = np.zeros(CELLS, complex), np.zeros(CELLS)
+        _sum_cells(
+            self.wave.responses[0], np.ascontiguousarray(field, complex), self._exposure, self._cuts, cells, weights
+        )
+        return cells, weights
 
-    def unlikeliness(self, shapes: Array) -> Array:
-        """Nats against shapes (… × 2)."""
-        curvature = self.wave.geometry[0, CURVATURE] + self._curvature_per_bend * shapes[..., 1]
+    def unlikeliness(self, bends: Array) -> Array:
+        """In nats."""
+        curvature = self.wave.geometry[0, CURVATURE] + self._per_shape[1, CURVATURE] * bends
         return self.wave.link.curvature_weight(curvature) * curvature**2
 
     def matches(self, cells: Array) -> Array:
         """How strongly each of the `trials` matches, when fully visible, in proportion to its prior."""
-        return power(self._templates @ cells) * np.exp(-self.unlikeliness(_TRIALS).clip(max=50)) + 1e-100
+        real, imaginary = self._templates
+        return (
+            power(cells @ real + 1j * (cells @ imaginary)) * np.exp(-self.unlikeliness(_TRIALS[:, 1]).clip(max=50))
+            + 1e-100
+        )
 
     def best(self, field: Array) -> Bundle:
         """The trial shape and lit blocks that best match a field."""
-        weights = self.weights.reshape(BLOCKS, -1).sum(axis=1)
-        trial, pattern = _best_template(self.cells(field), weights, self._templates, self.unlikeliness(_TRIALS))
-        return self.waves(_TRIALS[trial, None], np.ones(1, complex), (pattern >> np.arange(BLOCKS) & 1)[None])
+        lit = np.empty((1, BLOCKS))
+        trial = _best_template(*self.cells(field), self._templates, self.unlikeliness(_TRIALS[:, 1]), lit[0])
+        return self.waves(_TRIALS[trial, None], np.ones(1, complex), lit)
 
     def nearby(self) -> Bundle:
         """The trial shapes that a source could have, fully visible."""
-        shapes = _TRIALS[self.unlikeliness(_TRIALS) < 1]
+        shapes = _TRIALS[self.unlikeliness(_TRIALS[:, 1]) < 1]
         return self.waves(shapes, np.ones(len(shapes), complex), np.ones((len(shapes), BLOCKS)))
 
     def seen(self, waves: Bundle) -> tuple[Array, Array]:
         """The shapes and lit blocks of other waves."""
         offsets = waves.geometry - self.wave.geometry
-        tilts = self.aperture.wrapped(offsets[:, ANGLE]) / self._angle_per_tilt
-        starts = self._starts[:: CELLS // BLOCKS]
-        lit = np.add.reduceat(waves.visibility - 0.5, starts, axis=1) > 0
-        return np.stack([tilts, offsets[:, CURVATURE] / self._curvature_per_bend], axis=1), lit
+        offsets[:, ANGLE] = self.aperture.wrapped(offsets[:, ANGLE])
+        lit = np.add.reduceat(waves.visibility - 0.5, self._cuts[: CELLS : CELLS // BLOCKS], axis=1) > 0
+        return offsets[:, [ANGLE, CURVATURE]] / self._per_shape.sum(axis=1), lit
 
     def waves(self, shapes: Array, gains: Array, lit: Array) -> Bundle:
-        """The waves with these shapes (count × 2), gains and lit blocks (count × 8)."""
-        waves = self.wave[np.zeros(len(gains), np.intp)]
-        waves.geometry[:, ANGLE] += self._angle_per_tilt * shapes[:, 0]
-        waves.geometry[:, CURVATURE] += self._curvature_per_bend * shapes[:, 1]
-        edges = np.count_nonzero(lit[:, 1:] != lit[:, :-1], axis=1)
-        spectra = np.ones_like(waves.spectra)
-        return waves.but(
-            gains=gains, spectra=spectra, visibility=lit[:, self._block_of] * 1.0, outline_nats=EDGE_NATS * edges
-        )
+        """The waves with these shapes (count × 2), gains and lit blocks (count × 8, ones and zeros)."""
+        wave, count = self.wave, len(gains)
+        geometry, edges = wave.geometry + shapes @ self._per_shape, (lit[:, 1:] != lit[:, :-1]) @ _EDGES
+        spectra, visibility = np.ones((count, wave.link.subcarriers), complex), lit.take(self._block_of, axis=1)
+        return Bundle(wave.link, self.aperture, geometry, gains, wave.free.repeat(count, 0), spectra, visibility, edges)
+
+
+@remembered
+def _geometry_per_shape(link: Link) -> Array:
+    """2 × 6: what a unit of tilt, and a unit of bend, add to a wave's geometry."""
+    radius, wavenumber = link.aperture.diameter_m / 2, 2 * np.pi / link.aperture.wavelength_m
+    changes = np.zeros((2, 6))
+    changes[0, ANGLE], changes[1, CURVATURE] = 1 / (wavenumber * radius), 2 / (wavenumber * radius**2)
+    return changes
 
 
 @kernel
-def _best_template(cells: Array, weights: Array, templates: Array, unlikely: Array) -> tuple[int, int]:
-    sums = np.empty(BLOCKS, np.complex128)
-    best, choice = -np.inf, (0, 255)
-    for template in range(len(templates)):
-        bound = -unlikely[template]
+def _sum_cells(response: Array, field: Array, exposure: Array, cuts: Array, cells: Array, weights: Array) -> None:
+    for cell in range(CELLS):
+        total, weight = 0j, 1e-100
+        for f in range(len(field)):
+            for n in range(np.uintp(cuts[cell]), np.uintp(cuts[cell + 1])):
+                total += np.conj(response[f, n]) * field[f, n]
+                weight += exposure[f, n]
+        cells[cell], weights[cell] = total, weight
+
+
+@kernel
+def _best_template(cells: Array, weights: Array, templates: Array, unlikely: Array, lit: Array) -> int:
+    """Every loop runs over the trials innermost, and without branches, so that it vectorises."""
+    trials = len(unlikely)
+    real, imaginary, block_weights = np.zeros((BLOCKS, trials)), np.zeros((BLOCKS, trials)), np.zeros(BLOCKS)
+    for cell in range(CELLS):
+        block, a, b = cell // (CELLS // BLOCKS), cells[cell].real, cells[cell].imag
+        block_weights[block] += weights[cell]
+        for t in range(trials):
+            real[block, t] += templates[0, cell, t] * a - templates[1, cell, t] * b
+            imaginary[block, t] += templates[0, cell, t] * b + templates[1, cell, t] * a
+    best, choice, patterns, scores = -np.inf, 0, np.ones((BLOCKS, trials)), np.empty(trials)
+    sums = np.empty((3, trials))
+    for _ in range(4):
+        for t in range(trials):
+            sums[0, t], sums[1, t], sums[2, t], scores[t] = 0, 0, 1e-300, -unlikely[t]
         for block in range(BLOCKS):
-            total = 0j
-            for cell in range(block * (CELLS // BLOCKS), (block + 1) * (CELLS // BLOCKS)):
-                total += templates[template, cell] * cells[cell]
-            sums[block] = total
-            bound += (total.real**2 + total.imag**2) / weights[block]
-        pattern = 255
-        for _ in range(4 if bound > best else 0):
-            total, weight, edges = 0j, 0.0, 0
-            for block in range(BLOCKS):
-                if pattern >> block & 1:
-                    total, weight = total + sums[block], weight + weights[block]
-                edges += block > 0 and (pattern >> block ^ pattern >> (block - 1)) & 1
-            nats = (total.real**2 + total.imag**2) / weight
-            if nats - EDGE_NATS * edges - unlikely[template] > best:
-                best, choice = nats - EDGE_NATS * edges - unlikely[template], (template, pattern)
-            # A block is lit where it holds at least half the gain that the lit ones have.
-            kept = 0
-            for block in range(BLOCKS):
-                if 2 * (total.real * sums[block].real + total.imag * sums[block].imag) > nats * weights[block]:
-                    kept |= 1 << block
-            if kept in (0, pattern):
-                break
-            pattern = kept
+            here, before, weight = patterns[block], patterns[max(block - 1, 0)], block_weights[block]
+            for t in range(trials):
+                sums[0, t] += here[t] * real[block, t]
+                sums[1, t] += here[t] * imaginary[block, t]
+                sums[2, t] += here[t] * weight
+                scores[t] -= EDGE_NATS * abs(here[t] - before[t])
+        for t in range(trials):
+            sums[2, t] = (sums[0, t] ** 2 + sums[1, t] ** 2) / sums[2, t]
+            scores[t] += sums[2, t]
+        for t in range(trials):
+            if scores[t] > best:
+                best, choice = scores[t], t
+                for block in range(BLOCKS):
+                    lit[block] = patterns[block, t]
+        # A block is lit where it holds at least half the gain that the lit ones have.
+        for block in range(BLOCKS):
+            weight = block_weights[block]
+            for t in range(trials):
+                patterns[block, t] = (
+                    2 * (sums[0, t] * real[block, t] + sums[1, t] * imaginary[block, t]) >= sums[2, t] * weight
+                )
     return choice
