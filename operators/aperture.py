@@ -90,10 +90,9 @@ class Aperture:
         extent = np.array(self.shape[::-1], dtype=float) ** 4 - 1
         return extent / extent.sum() if extent.any() else np.array([1.0, 0.0])
 
-    def alias_sign(self, shift: Array) -> int:
-        """±1: the factor between a wave and its alias whose two angles differ by `shift`, a whole number of periods."""
-        turns = np.rint(shift / self.angle_period)
-        return -1 if (turns[0] * (self.shape[1] - 1) + turns[1] * (self.shape[0] - 1)) % 2 else 1
+    def alias_sign(self, shift: Array) -> Array:
+        """±1: the factor between a wave and its alias whose angles (… × 2) differ by `shift`, some whole periods."""
+        return 1 - 2 * (np.rint(shift / self.angle_period) @ (self.shape[1] - 1, self.shape[0] - 1) % 2)
 
     def wrapped(self, angle: Array | float) -> Array:
         """The alias of a direction cosine that is nearest to broadside."""

@@ -7,6 +7,8 @@ from scipy.linalg.lapack import dposv
 
 from fresnelops.operators.arrays import Array
 
+_TINY = np.finfo(float).tiny
+
 
 class LeastSquaresPoint(Protocol):
     """One setting of some real parameters, with its residual r."""
@@ -26,26 +28,33 @@ class LeastSquaresPoint(Protocol):
 Point = TypeVar("Point", bound=LeastSquaresPoint)
 
 
-def levenberg_marquardt(point: Point, steps: int, least_gain: float, damping: float = 1e-4) -> Point:
+def levenberg_marquardt(
+    point: Point, steps: int, least_gain: float, damping: float = 1e-4, *, least_sequel: float = 0.0
+) -> Point:
     """At most `steps` steps downhill, stopping once a step promises to lower the cost by under `least_gain`.
 
-    A step that fails is tried again with more damping, which shortens it and turns it toward the gradient.
+    A step that fails is tried again with more damping, which shortens it and turns it toward the gradient. Where a
+    step kept its promise the next has little left to gain; below `least_sequel`, its Jacobian is saved.
     """
     for _ in range(steps):
         curvature, gradient = point.normal_equations
         if not len(gradient):
             break
-        diagonal = np.diag(curvature.diagonal() + np.finfo(float).tiny)
+        diagonal = curvature.diagonal() + _TINY
         for _ in range(8):
-            _, step, failed = dposv(curvature + damping * diagonal, gradient)
+            damped = curvature.copy()
+            damped.reshape(-1)[:: len(gradient) + 1] += damping * diagonal
+            _, step, failed = dposv(damped.T, gradient, overwrite_a=True)
             if not failed:
-                if step @ gradient <= least_gain:
+                if (promise := step @ gradient) <= least_gain:
                     return point
                 trial = point.moved(step)
-                if trial.cost < point.cost:
+                if (gain := point.cost - trial.cost) > 0:
                     point, damping = trial, damping / 10
                     break
             damping = max(30 * damping, 1e-3)
         else:
+            break
+        if min(0.3 * gain, gain / 30 + abs(gain - promise)) < least_sequel:
             break
     return point

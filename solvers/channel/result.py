@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from math import asin, atan2, inf, sqrt
 
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.waves import ANGLES, CURVATURE, foreshortening, point_sources
+from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, foreshortening, within_horizon
 
 from .measurement import Measurement
 
@@ -97,16 +97,19 @@ def describe_path(
     for prefix, side, front in (("", aperture, wavefront), ("bs_", measurement.bs_aperture, bs_wavefront)):
         if front is None:
             continue
+        angles = front[ANGLES].tolist()
         # Over a band, beam squint tells aliases apart.
-        angles = front[ANGLES] if len(measurement.frequencies_hz) > 1 else side.wrapped(front[ANGLES])
-        gain = gain * side.alias_sign(front[ANGLES] - angles)
+        if len(measurement.frequencies_hz) == 1 and max(map(abs, angles)) >= side.angle_period / 2:
+            angles = side.wrapped(front[ANGLES]).tolist()
+            gain = gain * float(side.alias_sign(front[ANGLES] - angles))
         stored = [f"{prefix}angle", f"{prefix}vertical_angle"][: 1 + side.planar]
         named = stored[::-1] if measurement.element_order == "F" else stored
-        fields |= dict(zip(named, angles.tolist(), strict=False))
+        fields |= dict(zip(named, angles, strict=False))
         errors |= {new: errors[old] for new, old in zip(named, stored, strict=True) if old in errors}
     if measurement.link == "array":
-        angle, vertical_angle = aperture.wrapped(wavefront[ANGLES])
-        shortening = float(foreshortening(aperture, point_sources(aperture, angle, inf, vertical_angle))[0])
+        source = wavefront.copy()
+        source[BEARINGS] = within_horizon(aperture.wrapped(wavefront[ANGLES]))
+        shortening = float(foreshortening(aperture, source))
         fields["range_m"] = shortening / fields["curvature"] if fields["curvature"] > 0 else inf
         if "curvature" in errors:
             errors["range_m"] = fields["range_m"] ** 2 * errors["curvature"] / shortening

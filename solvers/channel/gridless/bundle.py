@@ -19,9 +19,12 @@ from .memo import derived
 AMPLITUDE, PHASE = DELAY + 1, DELAY + 2
 """The parameters of a wave that follow the six of its geometry: relative changes of its gain."""
 
-_DEPENDENTS = {"geometry": ("responses", "values")} | dict.fromkeys(
-    ("gains", "spectra", "visibility"), ("values", "energies")
-)
+_DEPENDENTS = {
+    "geometry": ("responses", "values"),
+    "gains": ("values", "energies"),
+    "visibility": ("values", "energies"),
+    "spectra": ("values", "energies", "selective"),
+}
 
 
 @dataclass(eq=False)
@@ -97,6 +100,11 @@ class Bundle:
         values = np.empty_like(self.responses)
         _weigh(self.responses, self.gains, self.spectra, np.ascontiguousarray(self.visibility), values)
         return values
+
+    @derived
+    def selective(self) -> Array:
+        """Which waves have a gain of their own on each subcarrier."""
+        return (self.spectra != 1).any(axis=1)
 
     @derived
     def energies(self) -> Array:

@@ -69,7 +69,7 @@ def _restarts(growth: Growth, fit: Fit, first: bool) -> Iterator[Fit]:
     def regrown(start: Fit, hop_bias: float) -> Fit:
         return growth.complete(growth.tried(start), hop_bias)
 
-    link, rng, users, hops = fit.link, growth.rng, len(fit.users), len(fit.departures)
+    link, users, hops = fit.link, len(fit.users), len(fit.departures)
     misfit, quiet = unexplained(fit), link.noise.shown and not unexplained(fit, 0.3)
     if first and squints_widely(link) and (misfit or not link.squints or fit.waves > FEW_WAVES):
         yield growth.complete(empty_fit(link.with_other_squint()))
@@ -104,6 +104,7 @@ def _restarts(growth: Growth, fit: Fit, first: bool) -> Iterator[Fit]:
     crowded = fit.waves >= FEW_WAVES
     doubted = link.scarce and users and (misfit or crowded or not link.noise.shown)
     if lost or doubted or (crowded and (misfit or _is_patched(fit))):
+        rng = growth.rng
         for attempt in range(1, 41 if link.noise.shown else 13):
             if lost and (attempt % 2 or users < 2):
                 beam, runner_up = rng.integers([max(link.noise.rank, 1), 1 + attempt // 3])

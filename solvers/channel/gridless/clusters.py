@@ -34,7 +34,7 @@ def clusters(fit: Fit) -> list[Array]:
     width = aperture.elements // BLOCKS
     blocks = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
     pieces = blocks.transpose(2, 0, 1, 3).reshape(BLOCKS, len(users), -1)
-    overlap = abs(pieces @ pieces.conj().transpose(0, 2, 1)).max(axis=0) / pieces.shape[2]
+    overlap = abs(pieces @ pieces.conj().mT).max(axis=0) / pieces.shape[2]
     if np.count_nonzero(overlap > 0.4) == len(users):
         return []
     labels = np.linalg.matrix_power(overlap > 0.4, len(users)).argmax(axis=1)  # the first path that each one reaches
@@ -55,10 +55,12 @@ def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.r
     root_weights = np.sqrt(weights)
     target = zoom.cells(field + exposure * users.values[group].sum(axis=0))[0] / root_weights
     each = path_nats(fit.link)
-    to_beat = energy(left / root_weights) + each * len(group) + users.outline_nats[group].sum()
+    misfit, description = energy(left / root_weights), each * len(group) + users.outline_nats[group].sum()
+    to_beat = misfit + description
     others = users[np.delete(np.arange(len(users)), group)]
     for count in counts:
-        if count * each > to_beat:
+        # No explanation leaves much less than the noise, which is one nat a cell.
+        if count * each + min(misfit, CELLS) + EDGE_NATS > to_beat:
             return
         nats, shapes, gains, lit = _evolve(
             target, root_weights, zoom, count, zoom.seen(users[group]), to_beat, generations, rng

@@ -65,7 +65,7 @@ def model_nats(fit: Fit) -> float:
         curved = np.count_nonzero(departures.free[:, CURVATURE]) + np.count_nonzero(arrivals.free[:, CURVATURE])
         nats += (len(departures) - 1) * hop_nats(link) + CURVATURE_NATS * curved
     if link.wideband:
-        nats += spectrum_nats(link) * fit.selective.sum() + _NO_SQUINT_NATS * (not link.squints)
+        nats += spectrum_nats(link) * np.count_nonzero(fit.selective) + _NO_SQUINT_NATS * (not link.squints)
     # The paths' powers add up to about the power received; paths that cancel, or hide from the pilots, far exceed it.
     nats += max(0.0, users.energies.sum() * departures.energies.sum() * link.total_exposure / link.pilots - 2)
     # The fewer observations are left over, the more a chance match seems to explain.

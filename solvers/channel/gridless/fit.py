@@ -22,6 +22,8 @@ from .jacobian import Jacobian
 from .link import Link
 from .memo import derived
 
+_UNWEIGHED = {"incident", "beams", "received", "residual", "levels", "free", "_geometry", "_prior_weights"}
+
 
 @dataclass(eq=False)
 class Fit:
@@ -78,8 +80,8 @@ class Fit:
         if self.self_weighed:
             return self
         fit = self.but(whitener=self.link.noise.whitener(self.levels))
-        unchanged = ("incident", "beams", "received", "residual", "levels", "free", "_geometry", "_prior_weights")
-        vars(fit).update({name: getattr(self, name) for name in unchanged}, self_weighed=True)
+        known = vars(self)
+        vars(fit).update({name: known[name] for name in _UNWEIGHED & known.keys()}, self_weighed=True)
         return fit
 
     @derived
@@ -128,18 +130,18 @@ class Fit:
     @derived
     def unknowns(self) -> float:
         """Complex degrees of freedom."""
-        spectra = self.selective.sum() * (self.link.subcarriers - 1) if self.link.wideband else 0
+        spectra = np.count_nonzero(self.selective) * (self.link.subcarriers - 1) if self.link.wideband else 0
         return len(self.free) / 2 + spectra
 
     @derived
     def selective(self) -> Array:
         """Which user paths, then which hops, have a gain of their own on each subcarrier."""
-        return (np.concatenate([self.users.spectra, self.departures.spectra]) != 1).any(axis=1)
+        return np.concatenate([self.users.selective, self.departures.selective])
 
     @derived
     def free(self) -> Array:
         """The indices of the moving parameters in the table of all waves × 8."""
-        return np.flatnonzero(np.concatenate([bundle.free for bundle in self.bundles]))
+        return np.concatenate([bundle.free for bundle in self.bundles], axis=None).nonzero()[0]
 
     @derived
     def _geometry(self) -> Array:
@@ -147,7 +149,7 @@ class Fit:
 
     @derived
     def _prior_weights(self) -> Array:
-        weights = self.link.prior_weights * np.ones((len(self._geometry), 1))
+        weights = self.link.prior_weights[None].repeat(len(self._geometry), axis=0)
         weights[: len(self.users), CURVATURE] = self.link.curvature_weight(self.users.geometry[:, CURVATURE])
         return weights
 

@@ -15,6 +15,7 @@ from .bundle import AMPLITUDE, beamwidths_apart
 from .clusters import clusters, untangled
 from .evidence import advantage, path_nats, unexplained
 from .fit import Fit
+from .memo import derived
 from .refinement import descend, parameter_covariance, polish, settle, with_curved_hops
 from .search import Proposal, propose_hop, propose_partial_user, user_waves
 from .spectra import with_selective_waves
@@ -33,9 +34,12 @@ class Growth:
         self.most_waves, self.masks = most_waves, masks
         self.effort = 0.0
         self.thorough = False
-        self.rng = np.random.default_rng(0)
         self._wasted_on_patches = 0
         self._recent: list[Fit] = []
+
+    @derived
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def complete(self, fit: Fit, hop_bias: float = 1.0, on_step: Callable[[Fit], None] | None = None) -> Fit:
         """Grow, drop what has become needless, and refine to the end."""
@@ -143,7 +147,7 @@ class Growth:
                 yield hop.fit.but(users=user.fit.users)
         elif not link.cascade and not link.scarce and margin > 6:
             room = min(5, self.most_waves - fit.waves - 1)
-            further = takewhile(lambda pair: pair[1] > max(6, margin / 6), islice(candidates, room))
+            further = takewhile(lambda pair: pair[1] > max(6, margin / 8), islice(candidates, room))
             if (users := sum((wave for wave, _ in further), user.fit.users)) is not user.fit.users:
                 yield fit.but(users=users)
         found.sort(key=lambda proposal: -proposal.margin)

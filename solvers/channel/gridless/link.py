@@ -90,7 +90,7 @@ class Link:
 
     def curvature_weight(self, curvature: Array) -> Array:
         """1/(2 variance) of a user path's curvature. No source makes a wave converge, so below zero it is far more."""
-        return self.prior_weights[CURVATURE] * (1 + 200.0 * (curvature < 0))
+        return np.where(curvature < 0, 201 * self.prior_weights[CURVATURE], self.prior_weights[CURVATURE])
 
     def with_other_squint(self) -> Link:
         """The link whose responses all follow the carrier, as many simulators make them; or back again."""

@@ -23,7 +23,7 @@ class derived(Generic[Value]):
 
 def remembered(compute: Callable[[Owner], Value]) -> Callable[[Owner], Value]:
     """Keep a function's result on its one argument, so that the two are freed together."""
-    name = f"_{compute.__name__}"
+    name = _place(compute)
 
     @wraps(compute)
     def recall(owner: Owner) -> Value:
@@ -33,3 +33,12 @@ def remembered(compute: Callable[[Owner], Value]) -> Callable[[Owner], Value]:
         return known[name]
 
     return recall
+
+
+def lend(function: Callable[[Owner], Any], owner: Owner, borrower: Owner) -> None:
+    """Let a `remembered` function give for `borrower` what it gives for `owner`."""
+    vars(borrower)[_place(function)] = function(owner)
+
+
+def _place(function: Callable[..., Any]) -> str:
+    return f"_{function.__name__}"

@@ -11,7 +11,7 @@ from math import log, sqrt
 import numpy as np
 from scipy.linalg import eigh
 
-from fresnelops.operators.arrays import Array
+from fresnelops.operators.arrays import Array, energy
 
 _LARGEST_CONTRAST = 10.0  # between two directions' weights; more would null a beam that is slightly off
 
@@ -42,6 +42,8 @@ class NoiseModel:
 
     def levels(self, residual: Array) -> list[float]:
         """The power of a residual (F × M × P) along each signal direction, then over the rest."""
+        if not self.rank:
+            return [energy(residual) / (self.snapshots * residual.shape[1])]
         rotated = (self.rotation @ residual).view(float)
         return (np.add.reduceat(np.einsum("fmp,fmp->m", rotated, rotated), self._starts) / self._counts).tolist()
 

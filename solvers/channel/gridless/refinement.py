@@ -11,7 +11,7 @@ from fresnelops.operators.waves import ANGLES, BEARING, BEARINGS, CURVATURE
 from ..descent import levenberg_marquardt
 from .evidence import CURVATURE_NATS
 from .fit import Fit
-from .memo import remembered
+from .memo import lend, remembered
 from .spectra import with_spectra
 from .visibility import with_outlines
 
@@ -19,13 +19,8 @@ _COMPASS = 0.6 * np.exp(2j * np.pi * np.arange(8) / 8).view(float).reshape(-1, 2
 
 
 def descend(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
-    """Gauss-Newton on every free parameter. After a step that gains under `enough_nats`, the next would gain little."""
-    fit = _with_bearings(fit)
-    for _ in range(steps):
-        before, fit = fit, levenberg_marquardt(fit, 1, enough_nats / 40)
-        if before.cost - fit.cost < enough_nats:
-            break
-    return fit.reweighed()
+    """Gauss-Newton on every free parameter, for as long as a step may still gain a good part of `enough_nats`."""
+    return levenberg_marquardt(_with_bearings(fit), steps, enough_nats / 40, least_sequel=0.3 * enough_nats).reweighed()
 
 
 def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
@@ -41,8 +36,12 @@ def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
 
 def polish(fit: Fit) -> Fit:
     """Settle to well within the noise, unless the fit is there already."""
-    moved = levenberg_marquardt(_with_bearings(fit), 1, 0.15)
-    return moved if fit.cost - moved.cost < 1 else settle(moved, 10, 1.0)
+    fit = _with_bearings(fit)
+    moved = levenberg_marquardt(fit, 1, 0.15)
+    if fit.cost - moved.cost >= 1:
+        return settle(moved, 10, 1.0)
+    lend(parameter_covariance, fit, moved)  # so short a step does not change it
+    return moved
 
 
 @remembered

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import product
+from math import hypot
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .refinement import parameter_covariance
 from .squint import squint_tells_aliases
 
 _SUMMED = {"angle": ANGLE, "vertical_angle": VERTICAL_ANGLE, "curvature": CURVATURE, "delay_s": DELAY}
+_ADDS_UP = np.isin(np.arange(DELAY + 1), list(_SUMMED.values()))
 _AT_BS = {"bs_angle": ANGLE, "bs_vertical_angle": VERTICAL_ANGLE}
 
 
@@ -32,24 +33,22 @@ def report_paths(explanation: Explanation) -> tuple[Path, ...]:
     summed = own[:users, None] + own[users : users + hops] + 2 * by_column[:users, users : users + hops]
     deviations, at_bs = np.sqrt(summed.clip(0)).tolist(), np.sqrt(own[users + hops :]).tolist()
 
-    (user_gains, user_lit), (hop_gains, hop_lit) = (
-        _gains_and_visibility(fit.users),
-        _gains_and_visibility(fit.departures),
-    )
-    paths, unambiguous = [], squint_tells_aliases(fit)
-    for user, hop in product(range(users), range(hops)):
-        geometry = fit.users.geometry[user].copy()
-        for columns in (ANGLES, CURVATURE, DELAY):
-            geometry[columns] += fit.departures.geometry[hop, columns]
-        angles = geometry[ANGLES].copy()
-        if not unambiguous or abs(angles).max() > 2:
-            geometry[ANGLES] = link.aperture.wrapped(angles)
-        sign = link.aperture.alias_sign(angles - geometry[ANGLES])
-        gain, deviation = sign * link.scale * user_gains[user] * hop_gains[hop], deviations[user][hop]
+    user_gains, user_lit = _gains_and_visibility(fit.users)
+    hop_gains, hop_lit = _gains_and_visibility(fit.departures)
+    geometries = fit.users.geometry[:, None] + fit.departures.geometry * _ADDS_UP
+    angles = geometries[..., ANGLES].copy()
+    told_apart = squint_tells_aliases(fit) & (abs(angles).max(axis=2, keepdims=True) <= 2)
+    geometries[..., ANGLES] = np.where(told_apart, angles, link.aperture.wrapped(angles))
+    gains = link.scale * np.outer(user_gains, hop_gains) * link.aperture.alias_sign(angles - geometries[..., ANGLES])
+
+    paths, selective = [], fit.selective.tolist()
+    for pair in np.argsort(-np.outer(fit.users.energies, fit.departures.energies).ravel()).tolist():
+        user, hop = divmod(pair, hops)
+        geometry, gain, deviation = geometries[user, hop], complex(gains[user, hop]), deviations[user][hop]
         errors = {name: deviation[column] for name, column in _SUMMED.items() if deviation[column]}
         errors |= {name: at_bs[hop][column] for name, column in _AT_BS.items() if at_bs[hop][column]}
-        errors["gain"] = abs(gain) * float(np.hypot(deviation[AMPLITUDE], deviation[PHASE]))
-        follows_delay = link.wideband and not fit.selective[[user, users + hop]].any()
+        errors["gain"] = abs(gain) * hypot(deviation[AMPLITUDE], deviation[PHASE])
+        follows_delay = link.wideband and not (selective[user] or selective[users + hop])
         path = describe_path(
             link.measurement,
             geometry[:DELAY],
@@ -60,8 +59,7 @@ def report_paths(explanation: Explanation) -> tuple[Path, ...]:
             standard_errors={name: error for name, error in errors.items() if follows_delay or name != "delay_s"},
         )
         paths.append(path)
-    strongest_first = np.argsort(-np.outer(fit.users.energies, fit.departures.energies).ravel())
-    return tuple(paths[index] for index in strongest_first)
+    return tuple(paths)
 
 
 def _gains_and_visibility(waves: Bundle) -> tuple[Array, Array]:

@@ -45,13 +45,15 @@ class Proposal(NamedTuple):
 def echo(fit: Fit) -> Echo:
     link = fit.link
     if not link.cascade:
-        weights = np.full((link.subcarriers, 1), power(fit.whitener[0, 0]))
-        return Echo(link.back_project(weights * fit.residual[:, 0]), weights * link.exposure)
+        weight = abs(fit.whitener.item()) ** 2
+        field = np.ascontiguousarray(link.back_project(weight * fit.residual[:, 0]), complex)
+        return Echo(field, (weight * link.exposure)[None].repeat(link.subcarriers, axis=0))
     departures = fit.departures.values.transpose(1, 0, 2)
     conjugate, beams = departures.conj(), fit.whitener @ fit.beams
     adjoint = beams.conj().transpose(0, 2, 1)
-    field = (conjugate * link.back_project(adjoint @ fit.white_residual)).sum(axis=1)
-    return Echo(field, (conjugate * (adjoint @ beams @ departures)).real.sum(axis=1) * link.exposure)
+    field = np.ascontiguousarray((conjugate * link.back_project(adjoint @ fit.white_residual)).sum(axis=1))
+    exposure = (conjugate * (adjoint @ beams @ departures)).real.sum(axis=1) * link.exposure
+    return Echo(field, np.ascontiguousarray(exposure))
 
 
 def empty_fit(link: Link, beam: int = 0) -> Fit:
@@ -155,9 +157,8 @@ def _scanned_wave(link: Link, geometry: Array) -> Bundle:
 def _fitted(wave: Bundle, field: Array, exposure: Array) -> tuple[Bundle, float]:
     """A wave of unit gain with the gain that best matches an echo, and its margin."""
     match, norm = np.vdot(wave.values[0], field), (exposure @ wave.visibility[0]).sum() + 1e-300
-    return wave.but(gains=np.array([match / norm])), abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(
-        wave.link
-    )
+    margin = abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(wave.link)
+    return wave.but(gains=np.array([match / norm])), margin
 
 
 def _best_seen(fit: Fit, waves: Bundle) -> tuple[Bundle, float]:

@@ -20,7 +20,11 @@ def with_selective_waves(fit: Fit, least_margin: float) -> Proposal:
     """
     patterns = _patterns(fit, np.arange(fit.waves))
     matched = (patterns.conj() @ fit.white_residual.reshape(len(patterns), -1, 1))[..., 0]
-    nats = (power(matched) / (power(patterns).sum(axis=2) + 1e-300)).sum(axis=0) * ~fit.selective
+    norms, offsets_hz = np.vecdot(patterns, patterns).real + 1e-300, fit.link.offsets_hz
+    # Less what another gain and delay would do as well, which a fit that has not quite settled still lacks.
+    ramp = offsets_hz - offsets_hz.mean()
+    by_descent = power(matched.sum(axis=0)) / norms.sum(axis=0) + (ramp @ matched.imag) ** 2 / (ramp**2 @ norms)
+    nats = ((power(matched) / norms).sum(axis=0) - by_descent) * ~fit.selective
     margins = nats - spectrum_nats(fit.link)
     if margins.max() <= least_margin:
         return Proposal(fit, -np.inf)
@@ -32,7 +36,7 @@ def with_selective_waves(fit: Fit, least_margin: float) -> Proposal:
 
 def with_spectra(fit: Fit) -> Fit:
     """Solve again for the selective waves' gains, where that gains a nat."""
-    if not fit.link.wideband or not fit.selective.any():
+    if not fit.link.wideband or not np.count_nonzero(fit.selective):
         return fit
     waves = np.flatnonzero(fit.selective)
     trial = _rescaled(fit, waves, _patterns(fit, waves))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import expit
 
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
 from ...sparse.markov import chain_log_odds
@@ -25,9 +25,9 @@ def log_odds(fit: Fit) -> Array:
     """
     field, exposure = echo(fit)
     users = fit.users
-    weights = users.gains[:, None] * users.spectra
-    pull, own = (weights[:, None] @ (users.responses * field.conj()))[:, 0].real, power(weights) @ exposure
-    return 2 * pull + (2 * users.visibility - 1) * own
+    odds = np.zeros(users.visibility.shape)
+    _add_odds(users.responses, users.gains[:, None] * users.spectra, users.visibility, field, exposure, odds)
+    return odds
 
 
 def with_outlines(fit: Fit) -> Fit:
@@ -84,6 +84,17 @@ def edge_nats(link: Link) -> tuple[Array, Array]:
         cost[[0, -1]] = 0
         costs.append(cost)
     return costs[0], costs[1]
+
+
+@kernel
+def _add_odds(responses: Array, weights: Array, visibility: Array, field: Array, exposure: Array, odds: Array) -> None:
+    for path in range(len(odds)):
+        for f in range(len(field)):
+            weight = weights[path, f]
+            own = weight.real**2 + weight.imag**2
+            for n in range(odds.shape[1]):
+                pull = (weight * responses[path, f, n] * np.conj(field[f, n])).real
+                odds[path, n] += 2 * pull + (2 * visibility[path, n] - 1) * own * exposure[f, n]
 
 
 @kernel

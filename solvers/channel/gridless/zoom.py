@@ -71,9 +71,7 @@ class Zoom:
     def cells(self, field: Array) -> tuple[Array, Array]:
         """A field over the band and the elements (F × N), and the exposure, as sums over the cells."""
         cells, weights = np.zeros(CELLS, complex), np.zeros(CELLS)
-        _sum_cells(
-            self.wave.responses[0], np.ascontiguousarray(field, complex), self._exposure, self._cuts, cells, weights
-        )
+        _sum_cells(self.wave.responses[0], field, self._exposure, self._cuts, cells, weights)
         return cells, weights
 
     def unlikeliness(self, bends: Array) -> Array:
