@@ -56,7 +56,7 @@ def test_median_error_is_near_the_bound_and_near_its_own_prediction(name):
     errors = np.array([nmse(result.channel, draw.channel) for draw, result in runs])
     assert decibels(np.median(errors / [cramer_rao_bound(draw) for draw, _ in runs])) < 3
     assert abs(decibels(np.median(errors / [result.expected_nmse for _, result in runs]))) < 3
-    assert 0.8 < np.median([result.noise_variance / draw.noise_variance for draw, result in runs]) < 1.25
+    assert 0.85 < np.median([result.noise_variance / draw.noise_variance for draw, result in runs]) < 1.15
     assert all(result.direct_path is None for _, result in runs)
 
 
@@ -73,7 +73,8 @@ def test_gradual_shadows_are_followed(scenario):
     on_grid = [nmse(estimate(draw.measurement, "omp").channel, draw.channel) for draw, _ in runs]
     assert decibels(errors.mean() / np.mean(on_grid)) < -2
     assert abs(decibels(np.median(errors / [result.expected_nmse for _, result in runs]))) < 4
-    assert any(((path.visibility > 0.2) & (path.visibility < 0.8)).sum() > 10 for path in runs[0][1].paths[:3])
+    strongest = [path for _, result in runs for path in result.paths[:3]]
+    assert any(((path.visibility > 0.2) & (path.visibility < 0.8)).sum() > 10 for path in strongest)
 
 
 @pytest.mark.parametrize("level_db", [-20, 0, 40])

@@ -11,6 +11,7 @@ import numpy as np
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
 
 from .link import Link
@@ -95,11 +96,21 @@ class Bundle:
     @derived
     def values(self) -> Array:
         """Waves × F × N."""
-        if self.visibility.dtype.kind == "c":  # shadows, which are few and need no kernel
-            return self.responses * (self.gains[:, None] * self.spectra)[:, :, None] * self.visibility[:, None]
-        values = np.empty_like(self.responses)
-        _weigh(self.responses, self.gains, self.spectra, np.ascontiguousarray(self.visibility), values)
-        return values
+        return self._sums(len(self))
+
+    def total(self) -> Array:
+        """The sum of the `values`, F × N."""
+        return self._sums(1)[0]
+
+    def _sums(self, count: int) -> Array:
+        _, subcarriers, elements = self.responses.shape
+        sums, visibility = np.zeros((count, subcarriers, elements), complex), np.ascontiguousarray(self.visibility)
+
+        def add(cut: slice) -> None:
+            _add_waves(self.responses, self.gains, self.spectra, visibility, cut.start, cut.stop, sums)
+
+        threaded_map(add, shares(elements, len(self) * subcarriers))
+        return sums
 
     @derived
     def selective(self) -> Array:
@@ -167,15 +178,20 @@ def _advance(
 
 
 @kernel
-def _weigh(responses: Array, gains: Array, spectra: Array, visibility: Array, out: Array) -> None:
+def _add_waves(
+    responses: Array, gains: Array, spectra: Array, visibility: Array, start: int, stop: int, out: Array
+) -> None:
+    """Each wave to a row of its own, or all to the only one."""
     for wave in range(len(responses)):
-        lit = visibility[wave]
         for f in range(responses.shape[1]):
-            response, weight, row = responses[wave, f], gains[wave] * spectra[wave, f], out[wave, f]
-            for n in range(len(row)):
-                row[n] = response[n] * weight
-            for n in range(len(row) if len(lit) > 1 else 0):
-                row[n] = complex(row[n].real * lit[n], row[n].imag * lit[n])
+            weight, response = gains[wave] * spectra[wave, f], responses[wave, f, start:stop]
+            row, lit = out[wave % len(out), f, start:stop], visibility[wave, start:stop]
+            if visibility.shape[1] == 1:
+                for n in range(len(row)):
+                    row[n] += response[n] * weight
+            else:
+                for n in range(len(row)):
+                    row[n] += response[n] * weight * lit[n]
 
 
 def beamwidths_apart(aperture: Aperture, geometries: Array, other: Array) -> Array:

@@ -23,6 +23,7 @@ from .search import echo
 from .zoom import BLOCKS, CELLS, EDGE_NATS, Zoom
 
 _POPULATION = 48
+_WIDTH = CELLS // BLOCKS
 
 
 @remembered
@@ -141,38 +142,34 @@ def _step(
     misfits: Array,
 ) -> None:
     """For each member: choose its lit blocks, record its misfit, and move its gains and shapes."""
-    count, width = gains.shape[1], CELLS // BLOCKS
+    count = gains.shape[1]
     size = 4 * count
     # Real and imaginary parts side by side: the Jacobian's rows, and then the residual.
     rows, system = np.empty((size + 1, 2 * CELLS)), np.empty((size, size + 1))
+    overlaps, amplitudes = np.empty((count, count)), np.empty(CELLS)
     for member in range(len(waves)):
         wave, gain = waves[member], gains[member]
-        for block in range(BLOCKS if relight else 0):
-            least = np.inf
-            for choice in range(1 << count):
-                misfit = 0.0
-                for cell in range(block * width, (block + 1) * width):
-                    miss = target[cell]
-                    for j in range(count):
-                        miss -= (choice >> j & 1) * root_weights[cell] * (gain[j] * wave[j, cell])
-                    misfit += miss.real**2 + miss.imag**2
-                if misfit < least:
-                    least = misfit
-                    for j in range(count):
-                        lit[member, j, block] = choice >> j & 1
-        misfits[member] = 0
+        if relight:
+            _relight(target, root_weights, wave, gain, overlaps, lit[member])
         for cell in range(CELLS):
-            miss = target[cell]
-            for j in range(count):
-                atom = wave[j, cell] * (root_weights[cell] * lit[member, j, cell // width])
-                turned = 1j * gain[j] * atom
-                miss -= gain[j] * atom
-                for k, value in enumerate(
-                    (atom, 1j * atom, turned * unit_shapes[0, cell], turned * unit_shapes[1, cell])
-                ):
-                    rows[4 * j + k, cell], rows[4 * j + k, CELLS + cell] = value.real, value.imag
-            rows[size, cell], rows[size, CELLS + cell] = miss.real, miss.imag
-            misfits[member] += miss.real**2 + miss.imag**2
+            rows[size, cell], rows[size, CELLS + cell] = target[cell].real, target[cell].imag
+        for j in range(count):
+            for cell in range(CELLS):
+                amplitudes[cell] = root_weights[cell] * lit[member, j, cell // _WIDTH]
+            for cell in range(CELLS):
+                real, imaginary = wave[j, cell].real * amplitudes[cell], wave[j, cell].imag * amplitudes[cell]
+                value = gain[j] * complex(real, imaginary)
+                rows[size, cell] -= value.real
+                rows[size, CELLS + cell] -= value.imag
+                rows[4 * j, cell], rows[4 * j, CELLS + cell] = real, imaginary
+                rows[4 * j + 1, cell], rows[4 * j + 1, CELLS + cell] = -imaginary, real
+                for k in range(2):
+                    rows[4 * j + 2 + k, cell] = -value.imag * unit_shapes[k, cell]
+                    rows[4 * j + 2 + k, CELLS + cell] = value.real * unit_shapes[k, cell]
+        misfit = 0.0
+        for n in range(2 * CELLS):
+            misfit += rows[size, n] ** 2
+        misfits[member] = misfit
         if not move:
             continue
         for a in range(size):
@@ -187,6 +184,33 @@ def _step(
             gain[j] += complex(system[4 * j, size], system[4 * j + 1, size])
             for k in range(2):
                 shapes[member, j, k] += min(1.5, max(-1.5, system[4 * j + 2 + k, size]))
+
+
+@kernel
+def _relight(target: Array, root_weights: Array, waves: Array, gains: Array, overlaps: Array, lit: Array) -> None:
+    """Block by block, light the waves whose sum is nearest to the target. The misfit is quadratic in that choice."""
+    count = len(gains)
+    for block in range(BLOCKS):
+        for j in range(count):
+            for k in range(j + 1):
+                total = 0j
+                for cell in range(block * _WIDTH, (block + 1) * _WIDTH):
+                    total += np.conj(waves[j, cell]) * waves[k, cell] * root_weights[cell] ** 2
+                overlaps[j, k] = (np.conj(gains[j]) * gains[k] * total).real * (1 if j == k else 2)
+            total = 0j
+            for cell in range(block * _WIDTH, (block + 1) * _WIDTH):
+                total += np.conj(waves[j, cell]) * target[cell] * root_weights[cell]
+            overlaps[j, j] -= 2 * (np.conj(gains[j]) * total).real
+        least, best = 0.0, 0
+        for choice in range(1, 1 << count):
+            misfit = 0.0
+            for j in range(count):
+                for k in range(j + 1):
+                    misfit += (choice >> j & choice >> k & 1) * overlaps[j, k]
+            if misfit < least:
+                least, best = misfit, choice
+        for j in range(count):
+            lit[j, block] = best >> j & 1
 
 
 @kernel

@@ -87,7 +87,7 @@ class Fit:
     @derived
     def incident(self) -> Array:
         """The user's channel, F × N."""
-        return self.users.values.sum(axis=0)
+        return self.users.total()
 
     @derived
     def beams(self) -> Array:

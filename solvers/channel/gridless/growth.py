@@ -19,7 +19,7 @@ from .memo import derived
 from .refinement import descend, parameter_covariance, polish, settle, with_curved_hops
 from .search import Proposal, propose_hop, propose_partial_user, user_waves
 from .spectra import with_selective_waves
-from .squint import with_best_squint
+from .squint import squint_may_mislead, with_best_squint
 from .visibility import unmasked
 
 FEW_WAVES = 8
@@ -44,6 +44,8 @@ class Growth:
     def complete(self, fit: Fit, hop_bias: float = 1.0, on_step: Callable[[Fit], None] | None = None) -> Fit:
         """Grow, drop what has become needless, and refine to the end."""
         fit = self.grow(fit, hop_bias, on_step)
+        if fit.link.wideband and not squint_may_mislead(fit):
+            fit = with_best_squint(fit)
         if is_rich(fit) or (unexplained(fit, 3) and not fit.link.untangling_pays):  # shadows will take it from here
             return fit
         pruned = self.prune(fit)
@@ -62,7 +64,7 @@ class Growth:
             if (grown := self._step(fit, hop_bias)) is None:
                 break
             fit = grown
-            if advantage(fit, best) > 0:
+            if advantage(fit, best) > 0.3 * (fit.waves == best.waves):
                 best, setbacks = fit, 0
                 if on_step:
                     on_step(best)
@@ -88,7 +90,7 @@ class Growth:
         if not self.masks:
             return descend(proposal)
         fit = settle(proposal)
-        room = min(12, DENSE_ENTRIES // (4 * fit.users.values.size))
+        room = min(12, DENSE_ENTRIES // (4 * fit.users.responses.size))
         self._recent = [fit, *self._recent][:room]
         return fit
 
@@ -109,12 +111,12 @@ class Growth:
         tried: list[Fit] = []
         for proposal in self._proposals(fit, hop_bias):
             tried.append(self.tried(proposal))
-            if advantage(tried[-1], fit) > 0:
+            if advantage(tried[-1], fit) > 0.3 * (tried[-1].waves == fit.waves):  # any refit gains a little
                 break
         if not tried:
             return None
         grown = max(tried, key=lambda trial: advantage(trial, fit))
-        grown = with_best_squint(grown) if fit.link.wideband else grown
+        grown = with_best_squint(grown) if fit.link.wideband and squint_may_mislead(grown) else grown
         # A failure to untangle counts the square of the paths that it tried.
         patient = fit.link.zoomable and fit.link.untangling_pays and self._wasted_on_patches <= 16
         if self.masks and grown.waves > fit.waves and patient:
@@ -128,7 +130,7 @@ class Growth:
         careful = started and self.masks and (self.thorough or link.scarce)
         if affordable and careful and (blocks := with_other_blocks(fit)).margin > 0:
             yield blocks.fit
-        candidates = user_waves(fit, self.masks)
+        candidates = user_waves(fit, self.masks, path_nats(link) + 3)
         wave, margin = next(candidates)
         found = [user := Proposal(fit.but(users=fit.users + wave), margin)]
         if started and link.wideband:

@@ -23,7 +23,7 @@ class NoiseModel:
         antennas = y.shape[1]
         self.given, self.least, self.snapshots = given, given or least, snapshots
         self.rank, self.rotation = 0, np.ones((1, 1), complex)
-        self._picked = 0.0
+        self._picked, self._beside_signal = 0.0, np.inf
         if antennas > 1:
             rows = y.transpose(1, 0, 2).reshape(antennas, -1)
             energies, directions = eigh(rows @ rows.conj().T, check_finite=False, driver="evd")
@@ -32,7 +32,7 @@ class NoiseModel:
         if self.rank:
             # A weak direction was picked partly for its noise, which so is stronger there (in units of the noise).
             others = antennas - self.rank
-            noise = energies[:others].sum() / (others * (snapshots - self.rank)) + least
+            noise = self._beside_signal = energies[:others].sum() / (others * (snapshots - self.rank)) + least
             strengths = np.maximum(energies[others:] / (snapshots * noise) - 1, np.sqrt(others / snapshots))
             self._picked = float((others * (1 + others / snapshots) / strengths).sum())
         self.shown = bool(self.rank or given)  # whether the noise can be told from what a fit misses
@@ -62,8 +62,10 @@ class NoiseModel:
 
     def variance(self, levels: list[float], unknowns: float) -> float:
         """The noise itself, after `unknowns` complex parameters were fitted."""
-        if self.given:
-            return self.given
+        return self.given or min(self._at_most(levels, unknowns), self._beside_signal)
+
+    def _at_most(self, levels: list[float], unknowns: float) -> float:
+        """The signal's directions took some of the noise with them, which a good fit puts back into the others."""
         spent = self.rank / self.snapshots if self.rank else unknowns / self._counts[0]
         return levels[-1] / max(1 - spent, 0.05) + self.least
 
@@ -75,7 +77,7 @@ class NoiseModel:
         counts = self._counts[:groups]
         expected = max(counts.sum() - unknowns, 1.0) + (0 if self.given else self._picked)
         spread = sqrt(expected + (0 if self.given else expected**2 / self._counts[-1]))
-        return float(counts @ levels[:groups] / self.variance(levels, unknowns) - expected) / spread
+        return float(counts @ levels[:groups] / (self.given or self._at_most(levels, unknowns)) - expected) / spread
 
 
 def _signal_rank(energies: Array, snapshots: int) -> int:

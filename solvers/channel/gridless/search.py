@@ -67,13 +67,16 @@ def empty_fit(link: Link, beam: int = 0) -> Fit:
     return Fit(link, user_wave(link, np.zeros(6))[:0], reference, arrival_wave(link, wavefronts[chosen]), whitener)
 
 
-def user_waves(fit: Fit, masks: bool = True) -> Iterator[tuple[Bundle, float]]:
+def user_waves(fit: Fit, masks: bool = True, least_nats: float = 0.0) -> Iterator[tuple[Bundle, float]]:
     """Paths from the user that are well apart, strongest first, each with its margin in nats.
 
-    With `masks`, some blocks of a line may be dark.
+    With `masks`, some blocks of a line may be dark. After the first, they end where the scan shows under `least_nats`.
     """
     link, (field, exposure) = fit.link, echo(fit)
-    for peak in peaks(link, search_grid(link.aperture, link.measurement.nearest_range_m), field[:, :, None]):
+    grid = search_grid(link.aperture, link.measurement.nearest_range_m)
+    for count, peak in enumerate(peaks(link, grid, field[:, :, None])):
+        if count and abs(peak.match) ** 2 < least_nats * exposure.sum():
+            return
         wave = _scanned_wave(link, peak.geometry)
         if link.beamformed:
             wave, margin = _best_seen(fit, Zoom(wave, exposure).nearby())

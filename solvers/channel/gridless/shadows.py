@@ -34,8 +34,11 @@ class Shaded(NamedTuple):
     error: float
 
 
-def shade(fit: Fit, most_bumps: int = 1000) -> Shaded:
-    """With `most_bumps` = 1 only the gains are free, which ranks the hard fit on the same scale."""
+def shade(fit: Fit, most_bumps: int = 1000, rounds: int = 0) -> Shaded:
+    """With `most_bumps` = 1 only the gains are free, which ranks the hard fit on the same scale.
+
+    With `rounds`, it stops after that many updates, and is good for its evidence alone.
+    """
     link, shadows, elements = fit.link, most_bumps > 1, fit.link.aperture.elements
     remainder = Remainder(link, _directions(fit), link.noise.variance(fit.levels, fit.unknowns))
     remainder.learn(fit.residual / np.sqrt(1 + shadows))  # the bumps will explain some of it
@@ -47,13 +50,13 @@ def shade(fit: Fit, most_bumps: int = 1000) -> Shaded:
 
     # Paths join from the second iteration on. The last two only settle, and begin once none has joined for a while.
     last = (5 if link.cascade else 6) if shadows else 1
-    for iteration in range(_MOST_ITERATIONS):
+    for iteration in range(rounds or _MOST_ITERATIONS):
         waves = fit.waves
         for amplitudes in (*hops, users):
             fit = amplitudes.update(fit, _PROBES * (shadows and iteration == last))
             spent = sum((each.spent for each in hops), users.spent)
             remainder.learn(fit.residual, spent)
-            if 1 <= iteration < last - 1:
+            if 1 <= iteration < last - 1 and not rounds:
                 fit = _with_weaker_paths(fit, amplitudes, spent)
         if iteration == last:
             break

@@ -8,9 +8,10 @@ import numpy as np
 
 from fresnelops.operators.waves import ANGLES
 
-from .evidence import advantage
+from .evidence import advantage, path_nats
 from .fit import Fit
 from .link import Link
+from .memo import remembered
 from .search import empty_fit, user_waves
 
 
@@ -49,9 +50,23 @@ def with_best_squint(fit: Fit) -> Fit:
     return start if fit is start else fit.reweighed()
 
 
+def squint_may_mislead(fit: Fit) -> bool:
+    """Whether a mistake about squint could leave enough unexplained to pass for a path. If not, it can wait."""
+    link = fit.link
+    nats = _alias_phase(link) ** 2 * link.y.size / max(fit.levels[0], link.noise.least)
+    return nats > 8 * path_nats(link)
+
+
 def squint_tells_aliases(fit: Fit) -> bool:
     """Whether the weakest pair of paths would lose ten nats at another alias."""
     link = fit.link
-    phase = 2 * np.pi * link.offsets_hz.std() / link.aperture.carrier_hz * link.aperture.shape[1] / np.sqrt(12)
-    weakest = fit.users.energies.min() * fit.departures.energies.min() * link.subcarriers * link.exposure.sum()
-    return link.squints and phase**2 * weakest * link.antennas > 10 * max(fit.levels)
+    if not (link.wideband and link.squints):
+        return False
+    weakest = fit.users.energies.min() * fit.departures.energies.min() * link.subcarriers * link.total_exposure
+    return _alias_phase(link) ** 2 * weakest * link.antennas > 10 * max(fit.levels)
+
+
+@remembered
+def _alias_phase(link: Link) -> float:
+    """The RMS difference between a wave and its alias, over the band and the aperture, in radians."""
+    return 2 * np.pi * link.offsets_hz.std() / link.aperture.carrier_hz * link.aperture.shape[1] / np.sqrt(12)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from math import sqrt
 
 import numpy as np
 from scipy.special import expit
@@ -24,10 +25,7 @@ from .search import echo, empty_fit
 from .shadows import Shaded, shade
 from .visibility import unmasked
 
-_POOR, _GOOD = (
-    0.015,
-    0.004,
-)  # relative errors, which decide how many second opinions are worth their time
+_POOR, _GOOD = 0.015, 0.004  # relative errors, which decide how many second opinions are worth their time
 _WAVES_PER_DIRECTION = 6
 
 
@@ -63,22 +61,28 @@ def _weigh(choice: Choice) -> Explanation:
     if not _may_be_shadowed(fit):
         return hard_edged(fit, choice.rivals)
     if unexplained(fit, 3) or (unexplained(fit) and fit.waves > FEW_WAVES):  # hard edges have had their chance
-        return _gradual([shade(fit), *([] if is_rich(fit) else _thinned(fit))])
+        return _gradual([shade(start) for start in (fit, *([] if is_rich(fit) else _thinned(fit)))])
     baseline, hinted = shade(fit, 1), link.measurement.subarrays is not None
     # Learning the shadows' variances gains a little by chance, and a hint of subarrays speaks for hard edges.
     chance = baseline.evidence + (2.5 if link.aperture.planar else 1.0) * fit.waves + 9 * hinted
-    shaded = shade(fit, COARSE_BUMPS) if hinted else None
-    if shaded is None or shaded.evidence > chance - 9:
-        shaded = shade(fit)
-    worthwhile = shaded.evidence > chance and (link.cascade or _relative_error(shaded) > _GOOD)
-    routes = [shaded, *(_thinned(fit) if worthwhile or (_is_patchwork(fit) and (hinted or link.cascade)) else [])]
-    best = max(routes, key=lambda route: route.evidence)
-    belief = expit((best.evidence - chance) / 2)
+    routes = _shaded_routes(fit, baseline.evidence, chance)
+    best = max(routes, key=lambda route: route.evidence, default=baseline)
+    belief = expit((best.evidence - chance) / 2) if routes else 0.0
     if belief > 0.95:
         return _gradual([route for route in routes if route.evidence > min(baseline.evidence, best.evidence - 1)])
     hard = hard_edged(fit, choice.rivals)
     hard = hard.with_remainder(baseline.remainder) if unexplained(fit) else hard
-    return blend([hard, _explanation(best)], np.array([1 - belief, belief]))
+    return blend([hard, _explanation(best)], np.array([1 - belief, belief])) if routes else hard
+
+
+def _shaded_routes(fit: Fit, baseline: float, chance: float) -> list[Shaded]:
+    """The shaded fits worth making. Where a hint speaks against them, the widest bumps alone must first show promise."""
+    link, hinted = fit.link, fit.link.measurement.subarrays is not None
+    routes = [shade(fit)] if not hinted or shade(fit, COARSE_BUMPS, 2).evidence > baseline - fit.waves / 2 else []
+    if routes and routes[0].evidence > chance and (link.cascade or _relative_error(routes[0]) > _GOOD):
+        return routes + [shade(start) for start in _thinned(fit)]
+    starts = _thinned(fit) if _is_patchwork(fit) and (hinted or link.cascade) else []
+    return routes + [shade(start) for start in starts if not hinted or shade(start, COARSE_BUMPS).evidence > baseline]
 
 
 def _relative_error(shaded: Shaded) -> float:
@@ -90,13 +94,13 @@ def _is_patchwork(fit: Fit) -> bool:
     return any(fit.users.outline_nats[group].any() for group in clusters(fit))
 
 
-def _thinned(fit: Fit) -> list[Shaded]:
+def _thinned(fit: Fit) -> list[Fit]:
     """Hard edges that patch a shadow mislead the bumps, so start also from one fully visible path per cluster."""
     if not fit.users.outline_nats.any():
         return []
     patches = np.array([member for group in clusters(fit) for member in group[1:]], int)
     thinned = fit.without(patches)
-    return [shade(descend(unmasked(thinned, np.ones(len(thinned.users), bool)), 2))]
+    return [descend(unmasked(thinned, np.ones(len(thinned.users), bool)), 2)]
 
 
 def _unmasked_routes(link: Link) -> list[Shaded]:
@@ -137,14 +141,14 @@ def _may_be_shadowed(fit: Fit) -> bool:
     if unexplained(fit) or any(len(group) > 2 for group in clusters(fit)) or fit.waves > 10:
         return True
     hinted = link.measurement.subarrays is not None
-    if (link.small and not hinted) or (users.outline_nats.any() and not (hinted and link.noise.shown)):
+    if (link.small or users.outline_nats.any()) if not hinted else (_is_patchwork(fit) and not link.noise.shown):
         return True
-    # A shadow shows as a residual that matches some stretches of a path.
-    field, exposure = echo(fit)
-    starts = np.unique(np.arange(12) * link.aperture.elements // 12)
-    matched = np.add.reduceat((users.responses.conj() * field).sum(axis=1), starts, axis=1)
-    nats = power(matched) / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)
-    return bool(nats.sum(axis=1).max() > len(starts) + 4 * np.sqrt(len(starts)))
+    # A shadow shows as a residual that matches some stretches of a path. Noise does so by a nat for each.
+    (field, exposure), elements = echo(fit), link.aperture.elements
+    starts = np.arange(stretches := min(16, elements)) * elements // stretches
+    matched = np.add.reduceat((users.responses * field.conj()).sum(axis=1), starts, axis=1)
+    excess = power(matched) @ (1 / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)) - (stretches - 2)
+    return bool(excess.max() > 4 * sqrt(stretches) or excess.sum() > 2.3 * sqrt(stretches * len(users)))
 
 
 def _explanation(shaded: Shaded) -> Explanation:
