@@ -30,6 +30,11 @@ def as_operator(matrix: Any) -> Operator:
     return Foreign(aslinearoperator(matrix)) if issparse(matrix) else Dense(matrix)
 
 
+def _in_operand_order(matrix: Array, x: Array) -> Array:
+    """A X. Callers that hold a block as rows get rows back, which saves them a copy and BLAS a transposition."""
+    return (x.T @ matrix.T).T if x.flags.fnc else matrix @ x
+
+
 def _part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
     """A real matrix times a complex block, whose real and imaginary parts pass as columns of their own."""
     return np.ascontiguousarray(real_product(np.ascontiguousarray(x).view(x.real.dtype))).view(x.dtype)
@@ -104,7 +109,7 @@ class Dense(Tiled):
         if x.dtype.kind == "c" and self.dtype.kind != "c":
             return _part_by_part(self._forward, x)
         if self._in_one_call(x):
-            return self.matrix @ x
+            return _in_operand_order(self.matrix, x)
         return self.T._backward(x.conj()).conj() if self.matrix.flags.fnc else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
@@ -112,7 +117,7 @@ class Dense(Tiled):
             return _part_by_part(self._backward, y)
         if not self._in_one_call(y):
             return self.T._forward(y.conj()).conj() if self.matrix.flags.fnc else super()._backward(y)
-        x = self.matrix.T @ y.conj()
+        x = _in_operand_order(self.matrix.T, y.conj())
         return np.conj(x, out=x)
 
     def _transpose(self) -> Operator:

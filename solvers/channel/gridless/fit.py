@@ -9,20 +9,19 @@ The array link is the case of one antenna and one hop that is fixed at 1.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fresnelops.operators.arrays import Array, energy
-from fresnelops.operators.waves import CURVATURE
+from fresnelops.operators.jit import kernel
 
-from .bundle import AMPLITUDE, Bundle
+from .bundle import Bundle
 from .jacobian import Jacobian
 from .link import Link
 from .memo import derived
 
-_UNWEIGHED = {"incident", "beams", "received", "residual", "levels", "free", "_geometry", "_prior_weights"}
+_UNWEIGHED = {"incident", "beams", "received", "residual", "levels", "free", "_prior"}
 
 
 @dataclass(eq=False)
@@ -40,14 +39,20 @@ class Fit:
     def bundles(self) -> tuple[Bundle, Bundle, Bundle]:
         return self.users, self.departures, self.arrivals
 
-    def but(self, **changes: Any) -> Fit:
+    def but(
+        self,
+        users: Bundle | None = None,
+        departures: Bundle | None = None,
+        arrivals: Bundle | None = None,
+        whitener: Array | None = None,
+    ) -> Fit:
         """A copy with these fields changed."""
         return Fit(
             self.link,
-            changes.get("users", self.users),
-            changes.get("departures", self.departures),
-            changes.get("arrivals", self.arrivals),
-            changes.get("whitener", self.whitener),
+            self.users if users is None else users,
+            self.departures if departures is None else departures,
+            self.arrivals if arrivals is None else arrivals,
+            self.whitener if whitener is None else whitener,
         )
 
     def on(self, link: Link) -> Fit:
@@ -144,19 +149,20 @@ class Fit:
         return np.concatenate([bundle.free for bundle in self.bundles], axis=None).nonzero()[0]
 
     @derived
-    def _geometry(self) -> Array:
-        return np.concatenate([bundle.geometry for bundle in self.bundles])
-
-    @derived
-    def _prior_weights(self) -> Array:
-        weights = self.link.prior_weights[None].repeat(len(self._geometry), axis=0)
-        weights[: len(self.users), CURVATURE] = self.link.curvature_weight(self.users.geometry[:, CURVATURE])
-        return weights
+    def _prior(self) -> tuple[float, Array, Array]:
+        """Its nats, and its shares of the normal equations' diagonal and right side."""
+        stiffness, pull = np.zeros((2, 8 * (len(self.users) + 2 * len(self.departures))))
+        geometries = self.users.geometry, self.departures.geometry, self.arrivals.geometry
+        return (
+            _prior_nats(np.concatenate(geometries), len(self.users), self.link.prior_weights, stiffness, pull),
+            stiffness,
+            pull,
+        )
 
     @derived
     def cost(self) -> float:
         """The negative log posterior in nats, up to a constant."""
-        return energy(self.white_residual) + float(np.vdot(self._geometry**2, self._prior_weights))
+        return energy(self.white_residual) + self._prior[0]
 
     @derived
     def jacobian(self) -> Jacobian:
@@ -166,8 +172,9 @@ class Fit:
     def full_equations(self) -> tuple[Array, Array]:
         """The normal equations over all waves × 8 parameters; only the prior where the Jacobian has no column."""
         curvature, gradient = self.jacobian.normal_equations(self.whitener, self.white_residual)
-        curvature.reshape(-1)[:: len(gradient) + 1].reshape(-1, 8)[:, :AMPLITUDE] += self._prior_weights
-        gradient.reshape(-1, 8)[:, :AMPLITUDE] -= self._prior_weights * self._geometry
+        _, stiffness, pull = self._prior
+        curvature.reshape(-1)[:: len(gradient) + 1] += stiffness
+        gradient += pull
         return curvature, gradient
 
     @derived
@@ -187,3 +194,15 @@ class Fit:
             return self.but(users=self.users.moved(of_users))
         hops = self.departures.moved(of_departures), self.arrivals.moved(of_arrivals)
         return Fit(self.link, self.users.moved(of_users), *hops, self.whitener)
+
+
+@kernel
+def _prior_nats(geometry: Array, users: int, weights: Array, stiffness: Array, pull: Array) -> float:
+    nats = 0.0
+    for wave in range(len(geometry)):
+        for column in range(geometry.shape[1]):
+            value = geometry[wave, column]
+            weight = weights[int(wave < users and value < 0), column]
+            stiffness[8 * wave + column], pull[8 * wave + column] = weight, -weight * value
+            nats += weight * value**2
+    return nats

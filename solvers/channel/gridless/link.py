@@ -9,7 +9,6 @@ from scipy.constants import speed_of_light
 from fresnelops.operators import Dense, Operator
 from fresnelops.operators.arrays import Array, energy, like, power
 from fresnelops.operators.budget import TILE_ENTRIES
-from fresnelops.operators.waves import CURVATURE
 
 from ..measurement import Measurement
 from .memo import derived
@@ -56,8 +55,9 @@ class Link:
         self.snapshots = self.subcarriers * (self.pilots - centred)
 
         # 1/(2 variance) of each of a wave's six geometric parameters. They matter only where the data say nothing.
-        bearing = 2.0 if self.cascade else 0.0
-        self.prior_weights = np.array([0, 0, measurement.nearest_range_m**2 / 4, bearing, bearing, 0])
+        # The second row holds where a user path's parameter is negative: no source makes a wave converge.
+        bearing, curvature = 2.0 if self.cascade else 0.0, measurement.nearest_range_m**2 / 4
+        self.prior_weights = np.array([[0, 0, each * curvature, bearing, bearing, 0] for each in (1, 201)])
 
         self.zoomable = not self.aperture.planar and self.aperture.elements >= 64
         self.small = self.pilots * self.aperture.elements <= TILE_ENTRIES
@@ -87,10 +87,6 @@ class Link:
         frequencies_hz = self.measurement.carrier_hz + squints * self.offsets_hz
         self.squints, self.response_hz = squints, tuple(frequencies_hz.tolist())
         self.cycles_per_m = frequencies_hz / speed_of_light
-
-    def curvature_weight(self, curvature: Array) -> Array:
-        """1/(2 variance) of a user path's curvature. No source makes a wave converge, so below zero it is far more."""
-        return np.where(curvature < 0, 201 * self.prior_weights[CURVATURE], self.prior_weights[CURVATURE])
 
     def with_other_squint(self) -> Link:
         """The link whose responses all follow the carrier, as many simulators make them; or back again."""

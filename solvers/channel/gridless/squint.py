@@ -51,10 +51,10 @@ def with_best_squint(fit: Fit) -> Fit:
 
 
 def squint_may_mislead(fit: Fit) -> bool:
-    """Whether a mistake about squint could leave enough unexplained to pass for a path. If not, it can wait."""
+    """Whether a mistake about squint could leave enough unexplained to tip a doubtful path. If not, it can wait."""
     link = fit.link
     nats = _alias_phase(link) ** 2 * link.y.size / max(fit.levels[0], link.noise.least)
-    return nats > 8 * path_nats(link)
+    return nats > 4 * path_nats(link)
 
 
 def squint_tells_aliases(fit: Fit) -> bool:

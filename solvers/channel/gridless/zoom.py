@@ -77,7 +77,7 @@ class Zoom:
     def unlikeliness(self, bends: Array) -> Array:
         """In nats."""
         curvature = self.wave.geometry[0, CURVATURE] + self._per_shape[1, CURVATURE] * bends
-        return self.wave.link.curvature_weight(curvature) * curvature**2
+        return self.wave.link.prior_weights[:, CURVATURE].take(curvature < 0) * curvature**2
 
     def matches(self, cells: Array) -> Array:
         """How strongly each of the `trials` matches, when fully visible, in proportion to its prior."""
