@@ -157,13 +157,16 @@ class Amplitudes:
         for wave, (left, right) in enumerate(carriers):
             bumps = np.flatnonzero(active[wave])
             if link.cascade or wave not in self._seen:
-                carrier, shapes = (left * right).astype(ROUGH), self.bumps.shapes[bumps]
+                # A hop looks the same from every direction but for a factor, so it is observed once.
+                carrier, factor = (right, left) if self.side == "departures" else (left * right, None)
+                carrier, shapes = carrier.astype(ROUGH), self.bumps.shapes[bumps]
                 shapes[0] = self._outlines[wave]
                 seen = [link.observe(shapes[tile, None, None] * carrier) for tile in tiles(len(bumps), carrier.size)]
-                self._seen[wave] = bumps, np.concatenate(seen)
+                observed = self.remainder.to_modes(np.concatenate(seen))
+                self._seen[wave] = bumps, observed if factor is None else observed * factor.astype(ROUGH)
             earlier, observed = self._seen[wave]
             parts.append(observed if len(earlier) == len(bumps) else observed[np.searchsorted(earlier, bumps)])
-        return np.ascontiguousarray(self.remainder.to_modes(np.concatenate(parts)))
+        return np.ascontiguousarray(np.concatenate(parts))
 
     def _amplitudes(self, active: Array, values: Array) -> Array:
         """Waves × N, from the weights of the active bumps."""

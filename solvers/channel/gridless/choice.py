@@ -57,7 +57,7 @@ def _stakes(fit: Fit) -> float:
         return 0.0
     if not link.untangling_pays:
         return 0.05
-    return 0.3 if link.zoomable and not link.wideband else 1.5  # elsewhere no zoom guards the first steps
+    return 0.1 if link.zoomable and not link.wideband else 1.5  # elsewhere no zoom guards the first steps
 
 
 def _is_patched(fit: Fit) -> bool:

@@ -7,7 +7,7 @@ from scipy.linalg import eigh, null_space
 
 from fresnelops.operators.arrays import Array, power
 
-from .link import Link
+from .link import ROUGH, Link
 from .memo import remembered
 
 
@@ -26,6 +26,11 @@ def _pilot_modes(link: Link) -> tuple[Array, Array]:
         strengths, rotation = eigh(triangle[:, :elements] @ triangle[:, :elements].conj().T, driver="evd")
         modes = basis @ rotation
     return strengths * (strengths > 1e-7 * strengths[-1]), modes.conj()
+
+
+@remembered
+def _rough_modes(link: Link) -> Array:
+    return _pilot_modes(link)[1].astype(ROUGH)
 
 
 def seen_part(link: Link, rows: Array) -> tuple[Array, float]:
@@ -75,9 +80,8 @@ class Remainder:
         """… × P, from pilots to modes."""
         if not self.separable:
             return values
-        return (values.reshape(-1, values.shape[-1]) @ self._modes[1].astype(values.dtype)).reshape(
-            *values.shape[:-1], -1
-        )
+        modes = _rough_modes(self.link) if values.dtype == ROUGH else self._modes[1]
+        return (values.reshape(-1, values.shape[-1]) @ modes).reshape(*values.shape[:-1], -1)
 
     @property
     def variances(self) -> Array:

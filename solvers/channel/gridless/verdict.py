@@ -141,14 +141,17 @@ def _may_be_shadowed(fit: Fit) -> bool:
     if unexplained(fit) or any(len(group) > 2 for group in clusters(fit)) or fit.waves > 10:
         return True
     hinted = link.measurement.subarrays is not None
-    if (link.small or users.outline_nats.any()) if not hinted else (_is_patchwork(fit) and not link.noise.shown):
+    if hinted or link.noise.rank:
+        if _is_patchwork(fit) and (not link.noise.shown or (not hinted and fit.waves > FEW_WAVES)):
+            return True
+    elif link.small or users.outline_nats.any():  # with one antenna, a fit hides too much of what it misses
         return True
     # A shadow shows as a residual that matches some stretches of a path. Noise does so by a nat for each.
     (field, exposure), elements = echo(fit), link.aperture.elements
     starts = np.arange(stretches := min(16, elements)) * elements // stretches
     matched = np.add.reduceat((users.responses * field.conj()).sum(axis=1), starts, axis=1)
     excess = power(matched) @ (1 / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)) - (stretches - 2)
-    return bool(excess.max() > 4 * sqrt(stretches) or excess.sum() > 2.3 * sqrt(stretches * len(users)))
+    return bool(excess.max() > 4 * sqrt(stretches) or excess.sum() > (2.3 if hinted else 1.0) * sqrt(stretches * len(users)))
 
 
 def _explanation(shaded: Shaded) -> Explanation:
