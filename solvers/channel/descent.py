@@ -55,6 +55,6 @@ def levenberg_marquardt(
             damping = max(30 * damping, 1e-3)
         else:
             break
-        if min(0.3 * gain, gain / 30 + abs(gain - promise)) < least_sequel:
+        if min(0.1 * gain, gain / 30 + abs(gain - promise)) < least_sequel:
             break
     return point

@@ -20,7 +20,7 @@ _COMPASS = 0.6 * np.exp(2j * np.pi * np.arange(8) / 8).view(float).reshape(-1, 2
 
 def descend(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
     """Gauss-Newton on every free parameter, for as long as a step may still gain a good part of `enough_nats`."""
-    return levenberg_marquardt(_with_bearings(fit), steps, enough_nats / 40, least_sequel=0.3 * enough_nats).reweighed()
+    return levenberg_marquardt(_with_bearings(fit), steps, enough_nats / 40, least_sequel=0.1 * enough_nats).reweighed()
 
 
 def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
