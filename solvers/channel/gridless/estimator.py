@@ -19,6 +19,7 @@ from .evidence import unexplained
 from .fit import Fit
 from .link import Link
 from .refinement import descend
+from .rehearsal import compiling_together
 from .report import report_paths
 from .verdict import explain
 
@@ -48,6 +49,7 @@ class Gridless(Estimator):
         subcarriers, antennas, _ = measurement.observations.shape
         return 16.0 * subcarriers * measurement.aperture.elements * (antennas + 90)
 
+    @compiling_together()
     @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         steps = 0
