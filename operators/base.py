@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from .arrays import Array, as_indices, inexact, like, power, product_dtype
 from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
-from .posterior import Posterior, gaussian_posterior, hermitian_gram
+from .posterior import Posterior, gaussian_posterior, hermitian_gram, in_double_precision
 
 
 class Operator(LinearOperator):
@@ -90,12 +90,12 @@ class Operator(LinearOperator):
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
         """The posterior of X in Y = A X + noise, where row i of X has zero mean and `prior_variance[i]`.
 
-        `y` is rows × right-hand sides. Columns with no prior variance cost nothing.
+        `y` is rows × right-hand sides. Columns with no prior variance cost nothing. The result is in double precision.
         """
-        return gaussian_posterior(self, y, prior_variance, noise_variance)
+        return gaussian_posterior(self, in_double_precision(y, self), prior_variance, noise_variance)
 
     def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
-        """`gram(indices)` and A[:, indices]ᴴ Y, for a `y` in double precision."""
+        """`gram(indices)` and A[:, indices]ᴴ Y, in the precision of `y` where they fit."""
         # A Gram matrix loses too much in single precision, so there the columns are lifted for as long as they fit.
         if self.shape[0] * len(indices) > (DENSE_ENTRIES if self.dtype.char in "fF" else STORED_ENTRIES):
             return self.gram(indices), self.rmatmat(y)[indices]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import sqrt
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from . import budget
-from .arrays import Array, energy, power
+from .arrays import Array, energy, like, power
 
 if TYPE_CHECKING:
     from .base import Operator
@@ -19,7 +20,7 @@ _MOST_STEPS = 1000
 
 
 class Posterior(NamedTuple):
-    """Means (columns × right-hand sides) and marginal variances (columns), in double precision.
+    """Means (columns × right-hand sides) and marginal variances (columns).
 
     `log_evidence` is ln p(Y). Where `exact` is false the variances are probed, and the evidence is NaN.
     """
@@ -61,10 +62,9 @@ def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, nois
     """Σ = (AᴴA/σ² + Γ⁻¹)⁻¹ and μ = Σ Aᴴ Y/σ², on the S columns that have prior variance.
 
     Costs O(S³) and a Gram matrix while S is at most the number of rows R, and O(R² S) through Woodbury's identity
-    above that. Past `budget.DENSE_ENTRIES` it needs products alone.
+    above that. Past `budget.DENSE_ENTRIES` it needs products alone. The arithmetic has the precision of `y`.
     """
     active = np.flatnonzero(prior_variance != 0)
-    y = in_double_precision(y, operator)
     rows, count = operator.shape
     if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
         return _probed(operator, y, prior_variance, noise_variance)
@@ -75,10 +75,10 @@ def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, nois
         deviation = np.sqrt(prior_variance[active], dtype=float)
         solve = _over_columns if len(active) <= rows else _over_rows
         unit_mean, unit_variance, whitener, misfit = solve(
-            operator, active, deviation / np.sqrt(noise_variance), y / np.sqrt(noise_variance)
+            operator, active, like(deviation / sqrt(noise_variance), y), y / sqrt(noise_variance)
         )
         mean[active], variance[active] = deviation[:, None] * unit_mean, deviation**2 * unit_variance
-        log_determinant = -2 * np.log(whitener.diagonal().real).sum()
+        log_determinant = -2 * np.log(whitener.diagonal().real).sum(dtype=float)
     share = 1.0 if y.dtype.kind == "c" else 0.5
     log_normaliser = y.size * np.log(np.pi * noise_variance / share) + y.shape[1] * log_determinant
     return Posterior(mean, variance, float(-share * (log_normaliser + misfit)))
@@ -102,7 +102,7 @@ def _over_rows(operator: Operator, active: Array, scale: Array, y: Array) -> tup
     rank_update, triangular = get_blas_funcs(("herk" if y.dtype.kind == "c" else "syrk", "trmm"), (chosen,))
     whitener = _whitener(rank_update(1.0, chosen, lower=True))
     white_columns, white = triangular(1.0, whitener, chosen, lower=True, overwrite_b=True).T, whitener @ y
-    parts = white_columns.view(float)
+    parts = white_columns.view(scale.dtype)
     variance = np.maximum(1 - np.einsum("ij,ij->i", parts, parts), np.finfo(float).eps)
     return (white_columns @ white.conj()).conj(), variance, whitener, energy(white)
 

@@ -15,6 +15,7 @@ from scipy.linalg import block_diag
 from fresnelops.operators import Aperture, Dense
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
+from fresnelops.operators.posterior import gaussian_posterior
 
 from .bundle import Bundle
 from .fit import Fit
@@ -25,6 +26,7 @@ COARSE_BUMPS = 16
 """Per wave: enough for the widest scales alone."""
 
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between bumps along each side
+_ROUGH_NATS = 2e5  # up to this much signal, single precision keeps the evidence to a tenth of a nat
 _FAINTEST = 0.01  # a bump whose prior energy falls below this share of the noise is dropped
 
 
@@ -101,15 +103,17 @@ class Amplitudes:
         design = self._design(carriers, active) * weights.astype(np.float32)
         matrix = design.reshape(len(design), -1).T
         y = (remainder.to_modes(remainder.directions @ link.y) * weights).reshape(-1, 1)
+        precision = ROUGH if energy(y) < _ROUGH_NATS else y.dtype
         if probes:
             rng = np.random.default_rng(0)
             noises, truths = (rng.normal(size=(size, 2 * probes)).view(complex) / np.sqrt(2) for size in matrix.shape)
             truths *= np.sqrt(prior)[:, None]
-            posterior = Dense(matrix).posterior(np.hstack([y, matrix @ truths.astype(ROUGH) + noises]), prior, 1.0)
+            problems = np.hstack([y, matrix @ truths.astype(ROUGH) + noises], dtype=precision)
+            posterior = gaussian_posterior(Dense(matrix), problems, prior, 1.0)
             misses = (self._amplitudes(active, miss) for miss in (truths - posterior.mean[:, 1:]).T)
             self.error = sum(energy(self._channel(carriers, miss)) for miss in misses) / probes
         else:
-            posterior = Dense(matrix).posterior(y, prior, 1.0)
+            posterior = gaussian_posterior(Dense(matrix), y.astype(precision), prior, 1.0)
             self.evidence = posterior.log_evidence + 2 * link.subcarriers * np.log(weights).sum()
             misfit = energy(y - matrix @ posterior.mean.astype(ROUGH))
             self.occam_nats = -posterior.log_evidence - len(y) * np.log(np.pi) - misfit
@@ -117,7 +121,7 @@ class Amplitudes:
         # MacKay's rule, pooled over neighbouring bumps, since one weight says little about its variance.
         shown, determined = np.zeros((2, *active.shape))
         shown[active], determined[active] = (
-            power(posterior.mean[:, 0]) / prior,
+            power(posterior.mean[:, 0].astype(complex)) / prior,
             (1 - posterior.variance / prior).clip(0),
         )
         self._variances *= (shown @ self.bumps.sharing) / (determined @ self.bumps.sharing + 1e-30)

@@ -151,7 +151,9 @@ def _may_be_shadowed(fit: Fit) -> bool:
     starts = np.arange(stretches := min(16, elements)) * elements // stretches
     matched = np.add.reduceat((users.responses * field.conj()).sum(axis=1), starts, axis=1)
     excess = power(matched) @ (1 / (np.add.reduceat(exposure.sum(axis=0), starts) + 1e-300)) - (stretches - 2)
-    return bool(excess.max() > 4 * sqrt(stretches) or excess.sum() > (2.3 if hinted else 1.0) * sqrt(stretches * len(users)))
+    return bool(
+        excess.max() > 4 * sqrt(stretches) or excess.sum() > (2.3 if hinted else 1.0) * sqrt(stretches * len(users))
+    )
 
 
 def _explanation(shaded: Shaded) -> Explanation:
