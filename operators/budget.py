@@ -11,6 +11,10 @@ STORED_ENTRIES = 1 << 16
 TILE_ENTRIES = 1 << 20
 """The largest temporary (16 MiB) of a product that works through a matrix piece by piece."""
 
+BATCH_ENTRIES = 1 << 22
+"""How much (32 MiB in single precision) is gathered for one pass over large pilots, whose reading costs as much as a
+dozen columns."""
+
 DENSE_ENTRIES = 1 << 23
 """The largest matrix (128 MiB) that an operator or an exact posterior builds by itself, beyond a few columns."""
 

@@ -14,7 +14,7 @@ from scipy.linalg import block_diag
 
 from fresnelops.operators import Aperture, Dense
 from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.budget import tiles
+from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 from fresnelops.operators.posterior import gaussian_posterior
 
 from .bundle import Bundle
@@ -165,7 +165,10 @@ class Amplitudes:
                 carrier, factor = (right, left) if self.side == "departures" else (left * right, None)
                 carrier, shapes = carrier.astype(ROUGH), self.bumps.shapes[bumps]
                 shapes[0] = self._outlines[wave]
-                seen = [link.observe(shapes[tile, None, None] * carrier) for tile in tiles(len(bumps), carrier.size)]
+                seen = [
+                    link.observe(shapes[tile, None, None] * carrier)
+                    for tile in tiles(len(bumps), carrier.size, BATCH_ENTRIES)
+                ]
                 observed = self.remainder.to_modes(np.concatenate(seen))
                 self._seen[wave] = bumps, observed if factor is None else observed * factor.astype(ROUGH)
             earlier, observed = self._seen[wave]

@@ -10,6 +10,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array
 
+from .bearings import with_other_bearings
 from .bundle import beamwidths_apart
 from .clusters import clusters
 from .coincidence import coincident_starts
@@ -17,7 +18,7 @@ from .evidence import advantage, unexplained
 from .fit import Fit
 from .growth import FEW_WAVES, Growth, is_rich, twin_hops
 from .link import Link
-from .refinement import descend, polish, with_other_bearings
+from .refinement import descend, polish
 from .search import empty_fit, user_waves
 from .squint import likelier_start, squints_widely
 from .visibility import unmasked

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.budget import tiles
+from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import CURVATURE, DELAY, path_lengths
@@ -63,7 +63,7 @@ class Jacobian:
         if link.cascade:
             sides.append((departures, departures.values, 0, self.incident[None]))
         for (bundle, values, first, partners), covered in zip(sides, columns, strict=False):
-            for waves in tiles(len(values), partners.size * (1 + len(covered)), start=first):
+            for waves in tiles(len(values), partners.size * (1 + len(covered)), BATCH_ENTRIES, start=first):
                 gradients = _gradients(bundle, waves, covered, elements)
                 yield _rows(values[waves, :, elements], gradients, partners[:, :, elements], ROUGH)
 

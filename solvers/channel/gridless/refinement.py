@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.posterior import inverse_cholesky
-from fresnelops.operators.waves import ANGLES, BEARING, BEARINGS, CURVATURE
+from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ..descent import levenberg_marquardt
+from .bearings import with_free_bearings, with_opposite_bearings
 from .evidence import CURVATURE_NATS
 from .fit import Fit
 from .memo import lend, remembered
 from .spectra import with_spectra
 from .visibility import with_outlines
 
-_COMPASS = 0.6 * np.exp(2j * np.pi * np.arange(8) / 8).view(float).reshape(-1, 2)
-
 
 def descend(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
     """Gauss-Newton on every free parameter, for as long as a step may still gain a good part of `enough_nats`."""
-    return levenberg_marquardt(_with_bearings(fit), steps, enough_nats / 40, least_sequel=0.1 * enough_nats).reweighed()
+    return levenberg_marquardt(
+        with_free_bearings(fit), steps, enough_nats / 40, least_sequel=0.1 * enough_nats
+    ).reweighed()
 
 
 def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
@@ -28,7 +29,7 @@ def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
     fit = descend(fit, steps, enough_nats)
     for _ in range(3):
         changed = with_spectra(with_outlines(fit))
-        if changed is fit:
+        if changed is fit and (changed := with_opposite_bearings(fit)) is fit:
             break
         fit = descend(changed, steps, enough_nats)
     return fit
@@ -36,7 +37,7 @@ def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
 
 def polish(fit: Fit) -> Fit:
     """Settle to well within the noise, unless the fit is there already."""
-    fit = _with_bearings(fit)
+    fit = with_free_bearings(fit)
     moved = levenberg_marquardt(fit, 1, 0.15)
     if fit.cost - moved.cost >= 1:
         return settle(moved, 10, 1.0)
@@ -79,37 +80,3 @@ def with_curved_hops(fit: Fit) -> Fit | None:
     free[wanted, CURVATURE] = True
     free[wanted, BEARINGS] = free[wanted, ANGLES]
     return fit.but(departures=fit.departures.but(free=free[:hops]), arrivals=fit.arrivals.but(free=free[hops:]))
-
-
-def with_other_bearings(fit: Fit) -> Fit:
-    """The strongest user paths alone, each at the best of a few bearings.
-
-    A plane's cross term is flat at bearing zero and the same at opposite bearings, so descent can stay at either.
-    """
-    energies = fit.users.energies
-    fit = fit.without(np.flatnonzero(energies < energies.max() / 30))
-    for path in range(len(fit.users)):
-        trials = []
-        for bearing in (*_COMPASS, fit.users.geometry[path, BEARINGS], -fit.users.geometry[path, BEARINGS]):
-            geometry = fit.users.geometry.copy()
-            geometry[path, BEARINGS] = bearing
-            trials.append(fit.but(users=fit.users.but(geometry=geometry)))
-        fit = min(trials, key=lambda trial: trial.cost)
-    return fit
-
-
-def _with_bearings(fit: Fit) -> Fit:
-    """On a cascade, free the bearing of each user path that is strong and near enough to show it."""
-    link, users, aperture = fit.link, fit.users, fit.link.aperture
-    if not link.cascade:
-        return fit
-    radius, bend = aperture.diameter_m / 2, users.geometry[:, CURVATURE]
-    # The typical RMS phase of the cross term on a plane, and of the cubic term on a line.
-    phase = 0.1 * np.pi / aperture.wavelength_m * radius**2 * bend * (1 if aperture.planar else radius * bend)
-    nats = energy(fit.whitener @ fit.beams * fit.departures.gains) * link.total_exposure
-    shows = (power(users.gains) * phase**2 > 0.3 / (nats + 1e-300)) & ~users.free[:, BEARING]
-    if not shows.any():
-        return fit
-    free = users.free.copy()
-    free[shows, BEARINGS] = free[shows, ANGLES]
-    return fit.but(users=users.but(free=free))
