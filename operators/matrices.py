@@ -15,9 +15,10 @@ from .arrays import Array, as_indices, inexact, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
-from .threads import MOST_SHARES, shares, threaded_map
+from .threads import MOST_SHARES, shares, threaded_map, threads_taken_from_blas
 from .unpacked import gauss_planes, gauss_product, multiplier, suits_gauss
 
+_THREADED_WORK = 1 << 23  # multiplications, about 0.3 ms, with the reading of the matrix counted as eight columns
 _NARROW = 1024  # as a pilot matrix is
 
 
@@ -32,7 +33,13 @@ def as_operator(matrix: Any) -> Operator:
 
 def _in_operand_order(matrix: Array, x: Array) -> Array:
     """A X. Callers that hold a block as rows get rows back, which saves them a copy and BLAS a transposition."""
-    return (x.T @ matrix.T).T if x.flags.fnc else matrix @ x
+
+    def product(rows: Array) -> Array:
+        return (x.T @ rows.T).T if x.flags.fnc else rows @ x
+
+    if matrix.size * (8 + x.shape[1]) < _THREADED_WORK or (threads := threads_taken_from_blas()) < 2:
+        return product(matrix)
+    return np.concatenate(threaded_map(product, np.array_split(matrix, threads)))
 
 
 def _part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
@@ -62,14 +69,19 @@ class Tiled(Operator):
         return y
 
     def _backward(self, y: Array) -> Array:
-        def adjoint_sum(share: slice) -> Array:
+        return np.conj(self._from_the_left(y, np.conj).T, order="C")
+
+    def _from_the_left(self, y: Array, prepared: Callable[[Array], Array] = np.asarray) -> Array:
+        """prepared(Y)ᵀ A, since BLAS is faster with the narrow factor first."""
+
+        def partial_sum(share: slice) -> Array:
             x = np.zeros((y.shape[1], self.shape[1]), y.dtype)
             for rows in self._tiles(share):
-                x += y[rows].conj().T @ self._rows(rows, y.dtype)  # BLAS is faster with the narrow factor first
+                x += prepared(y[rows]).T @ self._rows(rows, y.dtype)
             return x
 
         most = min(MOST_SHARES, DENSE_ENTRIES // (1 + self.shape[1] * y.shape[1]))
-        return np.conj(reduce(np.add, threaded_map(adjoint_sum, shares(*self.shape, most))).T, order="C")
+        return reduce(np.add, threaded_map(partial_sum, shares(*self.shape, most)))
 
     def _adjoint(self) -> Operator:
         return TiledAdjoint(self)
@@ -110,7 +122,7 @@ class Dense(Tiled):
             return _part_by_part(self._forward, x)
         if self._in_one_call(x):
             return _in_operand_order(self.matrix, x)
-        return self.T._backward(x.conj()).conj() if self.matrix.flags.fnc else super()._forward(x)
+        return Dense(self.matrix.T)._from_the_left(x).T if self.matrix.flags.fnc else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
         if y.dtype.kind == "c" and self.dtype.kind != "c":

@@ -45,6 +45,11 @@ def thread_count() -> int:
     return _taken_from_blas or min([numba.config.NUMBA_NUM_THREADS, *of_blas])
 
 
+def threads_taken_from_blas() -> int:
+    """Inside `own_threads`, how many ways a large BLAS call must be split to use the cores; zero elsewhere."""
+    return 0 if _in_use.locked() else _taken_from_blas
+
+
 @contextmanager
 def own_threads() -> Iterator[None]:
     """Keep BLAS to one thread and leave its cores to `threaded_map`. Also a decorator, as `@own_threads()`.

@@ -58,8 +58,9 @@ class GridDictionary(Operator):
         """Qᴴ Y a few rings at a time, as (rings, rings × angles × batch), for searches that need not store it all."""
         y = np.ascontiguousarray(self._operand(y, self.shape[0]))
         each = self.angles * y.shape[1]
-        # Rings that are large enough for threads come in numbers that keep every thread busy.
-        entries = CACHED_ENTRIES if each < CACHED_ENTRIES else max(TILE_ENTRIES, thread_count() * self._step_entries(1))
+        # Rings that are large or many enough for threads come in numbers that keep every thread busy.
+        shared = each >= CACHED_ENTRIES or (each * self._ring_count > TILE_ENTRIES and thread_count() > 1)
+        entries = max(TILE_ENTRIES, thread_count() * self._step_entries(1)) if shared else CACHED_ENTRIES
         for rings in tiles(self._ring_count, each, entries):
             yield rings, self._match(y, rings)
 

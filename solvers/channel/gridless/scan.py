@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from fresnelops.operators import Aperture, PolarDictionary
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import ANGLES, DELAY
 
 from .bundle import beamwidths_apart
@@ -44,8 +45,15 @@ def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:
     angles, cells, signs = _squint(grid, link.response_hz, reach)
     energies, rings = np.full(len(angles) * batch, -1, np.float32), np.zeros(len(angles) * batch, np.int32)
     spectra = np.empty((len(energies), link.subcarriers), ROUGH)
+    plain = link.response_hz == (grid.aperture.carrier_hz,)
+
+    def keep(first_ring: int, matched: Array, cut: slice) -> None:
+        entries = slice(cut.start * batch, cut.stop * batch)
+        kept = energies[entries], rings[entries], spectra[entries]
+        _keep_strongest(matched, first_ring, cells[cut], signs[cut], plain, *kept)
+
     for tile, matched in grid.matches(block):
-        _keep_strongest(matched, tile.start, cells, signs, energies, rings, spectra)
+        threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
 
     delays, steering = _delays(link.offsets_hz.tobytes())
     count = min(_SHORTLIST, len(energies))
@@ -101,12 +109,29 @@ def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
 
 @kernel
 def _keep_strongest(
-    matched: Array, first_ring: int, cells: Array, signs: Array, energies: Array, rings: Array, spectra: Array
+    matched: Array,
+    first_ring: int,
+    cells: Array,
+    signs: Array,
+    plain: bool,
+    energies: Array,
+    rings: Array,
+    spectra: Array,
 ) -> None:
-    """For each angle and column, remember the ring with most energy over the band, and its spectrum."""
+    """For each angle and column, remember the ring with most energy over the band, and its spectrum.
+
+    On the `plain` carrier the cells lie in order, and the loop over them vectorises.
+    """
     subcarriers = cells.shape[1]
     batch = matched.shape[2] // subcarriers
     for ring in range(len(matched)):
+        if plain:
+            values, kept = matched[ring].ravel()[cells[0, 0] * batch :], spectra.ravel()
+            for entry in range(len(energies)):
+                total = values[entry].real ** 2 + values[entry].imag ** 2
+                if total > energies[entry]:
+                    energies[entry], rings[entry], kept[entry] = total, first_ring + ring, values[entry]
+            continue
         for angle in range(len(cells)):
             for column in range(batch):
                 total, entry = np.float32(0), angle * batch + column
