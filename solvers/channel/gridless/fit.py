@@ -34,6 +34,7 @@ class Fit:
     arrivals: Bundle
     whitener: Array
     self_weighed = False
+    at_rest = False  # no visible region, spectrum or bearing was found worth changing
 
     @property
     def bundles(self) -> tuple[Bundle, Bundle, Bundle]:

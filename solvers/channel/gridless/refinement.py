@@ -14,7 +14,7 @@ from .evidence import CURVATURE_NATS
 from .fit import Fit
 from .memo import lend, remembered
 from .spectra import with_spectra
-from .visibility import with_outlines
+from .visibility import with_outlines, without_slivers
 
 
 def descend(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
@@ -28,15 +28,26 @@ def settle(fit: Fit, steps: int = 3, enough_nats: float = 10.0) -> Fit:
     """Alternate between the continuous parameters and the visible regions until neither moves."""
     fit = descend(fit, steps, enough_nats)
     for _ in range(3):
-        changed = with_spectra(with_outlines(fit))
-        if changed is fit and (changed := with_opposite_bearings(fit)) is fit:
+        if (revised := _revised(fit)) is fit:
             break
-        fit = descend(changed, steps, enough_nats)
+        fit = descend(revised, steps, enough_nats)
+    return fit
+
+
+def _revised(fit: Fit) -> Fit:
+    """After the changes that descent cannot make; the rarer ones only once the others have come to rest."""
+    if not fit.at_rest:
+        revised = with_spectra(with_outlines(fit))
+        if revised is not fit or (revised := with_opposite_bearings(without_slivers(fit))) is not fit:
+            return revised
+    fit.at_rest = True
     return fit
 
 
 def polish(fit: Fit) -> Fit:
     """Settle to well within the noise, unless the fit is there already."""
+    if (revised := _revised(fit)) is not fit:
+        return settle(revised, 10, 1.0)
     fit = with_free_bearings(fit)
     moved = levenberg_marquardt(fit, 1, 0.15)
     if fit.cost - moved.cost >= 1:

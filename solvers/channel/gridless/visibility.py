@@ -15,6 +15,7 @@ from .memo import remembered
 from .search import echo
 from .zoom import EDGE_NATS
 
+_SLIVER = 1 / 32  # of the aperture
 _UNHINTED_EDGE_NATS = 2.0  # beyond the log of the number of places; twice that where a hint names other places
 
 
@@ -33,19 +34,14 @@ def log_odds(fit: Fit) -> Array:
 def with_outlines(fit: Fit) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
     users = fit.users
-    odds = log_odds(fit).reshape(len(users), *fit.link.aperture.shape)
-    visibility, outline_nats = np.empty(users.visibility.shape), np.empty(len(users))
-    _outline(odds, *edge_nats(fit.link), visibility.reshape(odds.shape), outline_nats)
+    visibility, outline_nats = _outlines(fit.link, log_odds(fit))
     changed = (visibility != users.visibility).any(axis=1)
     if not changed.any():
         recosted = abs(outline_nats - users.outline_nats).sum() > 0.1
         return fit.but(users=users.but(outline_nats=outline_nats)) if recosted else fit
 
     def taking(fit: Fit, paths: Array) -> Fit:
-        lit = np.where(paths[:, None], visibility, fit.users.visibility)
-        nats = np.where(paths, outline_nats, fit.users.outline_nats)
-        trial = fit.but(users=users.but(visibility=lit, outline_nats=nats))
-        return min(fit, trial, key=_nats)
+        return min(fit, _outlined(fit, paths, visibility, outline_nats), key=_nats)
 
     best = taking(fit, changed)
     if best is fit and changed.sum() > 1:
@@ -57,14 +53,47 @@ def with_outlines(fit: Fit) -> Fit:
     return best
 
 
+def without_slivers(fit: Fit) -> Fit:
+    """Close all narrow gaps at once, and place the edges anew, if that helps.
+
+    Two paths that cancel along a stretch can both go dark there, and neither gains by lighting it alone.
+    """
+    link, users = fit.link, fit.users
+    dearest = edge_nats(link)[1].max()
+    if users.outline_nats.max(initial=0) < 2 * dearest:
+        return fit
+    odds = (2 * users.visibility - 1) * (2 * dearest / (_SLIVER * link.aperture.elements))
+    visibility, outline_nats = _outlines(link, odds)
+    simpler = outline_nats < users.outline_nats - 1.5 * dearest
+    if not simpler.any():
+        return fit
+    return min(fit, with_outlines(_outlined(fit, simpler, visibility, outline_nats)), key=_nats)
+
+
+def _outlined(fit: Fit, paths: Array, visibility: Array | float, outline_nats: Array | float) -> Fit:
+    """With other visible regions for these of the user's paths (one flag each)."""
+    users = fit.users
+    lit, nats = (
+        np.where(paths[:, None], visibility, users.visibility),
+        np.where(paths, outline_nats, users.outline_nats),
+    )
+    return fit.but(users=users.but(visibility=lit, outline_nats=nats))
+
+
+def _outlines(link: Link, odds: Array) -> tuple[Array, Array]:
+    """The visible regions that these log odds (paths × N) favour, and what each costs."""
+    visibility, nats, shape = np.empty(odds.shape), np.empty(len(odds)), (len(odds), *link.aperture.shape)
+    _outline(odds.reshape(shape), *edge_nats(link), visibility.reshape(shape), nats)
+    return visibility, nats
+
+
 def _nats(fit: Fit) -> float:
     return fit.cost + fit.users.outline_nats.sum()
 
 
 def unmasked(fit: Fit, paths: Array) -> Fit:
     """With these of the user's paths (one flag each) visible everywhere again."""
-    visibility = np.where(paths[:, None], 1.0, fit.users.visibility)
-    return fit.but(users=fit.users.but(visibility=visibility, outline_nats=~paths * fit.users.outline_nats))
+    return _outlined(fit, paths, 1.0, 0.0)
 
 
 def softened(fit: Fit) -> Fit:
