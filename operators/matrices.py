@@ -95,6 +95,10 @@ class TiledAdjoint(Adjoint):
     def columns(self, indices: ArrayLike) -> Array:
         return self.operator._rows(as_indices(indices), self.dtype).conj().T
 
+    def to_dense(self) -> Array:
+        matrix = self.operator.to_dense()
+        return (np.conj(matrix, out=matrix) if matrix.dtype.kind == "c" else matrix).T
+
 
 class Dense(Tiled):
     """A stored matrix. It is never copied whole, not even for an adjoint or an operand of another type."""

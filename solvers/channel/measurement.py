@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,8 @@ from fresnelops.operators.budget import DENSE_ENTRIES
 from fresnelops.operators.posterior import inverse_cholesky
 
 from . import validation
+
+_aperture = lru_cache(maxsize=4)(Aperture)  # the trials of a sweep share theirs, with its positions
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,12 +80,12 @@ class Measurement:
     @cached_property
     def aperture(self) -> Aperture:
         """The RIS or the array, with its axes in the order in which elements are stored."""
-        return Aperture(self._as_stored(self.array_shape) or self.pilots.shape[0], self.carrier_hz, self.spacing_m)
+        return _aperture(self._as_stored(self.array_shape) or self.pilots.shape[0], self.carrier_hz, self.spacing_m)
 
     @cached_property
     def bs_aperture(self) -> Aperture:
         """The base station of a cascade; a single element on the array link."""
-        return Aperture(1, self.carrier_hz)
+        return _aperture(1, self.carrier_hz)
 
     @cached_property
     def frequencies_hz(self) -> Array:
@@ -168,7 +170,7 @@ class RisMeasurement(Measurement):
 
     @cached_property
     def bs_aperture(self) -> Aperture:
-        return Aperture(self._as_stored(self.bs_shape) or len(self.y), self.carrier_hz, self.bs_spacing_m)
+        return _aperture(self._as_stored(self.bs_shape) or len(self.y), self.carrier_hz, self.bs_spacing_m)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -35,7 +35,7 @@ def with_free_bearings(fit: Fit) -> Fit:
 def with_opposite_bearings(fit: Fit) -> Fit:
     """Turn round the paths that the residual says come from the other side.
 
-    On a plane the cross term is the same at opposite bearings, so descent ends at either, and only the cubic term tells.
+    On a plane the cross term is the same at opposite bearings, so descent ends at either. The cubic term tells.
     """
     link, users = fit.link, fit.users
     if not (link.cascade and link.aperture.planar and np.count_nonzero(users.free[:, BEARING])):

@@ -29,19 +29,15 @@ _WIDTH = CELLS // BLOCKS
 @remembered
 def clusters(fit: Fit) -> list[Array]:
     """Groups of the user's paths that some part of the aperture cannot tell apart, each strongest first."""
-    users, aperture = fit.users, fit.link.aperture
+    users = fit.users
     if len(users) < 2 or not fit.link.zoomable:
         return []
-    width = aperture.elements // BLOCKS
-    blocks = users.responses[:, :, : width * BLOCKS].reshape(len(users), -1, BLOCKS, width)
-    pieces = blocks.transpose(2, 0, 1, 3).reshape(BLOCKS, len(users), -1)
-    overlap = abs(pieces @ pieces.conj().mT).max(axis=0) / pieces.shape[2]
-    if np.count_nonzero(overlap > 0.4) == len(users):
-        return []
-    labels = np.linalg.matrix_power(overlap > 0.4, len(users)).argmax(axis=1)  # the first path that each one reaches
-    strongest_first = np.argsort(-users.energies)
-    groups = [strongest_first[labels[strongest_first] == label] for label in set(labels.tolist())]
-    return sorted((group for group in groups if len(group) > 1), key=lambda group: -users.energies[group[0]])
+    labels = np.arange(len(users))
+    groups: dict[int, list[int]] = {}
+    _join_alike(users.responses, labels)
+    for path in np.argsort(-users.energies).tolist():
+        groups.setdefault(labels[path], []).append(path)
+    return [np.array(group) for group in groups.values() if len(group) > 1]
 
 
 def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.random.Generator) -> Iterator[Fit]:
@@ -126,6 +122,25 @@ def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: 
         _step(target, root_weights, zoom.shapes, waves, step in (2, 3), step < 4, shapes, gains, lit, nats)
     edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
     return nats + EDGE_NATS * edges + zoom.unlikeliness(shapes[..., 1]).sum(axis=1), shapes, gains, lit
+
+
+@kernel
+def _join_alike(responses: Array, labels: Array) -> None:
+    """Give one label to waves that are alike on any block, directly or through others."""
+    paths, subcarriers, elements = responses.shape
+    width = elements // BLOCKS
+    for a in range(paths):
+        for b in range(a):
+            for block in range(BLOCKS):
+                overlap = 0j
+                for f in range(subcarriers):
+                    first, second = responses[a, f, block * width :], responses[b, f, block * width :]
+                    for n in range(width):
+                        overlap += first[n] * np.conj(second[n])
+                if abs(overlap) > 0.4 * subcarriers * width:
+                    old, new = labels[a], labels[b]
+                    for path in range(paths):
+                        labels[path] = new if labels[path] == old else labels[path]
 
 
 @kernel

@@ -119,7 +119,8 @@ class Growth:
         grown = with_best_squint(grown) if fit.link.wideband and squint_may_mislead(grown) else grown
         # A failure to untangle counts the square of the paths that it tried.
         patient = fit.link.zoomable and fit.link.untangling_pays and self._wasted_on_patches <= 16
-        if self.masks and grown.waves > fit.waves and patient:
+        joined_alone = grown.waves == fit.waves + 1 or (grown.waves > fit.waves and fit.link.cascade)
+        if self.masks and joined_alone and patient:
             grown = _first_better(self._without_patch(grown, fit), grown) or grown
         return grown
 

@@ -135,14 +135,14 @@ class Link:
     @derived
     def beamformed(self) -> bool:
         """Whether the pilots are beams, as DFT rows are: they see some angles well, and others hardly."""
-        if not (self.small and self.zoomable):
+        if not (self.small and self.zoomable and isinstance(self.sensing, Dense)):
             return False
 
         def uneven(pilots: Array) -> bool:
-            seen = power(fft.fft(pilots - pilots.mean(axis=0))).sum(axis=0).astype(float)
-            return bool(seen.var() > seen.mean() ** 2 * (0.1 + 3 / len(pilots)))
+            seen = power(fft.fft(pilots - pilots.mean(axis=0))).sum(axis=0)
+            return bool(len(seen) * energy(seen) > seen.sum() ** 2 * (1.1 + 3 / len(pilots)))
 
-        pilots = self._rough_sensing.to_dense()
+        pilots = self.sensing.matrix
         return uneven(pilots[:: -(-self.pilots // 16)]) and uneven(pilots)  # a few that are even settle it
 
     @derived

@@ -15,6 +15,7 @@ from numba.core import event
 from fresnelops.operators import SubsampledDft
 
 from ..measurement import RisMeasurement
+from .clusters import clusters
 from .explanation import hard_edged
 from .growth import Growth
 from .link import Link
@@ -37,6 +38,6 @@ def rehearse() -> None:
     growth = Growth(2)
     fit = growth.grow(empty_fit(link))
     twins = fit.but(users=fit.users + fit.users)
-    list(growth.untangled(twins, np.arange(2), range(1, 2), 1))
+    list(growth.untangled(twins, clusters(twins)[0], range(1, 2), 1))
     hard_edged(fit, [])
     shade(fit, rounds=2)

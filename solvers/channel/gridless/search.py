@@ -84,7 +84,7 @@ def user_waves(fit: Fit, masks: bool = True, least_nats: float = 0.0) -> Iterato
             wave = Zoom(wave, exposure).best(field) if masks and link.zoomable else wave
             wave, margin = _fitted(wave, field, exposure)
         yield wave, margin
-        field = field - exposure * wave.values[0]
+        field = field - exposure * wave.total()
 
 
 def propose_user(fit: Fit, masks: bool = True) -> Proposal:
@@ -159,7 +159,8 @@ def _scanned_wave(link: Link, geometry: Array) -> Bundle:
 
 def _fitted(wave: Bundle, field: Array, exposure: Array) -> tuple[Bundle, float]:
     """A wave of unit gain with the gain that best matches an echo, and its margin."""
-    match, norm = np.vdot(wave.values[0], field), (exposure @ wave.visibility[0]).sum() + 1e-300
+    lit = wave.visibility[0]
+    match, norm = complex(np.vdot(wave.responses, field * lit)), float((exposure @ lit).sum()) + 1e-300
     margin = abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(wave.link)
     return wave.but(gains=np.array([match / norm])), margin
 

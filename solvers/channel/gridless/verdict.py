@@ -76,7 +76,7 @@ def _weigh(choice: Choice) -> Explanation:
 
 
 def _shaded_routes(fit: Fit, baseline: float, chance: float) -> list[Shaded]:
-    """The shaded fits worth making. Where a hint speaks against them, the widest bumps alone must first show promise."""
+    """The shaded fits worth making. Where a hint speaks against them, the widest bumps must first show promise."""
     link, hinted = fit.link, fit.link.measurement.subarrays is not None
     routes = [shade(fit)] if not hinted or shade(fit, COARSE_BUMPS, 2).evidence > baseline - fit.waves / 2 else []
     if routes and routes[0].evidence > chance and (link.cascade or _relative_error(routes[0]) > _GOOD):
