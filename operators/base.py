@@ -60,6 +60,16 @@ class Operator(LinearOperator):
         units[indices, np.arange(len(indices))] = 1
         return self._forward(units)
 
+    def combination(self, indices: ArrayLike, weights: ArrayLike) -> Array:
+        """A[:, indices] W, the product with a sparse X, for distinct indices and `weights` of indices × batch."""
+        indices = as_indices(indices)
+        return self._combination(indices, self._operand(weights, len(indices)))
+
+    def _combination(self, indices: Array, weights: Array) -> Array:
+        x = np.zeros((self.shape[1], weights.shape[1]), weights.dtype)
+        x[indices] = weights
+        return self._forward(x)
+
     def column_norms(self) -> Array:
         """The Euclidean norm of every column. By default one product per row or per column, whichever are fewer."""
         rows, count = self.shape

@@ -68,6 +68,13 @@ class BlockDiagonal(Operator):
             chosen[rows, inside] = block.columns(indices[inside] - columns.start)
         return chosen
 
+    def _combination(self, indices: Array, weights: Array) -> Array:
+        indices, parts = indices % max(self.shape[1], 1), []
+        for block, _, columns in self._placed:
+            inside = (indices >= columns.start) & (indices < columns.stop)
+            parts.append(block._combination(indices[inside] - columns.start, weights[inside]))
+        return np.concatenate(parts)
+
     def column_norms(self) -> Array:
         return np.concatenate([block.column_norms() for block in self.blocks])
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from scipy.sparse.linalg import aslinearoperator
 
-from .arrays import Array, as_indices, inexact, product_dtype
+from .arrays import Array, as_indices, inexact, like, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
@@ -141,6 +141,11 @@ class Dense(Tiled):
 
     def columns(self, indices: ArrayLike) -> Array:
         return self.matrix[:, as_indices(indices)].astype(self.dtype, copy=False)
+
+    def _combination(self, indices: Array, weights: Array) -> Array:
+        if 4 * len(indices) > self.shape[1] or self.shape[0] * len(indices) > TILE_ENTRIES:
+            return super()._combination(indices, weights)
+        return like(self.matrix[:, indices], weights) @ weights
 
     def column_norms(self) -> Array:
         def energies(columns: slice) -> Array:

@@ -87,6 +87,15 @@ class Kronecker(Operator):
         of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
         return _outer_columns(repeated_columns(self.a, of_a), repeated_columns(self.b, of_b))
 
+    def _combination(self, indices: Array, weights: Array) -> Array:
+        (b_rows, b_columns), batch = self.b.shape, weights.shape[1]
+        of_a, of_b = np.divmod(indices, b_columns)
+        in_a, at_a = _distinct(of_a, self.a)
+        x = np.zeros((len(in_a) * b_columns, batch), weights.dtype)
+        x[at_a * b_columns + of_b] = weights
+        halfway = _along_fast_index(self.b._forward, x, len(in_a), b_columns).reshape(len(in_a), b_rows * batch)
+        return self.a._combination(in_a, halfway).reshape(self.shape[0], batch)
+
     def column_norms(self) -> Array:
         return np.outer(self.a.column_norms(), self.b.column_norms()).ravel()
 

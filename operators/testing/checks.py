@@ -146,6 +146,9 @@ def _check_columns(operator: Operator, judge: _Judge, name: str) -> None:
     judge.same(columns, chosen, f"{name}.columns() are not its columns", size=size)
     _require(columns.dtype == operator.dtype, f"{name}.columns() are {columns.dtype}, and {name} is {operator.dtype}")
     _require(operator.columns(sample[:0]).shape == (rows, 0), f"{name}.columns() of no indices has the wrong shape")
+    weights = judge.draw(len(sample[:-1]), complex)
+    combined, complaint = operator.combination(sample[:-1], weights), f"{name}.combination() is not that of its columns"
+    judge.same(combined, chosen[:, :-1] @ weights, complaint, len(sample), size * _norm(weights))
     norms = operator.column_norms()
     _require(norms.shape == (count,), f"{name}.column_norms() has shape {norms.shape}")
     judge.same(norms[sample], np.linalg.norm(chosen, axis=0), f"{name}.column_norms() are wrong", rows, size)

@@ -43,22 +43,26 @@ class OMP(Solver):
         chosen = np.zeros(problem.block_count, bool)
         residual, left, score, best_score = problem.y, problem.y_energy, 0.0, 0.0
         best = Solution(problem.zeros(), np.zeros(count), problem.noise(left))
-        started = labels[:0] if problem.start is None else problem.start.support
+        support, blocks = labels[:0], 0
+        started = support if problem.start is None else problem.start.support
         most = rows if self.sparsity or problem.noise_variance is not None else max(1, 2 * rows // 3)
         while True:
-            matches = problem.matches(residual) / threshold
-            matches[chosen[labels]] = 0
-            wanted = max(1, int(self.growth * chosen.sum())) if self.sparsity is None else 1
+            matches = problem.matches(residual)
+            if problem.blocks is not None:
+                matches /= threshold
+            matches[support] = 0
+            wanted = max(1, int(self.growth * blocks)) if self.sparsity is None else 1
             added = started if len(started) else largest(matches, wanted * (count // len(chosen)))
             added, started = added[np.unique(labels[added], return_index=True)[1]], started[:0]
             chosen[labels[added]] = True
-            support = np.flatnonzero(chosen[labels])
+            support = np.flatnonzero(chosen if problem.blocks is None else chosen[labels])
+            blocks = np.count_nonzero(chosen)
             if len(support) > rows or not matches[added].any():
                 yield replace(best, converged=True)
                 return
 
             fit = problem.least_squares(support)
-            residual = problem.residual(fit.mean)
+            residual = problem.residual(fit.mean, support)
             before, left = left, max(energy(residual), problem.noise_floor * residual.size)
             noise = problem.noise(left, len(support))
             if problem.noise_variance is None:
@@ -70,9 +74,9 @@ class OMP(Solver):
 
             exhausted = len(support) >= min(most, count) or left <= problem.noise_floor * residual.size
             if self.sparsity:
-                yield replace(best, converged=exhausted or chosen.sum() >= self.sparsity)
+                yield replace(best, converged=exhausted or blocks >= self.sparsity)
             else:
-                margin = _PATIENCE * (threshold[added[0]] - sides * len(support) / chosen.sum())
+                margin = _PATIENCE * (threshold[added[0]] - sides * len(support) / blocks)
                 yield replace(best, converged=exhausted or score < best_score - margin)
 
 

@@ -39,7 +39,7 @@ class Solution:
     @property
     def support(self) -> Array:
         """The rows of x that are not zero."""
-        return np.flatnonzero(self.x.astype(bool) if self.x.size == len(self.x) else self.x.any(axis=1))
+        return nonzero_rows(self.x)
 
     @classmethod
     def from_posterior(cls, posterior: Posterior, noise_variance: float, converged: bool) -> Solution:
@@ -102,8 +102,11 @@ class Problem:
             return values
         return np.bincount(self.blocks[columns], values)[self.blocks[columns]].astype(float, copy=False)
 
-    def residual(self, x: Array) -> Array:
-        return self.y - self.operator.matmat(x)
+    def residual(self, x: Array, support: Array | None = None) -> Array:
+        """Y − A X. `support` saves looking for the rows of X that are not zero."""
+        support = nonzero_rows(x) if support is None else support
+        sparse = 8 * len(support) < len(x)
+        return self.y - (self.operator.combination(support, x[support]) if sparse else self.operator.matmat(x))
 
     def matches(self, residual: Array) -> Array:
         """|aᴴR|²/‖a‖² of every column, summed over right-hand sides and its block: the energy that it could explain."""
@@ -135,6 +138,10 @@ class Problem:
         flat = np.zeros(self.operator.shape[1])
         flat[support] = 1e12 * (noise_variance or 1.0) * self.inverse_energies[support]
         return self.operator.posterior(self.y, flat, noise_variance or 1.0)
+
+
+def nonzero_rows(values: Array) -> Array:
+    return np.flatnonzero(values.astype(bool) if values.size == len(values) else values.any(axis=1))
 
 
 def row_power(values: Array) -> Array:

@@ -68,7 +68,7 @@ class SBL(Solver):
             active = np.flatnonzero(prior)
             explained, variance = row_power(posterior.mean[active]), posterior.variance[active]
             determined = np.maximum(1 - variance / prior[active], 1e-12)
-            residual, used_noise = problem.residual(posterior.mean), noise
+            residual, used_noise = problem.residual(posterior.mean, active), noise
             noise = problem.noise(energy(residual), determined.sum())
 
             warmth = min(1.0, iteration / _WARM_UP)
