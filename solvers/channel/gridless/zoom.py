@@ -21,6 +21,7 @@ from .memo import remembered
 
 CELLS, BLOCKS = 32, 8
 EDGE_NATS = 2.3
+_WHOLE_LEAD = 1.12  # paths still to be found ripple a wave, so that dark blocks gain about a tenth by chance
 
 _TRIALS = np.stack(np.meshgrid(np.pi / 4 * np.arange(-12, 13), 0.9 * np.arange(-8, 9)), axis=-1).reshape(-1, 2)
 _EDGES = np.full(BLOCKS - 1, EDGE_NATS)
@@ -146,7 +147,7 @@ def _best_template(cells: Array, weights: Array, templates: Array, unlikely: Arr
             imaginary[block, t] += templates[0, cell, t] * b + templates[1, cell, t] * a
     best, choice, patterns, scores = -np.inf, 0, np.ones((BLOCKS, trials)), np.empty(trials)
     sums = np.empty((3, trials))
-    for _ in range(4):
+    for attempt in range(4):
         for t in range(trials):
             sums[0, t], sums[1, t], sums[2, t], scores[t] = 0, 0, 1e-300, -unlikely[t]
         for block in range(BLOCKS):
@@ -158,7 +159,7 @@ def _best_template(cells: Array, weights: Array, templates: Array, unlikely: Arr
                 scores[t] -= EDGE_NATS * abs(here[t] - before[t])
         for t in range(trials):
             sums[2, t] = (sums[0, t] ** 2 + sums[1, t] ** 2) / sums[2, t]
-            scores[t] += sums[2, t]
+            scores[t] += sums[2, t] * (1.0 if attempt else _WHOLE_LEAD)
         for t in range(trials):
             if scores[t] > best:
                 best, choice = scores[t], t
