@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from .aperture import subarray_labels
 from .arrays import Array, as_indices, like, power
 from .base import Operator
-from .budget import DENSE_ENTRIES, tiles
+from .budget import CACHED_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
+from .dictionaries.grid import GridDictionary
 from .elementary import ReplacedColumns
 from .matrices import Dense, as_operator
 from .products import repeated_columns
@@ -44,7 +45,9 @@ class SubarrayDictionary(Operator):
 
     def _groups(self, batch: int) -> Iterator[tuple[slice, Array, Array]]:
         """A few subarrays at a time, with their elements and each element's subarray within the group."""
-        for group in tiles(self.subarrays, max(self.dictionary.shape) * batch):
+        # A transform is fastest while its block stays in the cache; other dictionaries gain by width.
+        entries = 4 * CACHED_ENTRIES if isinstance(self.dictionary, GridDictionary) else TILE_ENTRIES
+        for group in tiles(self.subarrays, max(self.dictionary.shape) * batch, entries):
             lit = np.flatnonzero((self.labels >= group.start) & (self.labels < group.stop))
             yield group, lit, self.labels[lit] - group.start
 

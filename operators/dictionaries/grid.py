@@ -164,7 +164,9 @@ class GridDictionary(Operator):
         for lanes, side in passes if to_angles else reversed(passes):
             if self.frequency_hz == self.aperture.carrier_hz:
                 dft, norm = (fft.ifft, "forward") if sign > 0 else (fft.fft, "backward")
-                lanes[:] = dft(lanes, axis=1, norm=norm, overwrite_x=True)
+                transformed = dft(lanes, axis=1, norm=norm, overwrite_x=True)
+                if not np.may_share_memory(transformed, lanes):  # another FFT backend need not work in place
+                    lanes[:] = transformed
             else:
                 angles = lanes.shape[1]
                 inputs, outputs = (side, angles) if to_angles else (angles, side)
