@@ -199,11 +199,12 @@ def _band_responses(
     out: Array,
 ) -> None:
     length, cycles, unused = np.empty(_RUN), np.empty(_RUN), np.empty((2, _RUN))
+    exact = bool(np.True_)  # a literal True would have `_trace` compiled a second time
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
         x, z = positions[0, first:last], positions[1, first:last]
         for i in range(len(waves)):
-            _trace(x, z, weights, waves[i], np.bool_(True), length, unused[0], unused[1])
+            _trace(x, z, weights, waves[i], exact, length, unused[0], unused[1])
             for f in range(len(offsets_hz)):
                 per_m, of_delay = cycles_per_m[f], waves[i, DELAY] * offsets_hz[f]
                 for n in range(len(x)):

@@ -56,7 +56,7 @@ class OMP(Solver):
             added, started = added[np.unique(labels[added], return_index=True)[1]], started[:0]
             chosen[labels[added]] = True
             support = np.flatnonzero(chosen if problem.blocks is None else chosen[labels])
-            blocks = np.count_nonzero(chosen)
+            blocks = int(np.count_nonzero(chosen))
             if len(support) > rows or not matches[added].any():
                 yield replace(best, converged=True)
                 return

@@ -130,7 +130,8 @@ class Amplitudes:
         self.spent = determined[active] @ (shares / (shares.sum(axis=1, keepdims=True) + 1e-30))
 
         amplitudes = self._amplitudes(active, posterior.mean[:, 0])
-        return fit.but(**{self.side: self.waves(fit).but(gains=np.ones(len(active), complex), visibility=amplitudes)})
+        shaded = self.waves(fit).but(gains=np.ones(len(active), complex), visibility=amplitudes)
+        return fit.but(users=shaded) if self.side == "users" else fit.but(departures=shaded)
 
     def _worth_keeping(self, fit: Fit) -> Array:
         """Drop for good the bumps that could not show above the noise. Every wave keeps its own gain."""
