@@ -37,7 +37,8 @@ class Assbl(Estimator):
     Attributes:
         prior: The hierarchy on z.
         active_set: False keeps a block for each of the N grid angles, at O(T² N G) an iteration.
-        least_evidence: In nats: what a block must add to be kept.
+        least_evidence: In nats: what a block must add to be kept. By default the logarithm of the number of places
+            where it could be, since noise matches the best of them by about as much.
         em_steps: In each iteration of the active-set form.
         subarrays: G, where the measurement gives none.
     """
@@ -48,7 +49,7 @@ class Assbl(Estimator):
 
     prior: HierarchicalPrior = field(default_factory=HierarchicalPrior)
     active_set: bool = True
-    least_evidence: float = 8.0
+    least_evidence: float | None = None
     em_steps: int = 3
     subarrays: int = 8
     max_iterations: int = 40
@@ -81,10 +82,11 @@ class Assbl(Estimator):
         return run(empty, states, self.max_iterations, callback)
 
     def _grown(self, state: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
+        price = np.log(polar.shape[1]) if self.least_evidence is None else self.least_evidence
         while state.gains.size < 2 * len(state.residual):
             for geometry, variance in _candidates(state, polar):
                 trial = state.with_block(geometry, variance).adapted(2).after_em(self.em_steps)
-                if trial.posterior.log_evidence > state.posterior.log_evidence + self.least_evidence:
+                if trial.posterior.log_evidence > state.posterior.log_evidence + price:
                     break
             else:
                 break
