@@ -70,6 +70,16 @@ class Operator(LinearOperator):
         x[indices] = weights
         return self._forward(x)
 
+    def _partial_products(self, x: Array, runs: list[slice]) -> Array:
+        """A[:, run] X[run] for each run of columns: rows × batch × runs."""
+        y = np.empty((self.shape[0], x.shape[1], len(runs)), x.dtype)
+        for tile in tiles(x.shape[1], self._longest_side * len(runs)):
+            pieces = np.zeros((len(x), tile.stop - tile.start, len(runs)), x.dtype)
+            for k, run in enumerate(runs):
+                pieces[run, :, k] = x[run, tile]
+            y[:, tile] = self._forward(pieces.reshape(len(x), -1)).reshape(len(y), *pieces.shape[1:])
+        return y
+
     def column_norms(self) -> Array:
         """The Euclidean norm of every column. By default one product per row or per column, whichever are fewer."""
         rows, count = self.shape

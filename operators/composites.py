@@ -59,6 +59,9 @@ class Conjugate(Operator):
     def columns(self, indices: ArrayLike) -> Array:
         return self.operator.columns(indices).conj()
 
+    def _partial_products(self, x: Array, runs: list[slice]) -> Array:
+        return self.operator._partial_products(x.conj(), runs).conj()
+
     def column_norms(self) -> Array:
         return self.operator.column_norms()
 
@@ -136,6 +139,12 @@ class Product(Operator):
 
     def _columns_by_products(self, indices: Array) -> Array:
         return self.a._forward(self.b.columns(indices).astype(self.dtype, copy=False))
+
+    def _partial_products(self, x: Array, runs: list[slice]) -> Array:
+        if self.b.shape[0] > self.shape[0]:  # what lies between the factors would be larger than the result
+            return super()._partial_products(x, runs)
+        inner = self.b._partial_products(x, runs)
+        return self.a._forward(inner.reshape(len(inner), -1)).reshape(self.shape[0], *inner.shape[1:])
 
     def unitary_scale(self) -> float | None:
         a = self.a.unitary_scale()

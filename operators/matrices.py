@@ -95,6 +95,13 @@ class TiledAdjoint(Adjoint):
     def columns(self, indices: ArrayLike) -> Array:
         return self.operator._rows(as_indices(indices), self.dtype).conj().T
 
+    def _partial_products(self, x: Array, runs: list[slice]) -> Array:
+        y, conjugate = np.zeros((len(runs), x.shape[1], self.shape[0]), x.dtype), x.conj()
+        for k, run in enumerate(runs):
+            for rows in self.operator._tiles(run):
+                y[k] += conjugate[rows].T @ self.operator._rows(rows, x.dtype)
+        return np.conj(y.T, order="C")
+
     def to_dense(self) -> Array:
         matrix = self.operator.to_dense()
         return (np.conj(matrix, out=matrix) if matrix.dtype.kind == "c" else matrix).T
@@ -146,6 +153,11 @@ class Dense(Tiled):
         if 4 * len(indices) > self.shape[1] or self.shape[0] * len(indices) > TILE_ENTRIES:
             return super()._combination(indices, weights)
         return like(self.matrix[:, indices], weights) @ weights
+
+    def _partial_products(self, x: Array, runs: list[slice]) -> Array:
+        if x.dtype == self.matrix.dtype:
+            return np.stack([_in_operand_order(self.matrix[:, run], x[run]) for run in runs], axis=2)
+        return self.T.H._partial_products(x.conj(), runs).conj()
 
     def column_norms(self) -> Array:
         def energies(columns: slice) -> Array:

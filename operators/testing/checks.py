@@ -38,9 +38,9 @@ def check_operator(
     """Raise `AssertionError`, naming the law, unless `operator` behaves as a matrix, and as `reference` if given.
 
     The laws: products are linear, leave their operand alone, keep its precision and agree between blocks and vectors;
-    ⟨A x, y⟩ = ⟨x, Aᴴ y⟩; `H`, `T` and `conj` agree with A; and so does each shortcut (`columns`, `column_norms`,
-    `gram`, `unitary_scale`, `unit_modulus`, `to_dense`, `stored` and `posterior`). A large operator is checked on a
-    sample of its columns and is never stored. Tolerances are those of `assert_same_operator`.
+    ⟨A x, y⟩ = ⟨x, Aᴴ y⟩; `H`, `T` and `conj` agree with A; and so does each shortcut (`columns`, `combination`,
+    `column_norms`, `gram`, `unitary_scale`, `unit_modulus`, `to_dense`, `stored` and `posterior`). A large operator is
+    checked on a sample of its columns and is never stored. Tolerances are those of `assert_same_operator`.
     """
     operator = as_operator(operator)
     judge = _Judge(np.random.default_rng(seed), rtol, atol, (operator.dtype,))
@@ -149,6 +149,11 @@ def _check_columns(operator: Operator, judge: _Judge, name: str) -> None:
     weights = judge.draw(len(sample[:-1]), complex)
     combined, complaint = operator.combination(sample[:-1], weights), f"{name}.combination() is not that of its columns"
     judge.same(combined, chosen[:, :-1] @ weights, complaint, len(sample), size * _norm(weights))
+    x, runs = judge.draw(count, complex), [slice(0, count // 3), slice(count // 3, count)]
+    first_alone = operator.matmat(x * (np.arange(count) < count // 3)[:, None])
+    expected = np.stack([first_alone, operator.matmat(x) - first_alone], axis=2)
+    partial = operator._partial_products(operator._operand(x, count), runs)
+    judge.same(partial, expected, f"{name}'s products with runs of columns are wrong", count, size * _norm(x))
     norms = operator.column_norms()
     _require(norms.shape == (count,), f"{name}.column_norms() has shape {norms.shape}")
     judge.same(norms[sample], np.linalg.norm(chosen, axis=0), f"{name}.column_norms() are wrong", rows, size)

@@ -53,7 +53,9 @@ class FreeGains:
     @cached_property
     def seen(self) -> Array:
         """Ψ = Wᴴ D."""
-        return (self.measurement.sensing @ self.dictionary).columns(np.arange(self.ridge.size))
+        return self.measurement.observe_subarrays(self.waves.to_dense(), self.dictionary.labels).reshape(
+            len(self.y), -1
+        )
 
     @cached_property
     def whitener(self) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -124,6 +125,11 @@ class Measurement:
     def observe(self, cube: Array) -> Array:
         """The noiseless `observations` of a channel cube, or of any stack of rows over the elements."""
         return self.sensing.matmat(cube.reshape(-1, cube.shape[-1]).T).T.reshape(*cube.shape[:-1], -1)
+
+    def observe_subarrays(self, waves: Array, labels: Array) -> Array:
+        """What each subarray of a line adds to the observation of each column of `waves`: P × waves × subarrays."""
+        bounds = np.searchsorted(labels, np.arange(labels[-1] + 2)).tolist()
+        return self.sensing._partial_products(waves, [slice(*ends) for ends in pairwise(bounds)])
 
     def with_pilots(self, kept: Array) -> Self:
         """The measurement that the pilots with these indices would have given alone."""

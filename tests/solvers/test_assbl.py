@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fresnelops.scenarios import ArrayScenario
 from fresnelops.solvers import Assbl, HierarchicalPrior, Problem, estimate
 from fresnelops.solvers.channel.assbl.blocks import Blocks
 from fresnelops.solvers.channel.free_gains import FreeGains
@@ -49,3 +50,10 @@ def test_finds_the_paths_and_their_shadows(link, nmse_db):
 def test_full_hierarchy(link, nmse_db):
     measurement, channel, _ = link("array", PATHS, shape=(1, 48), pilots=36, snr_db=20)
     assert nmse_db(estimate(measurement, replace(Assbl.full(), max_iterations=150)), channel) < -10
+
+
+def test_noise_does_not_pass_for_blocks_on_a_large_grid(nmse_db):
+    trial = ArrayScenario(elements=8192, pilots=256, range_m=(2000, 4000), gains="equal-power").draw(trial=3)
+    result = estimate(trial.measurement, "assbl")
+    assert len(result.paths) == 4
+    assert nmse_db(result, trial.channel) < -17

@@ -31,14 +31,13 @@ _TOLERANCE = 1e-3  # the relative change of the gains at which EM has converged
 class Assbl(Estimator):
     """Adaptive structured SBL: h = D(r) z, with a gain for every path on every subarray and a hierarchical prior.
 
-    By default blocks are added one at a time from a polar scan, and EM runs on those alone: O(S G N T + (S G)³) an
+    By default blocks are added one at a time from a polar scan, and EM runs on those alone: O(S N T + (S G)³) an
     iteration for S blocks, G subarrays and T outputs. `Assbl.full()` is the paper's form.
 
     Attributes:
         prior: The hierarchy on z.
         active_set: False keeps a block for each of the N grid angles, at O(T² N G) an iteration.
-        least_evidence: In nats: what a block must add to be kept. By default the logarithm of the number of places
-            where it could be, since noise matches the best of them by about as much.
+        least_evidence: In nats: what a block must add to be kept.
         em_steps: In each iteration of the active-set form.
         subarrays: G, where the measurement gives none.
     """
@@ -49,7 +48,7 @@ class Assbl(Estimator):
 
     prior: HierarchicalPrior = field(default_factory=HierarchicalPrior)
     active_set: bool = True
-    least_evidence: float | None = None
+    least_evidence: float = 8.0
     em_steps: int = 3
     subarrays: int = 8
     max_iterations: int = 40
@@ -82,18 +81,21 @@ class Assbl(Estimator):
         return run(empty, states, self.max_iterations, callback)
 
     def _grown(self, state: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
-        price = np.log(polar.shape[1]) if self.least_evidence is None else self.least_evidence
-        while state.gains.size < 2 * len(state.residual):
+        # Noise matches the best of many atoms by a little over the logarithm of their number. A block that adds less
+        # may be a path among others that still count as noise, so it stays if the next ones make up for it.
+        price, owed, kept = 1.15 * np.log(polar.shape[1]), 0.0, state
+        while state.gains.size < 2 * len(state.residual) and owed < 0.7 * price:
             for geometry, variance in _candidates(state, polar):
                 trial = state.with_block(geometry, variance).adapted(2).after_em(self.em_steps)
-                if trial.posterior.log_evidence > state.posterior.log_evidence + price:
+                if (added := trial.posterior.log_evidence - state.posterior.log_evidence) > self.least_evidence:
                     break
             else:
                 break
-            state = trial
-            yield state
-        if state.gains.size:
-            yield state.after_em(self.em_steps).adapted(3).after_em(self.em_steps)
+            state, owed = trial, max(0.0, owed + price - added)
+            kept = kept if owed else state
+            yield kept
+        if kept.gains.size:
+            yield kept.after_em(self.em_steps).adapted(3).after_em(self.em_steps)
 
     def _everywhere(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
         # With G N gains for T outputs EM drives the noise to zero, so it is held where the active-set form leaves it.

@@ -42,7 +42,7 @@ class TsJbe(Estimator):
     """Turbo-structured joint Bayesian estimation: gains by `VBI` on D̃₁, masks by `TurboLMMSE` on D̃₂, then offsets.
 
     The defaults are the working preset, `ts-jbe`; `TsJbe.printed()` is the algorithm as printed. An outer iteration
-    on S atoms and K subarrays costs O(M (Q̄ log N + N P) + S K N P + (S K)³).
+    on S atoms and K subarrays costs O(M (Q̄ log N + N P) + S N P + (S K)³).
 
     Attributes:
         gain_solver: The gain module; its `max_iterations` is I_x.

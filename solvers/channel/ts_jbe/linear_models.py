@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from fresnelops.operators import Operator, RealForm
 from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.budget import tiles
 
 from .model import Link
 
@@ -63,8 +62,8 @@ class AtomPieces(Operator):
     """
 
     def __init__(self, link: Link, waves: Array, weighted: Array) -> None:
-        pieces = (waves[tile, None] * link.membership for tile in tiles(len(waves), link.membership.size))
-        self.seen = np.concatenate([link.measurement.observe(tile.reshape(-1, tile.shape[-1])) for tile in pieces])
+        pieces = link.measurement.observe_subarrays(waves.T, link.labels)
+        self.seen = pieces.reshape(len(pieces), -1).T
         self.at_bs = weighted.repeat(link.subarrays, axis=0)
         super().__init__((2 * len(link.y), len(self.seen)), float)
 

@@ -22,7 +22,6 @@ class Link:
     Attributes:
         y: vec(y), in the order of the rows of D̃₁ and D̃₂.
         labels: The subarray of each element.
-        membership: Subarrays × elements: Jᵀ.
         shapes: 2 × elements: a chirp's path length in wavelengths, per unit of angle and of curvature.
         bs_shape: The same for a plane wave at the base station.
         grid: D̃₁ on the grid, with everything visible.
@@ -36,7 +35,6 @@ class Link:
         self.y_energy = energy(self.y)
         self.labels = subarray_labels(measurement.aperture.elements, subarrays)
         self.subarray_starts = np.searchsorted(self.labels, np.arange(subarrays))
-        self.membership = self.labels == np.arange(subarrays)[:, None]
         self.subarray_sizes = np.bincount(self.labels)
         self.shapes, self.bs_shape = unit_lengths(measurement.aperture), unit_lengths(measurement.bs_aperture)[0]
         self.polar, self.at_bs = polar_grid(measurement, oversampling), bs_grid(measurement)
