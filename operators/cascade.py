@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from .arrays import Array, as_indices
 from .base import Operator
 from .composites import Product
-from .masked import SubarrayDictionary
+from .masked import MaskedDictionary, SubarrayDictionary
 from .matrices import as_operator
 from .products import ColumnKhatriRao, Kronecker, RowKhatriRao
 
@@ -28,7 +28,11 @@ class GainOperator(Kronecker):
     """
 
     def __init__(self, ris_phases: Any, masked: Any, far_field: Any) -> None:
-        super().__init__(_through_pilots(ris_phases, as_operator(masked)).stored(), as_operator(far_field).stored())
+        product = _through_pilots(ris_phases, as_operator(masked))
+        seen = product.stored()
+        if seen is product and isinstance(masked, MaskedDictionary):
+            seen = masked._seen_through(product.a)
+        super().__init__(seen, as_operator(far_field).stored())
 
 
 class UncompressedGainOperator(Kronecker):

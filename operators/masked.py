@@ -123,18 +123,26 @@ class MaskedDictionary(Operator):
     def _partial(self) -> Array:
         return np.flatnonzero((self.visibility != 1).any(axis=0))
 
-    @cached_property
-    def _with_exceptions(self) -> Operator | None:
-        """Q with its partly hidden atoms stored, if they are few enough."""
-        affordable = max(DENSE_ENTRIES // self.shape[0], _ALWAYS_AFFORDABLE)
+    def _excepting(self, masked: Operator, unmasked: Operator) -> Operator | None:
+        """`masked` as `unmasked` with the partly hidden atoms stored, if they are few enough."""
+        affordable = max(DENSE_ENTRIES // max(masked.shape[0], 1), _ALWAYS_AFFORDABLE)
         if len(self._partial) > min(_COLUMNS_PER_TRANSFORM * len(self.visibility), affordable):
             return None
         if not len(self._partial):
-            return self.dictionary
-        hidden = np.empty((self.shape[0], len(self._partial)), self.dtype)
-        for tile in tiles(*hidden.shape[::-1]):
-            hidden[:, tile] = self.columns(self._partial[tile])
-        return ReplacedColumns(self.dictionary, self._partial, Dense(hidden).stored())
+            return unmasked
+        hidden = np.empty((masked.shape[0], len(self._partial)), masked.dtype)
+        for tile in tiles(len(self._partial), self.shape[0]):
+            hidden[:, tile] = masked.columns(self._partial[tile])
+        return ReplacedColumns(unmasked, self._partial, Dense(hidden).stored())
+
+    @cached_property
+    def _with_exceptions(self) -> Operator | None:
+        return self._excepting(self, self.dictionary)
+
+    def _seen_through(self, sensing: Operator) -> Operator:
+        """`sensing @ self`, whose exceptions are stored over the few pilots and not over the elements."""
+        product = sensing @ self
+        return self._excepting(product, sensing @ self.dictionary) or product
 
     def _forward(self, x: Array) -> Array:
         if self._with_exceptions is not None:

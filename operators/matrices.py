@@ -15,8 +15,9 @@ from .arrays import Array, as_indices, inexact, like, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
+from .gauss import gauss_panels, gauss_product, suits_gauss
 from .threads import MOST_SHARES, shares, threaded_map, threads_taken_from_blas
-from .unpacked import gauss_planes, gauss_product, multiplier, suits_gauss
+from .unpacked import multiplier
 
 _THREADED_WORK = 1 << 23  # multiplications, about 0.3 ms, with the reading of the matrix counted as eight columns
 _NARROW = 1024  # as a pilot matrix is
@@ -182,14 +183,20 @@ class Stored(Dense):
         self.aperture = getattr(source, "aperture", None)
 
     @cached_property
-    def _planes(self) -> Array:
-        return gauss_planes(self.matrix)
+    def _panels(self) -> Array:
+        return gauss_panels(self.matrix)
+
+    @cached_property
+    def _adjoint_panels(self) -> Array:
+        return gauss_panels(self.matrix.conj().T)
 
     def _forward(self, x: Array) -> Array:
-        return gauss_product(self._planes, x) if suits_gauss(self.matrix, x) else super()._forward(x)
+        return gauss_product(self._panels, x, self.shape[0]) if suits_gauss(self.matrix, x) else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
-        return gauss_product(self._planes, y, adjoint=True) if suits_gauss(self.matrix, y) else super()._backward(y)
+        if suits_gauss(self.matrix, y):
+            return gauss_product(self._adjoint_panels, y, self.shape[1])
+        return super()._backward(y)
 
     def unitary_scale(self) -> float | None:
         return self._unitary_scale

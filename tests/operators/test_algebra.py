@@ -22,10 +22,10 @@ from fresnelops.operators import (
     unvec,
     vec,
 )
+from fresnelops.operators.gauss import suits_gauss
 from fresnelops.operators.posterior import inverse_cholesky
 from fresnelops.operators.testing import assert_same_operator, check_operator
 from fresnelops.operators.testing.strategies import expressions
-from fresnelops.operators.unpacked import suits_gauss
 
 
 def gaussian(*shape, seed=0):
@@ -75,7 +75,9 @@ def test_stored_matrices_of_any_type_and_layout(dtype, order):
 
 
 @pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
-@pytest.mark.parametrize(("rows", "columns", "batch"), [(64, 256, 16), (101, 1000, 9), (1000, 130, 31), (8, 4096, 8)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "batch"), [(64, 256, 32), (101, 1000, 29), (1000, 130, 61), (5, 4096, 32), (701, 600, 25)]
+)
 def test_gauss_products(rows, columns, batch, dtype):
     matrix, x, y = (gaussian(*shape).astype(dtype) for shape in [(rows, columns), (columns, batch), (batch, rows)])
     stored = Dense(matrix).stored()
