@@ -138,7 +138,13 @@ class ReplacedColumns(Operator):
         self.aperture = getattr(self.operator, "aperture", None)
         super().__init__(self.operator.shape, np.promote_types(self.operator.dtype, self.replacement.dtype))
 
+    @cached_property
+    def _changes(self) -> Array:
+        return self.replacement.to_dense() - self.operator.columns(self.indices)
+
     def _forward(self, x: Array) -> Array:
+        if 16 * self.shape[0] * len(self.indices) < x.size:  # correcting the result is less work than copying x
+            return self.operator._forward(x) + like(self._changes, x) @ x[self.indices]
         kept = x.copy()
         kept[self.indices] = 0
         return self.operator._forward(kept) + self.replacement._forward(x[self.indices])
