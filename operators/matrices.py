@@ -15,7 +15,7 @@ from .arrays import Array, as_indices, inexact, like, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
-from .gauss import gauss_panels, gauss_product, suits_gauss
+from .narrow import gauss_panels, gauss_product, real_product, suits_gauss, suits_real
 from .threads import MOST_SHARES, shares, threaded_map, threads_taken_from_blas
 from .unpacked import multiplier
 
@@ -133,7 +133,7 @@ class Dense(Tiled):
         if x.dtype.kind == "c" and self.dtype.kind != "c":
             return _part_by_part(self._forward, x)
         if self._in_one_call(x):
-            return _in_operand_order(self.matrix, x)
+            return real_product(self.matrix, x) if suits_real(self.matrix, x) else _in_operand_order(self.matrix, x)
         return Dense(self.matrix.T)._from_the_left(x).T if self.matrix.flags.fnc else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:

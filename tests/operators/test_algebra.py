@@ -22,7 +22,7 @@ from fresnelops.operators import (
     unvec,
     vec,
 )
-from fresnelops.operators.gauss import suits_gauss
+from fresnelops.operators.narrow import suits_gauss, suits_real
 from fresnelops.operators.posterior import inverse_cholesky
 from fresnelops.operators.testing import assert_same_operator, check_operator
 from fresnelops.operators.testing.strategies import expressions
@@ -85,6 +85,14 @@ def test_gauss_products(rows, columns, batch, dtype):
     for got, expected in (stored @ x, matrix @ x), (stored.H @ y.T, matrix.conj().T @ y.T):
         assert got.dtype == dtype
         np.testing.assert_allclose(got, expected, atol=50 * np.finfo(dtype).eps * abs(expected).max())
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("rows", "columns", "batch"), [(64, 256, 32), (7, 2000, 29), (301, 130, 61)])
+def test_narrow_real_products(rows, columns, batch, dtype):
+    matrix, x = gaussian(rows, columns).real.astype(dtype), gaussian(batch, columns).real.astype(dtype).T
+    assert suits_real(matrix, x)
+    np.testing.assert_allclose(Dense(matrix) @ x, matrix @ x, atol=50 * np.finfo(dtype).eps * abs(matrix @ x).max())
 
 
 @pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float64])
