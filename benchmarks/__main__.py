@@ -15,7 +15,7 @@ from fresnelops.operators.threads import thread_count
 from . import estimates, kernels, products
 
 FOLDER = Path(__file__).parents[1] / "docs" / "measured"
-PLOTTED = ["gridless", "ts-jbe", "assbl", "sbl", "omp", "OMP in NumPy", "OMP in PyLops"]
+PLOTTED = ["gridless", "ts-jbe", "assbl", "sbl", "OMP in fresnelops", "OMP in NumPy", "OMP in PyLops"]
 
 
 def hardware() -> str:
@@ -36,7 +36,7 @@ def methods() -> str:
     text, figure = estimates.methods(), Figure(figsize=(9, 3.8), layout="constrained")
     times, peaks = figure.subplots(1, 2)
     for method in PLOTTED:
-        runs, style = estimates.scaling(method), "o--" if " in " in method else "o-"
+        runs, style = estimates.scaling(method), "o--" if method.startswith("OMP in") else "o-"
         times.loglog(list(runs), [run.seconds for run in runs.values()], style, label=method)
         peaks.semilogx(list(runs), [run.peak_bytes / 1e9 for run in runs.values()], style)
     for axes, label in (times, "Seconds on one thread"), (peaks, "Peak memory of the process (GB)"):

@@ -1,6 +1,6 @@
 """Every operator at N elements, with the composition that a PyLops user would write for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,6 +31,12 @@ def matrix(operator: Any) -> Any:
     import pylops
 
     return pylops.MatrixMult(stored(ours.as_operator(operator)), dtype=complex)
+
+
+def diagonal(values: Array) -> Any:
+    import pylops
+
+    return pylops.Diagonal(values.astype(complex), dtype=complex)
 
 
 def kronecker(a: Any, b: Any) -> Any:
@@ -110,19 +116,62 @@ class Link:
     def far_field(self, elements: int) -> ours.FarFieldDictionary:
         return ours.FarFieldDictionary(elements, dtype=self.dtype)
 
-    def pylops_subarrays(self, visibility: Array) -> Any:
-        """One transform for each subarray, after weighting the atoms by what it sees."""
+    def _by_subarray(self, gains: Iterable[Any]) -> Any:
+        """One transform for each subarray, of the gains that it sees."""
         import pylops
 
         transform, labels = chirped_ffts(self.polar), self.masked.labels
         return pylops.VStack(
             [
-                pylops.Restriction(self.n, np.flatnonzero(labels == subarray), dtype=complex)
-                @ transform
-                @ pylops.Diagonal(seen.astype(complex), dtype=complex)
-                for subarray, seen in enumerate(visibility)
+                pylops.Restriction(self.n, np.flatnonzero(labels == subarray), dtype=complex) @ transform @ seen
+                for subarray, seen in enumerate(gains)
             ]
         )
+
+    def pylops_subarrays(self, visibility: Array) -> Any:
+        return self._by_subarray(map(diagonal, visibility))
+
+    def pylops_off_grid(self) -> Any:
+        """The transform for the atoms that stay, and a stored matrix for those that move."""
+        import pylops
+
+        moved, atoms = np.flatnonzero(self.active), self.polar.off_grid(self.active / self.n)
+        staying = chirped_ffts(self.polar) @ diagonal(~self.active)
+        return staying + matrix(atoms.columns(moved)) @ pylops.Restriction(len(self.active), moved, dtype=complex)
+
+    def pylops_derivative(self) -> Any:
+        slope = self.polar.derivative("angle").columns([0]) / self.polar.columns([0])
+        return diagonal(slope[:, 0]) @ chirped_ffts(self.polar)
+
+    def pylops_pieces(self) -> Any:
+        import pylops
+
+        count = SUBARRAYS * self.polar.shape[1]
+        return self._by_subarray(
+            pylops.Restriction(count, np.arange(subarray, count, SUBARRAYS), dtype=complex)
+            for subarray in range(SUBARRAYS)
+        )
+
+    def pylops_subsampled_dft(self) -> Any:
+        import pylops
+
+        pilots = ours.SubsampledDft(self.n, PILOTS)
+        dft = pylops.signalprocessing.FFT(self.n, norm="none", engine="scipy", dtype=complex)
+        return diagonal(pilots.scrambling) @ dft @ pylops.Restriction(self.n, pilots.frequencies, dtype=complex).H
+
+    def pylops_column_khatri_rao(self) -> Any:
+        import pylops
+
+        transform = chirped_ffts(self.polar)
+        stacked = pylops.VStack([transform @ diagonal(row) for row in gaussian(4, self.polar.shape[1])])
+        return pylops.Transpose((4, self.n), (1, 0), dtype=complex) @ stacked
+
+    def pylops_row_khatri_rao(self) -> Any:
+        import pylops
+
+        transform = chirped_ffts(self.polar)
+        stacked = pylops.HStack([diagonal(column) @ transform for column in self.pilots[:, :4].T])
+        return stacked @ pylops.Transpose((self.polar.shape[1], 4), (1, 0), dtype=complex)
 
     def pylops_gain(self) -> Any:
         return kronecker(matrix(self.gain.a), matrix(self.far_field(BS_ANTENNAS)))
@@ -135,12 +184,6 @@ class Case:
     build: Callable[[Link], ours.Operator]
     composed: Callable[[Link], Any] | None = None
     largest: int = 1 << 16
-
-
-def _diagonal(link: Link) -> Any:
-    import pylops
-
-    return pylops.Diagonal(link.pilots[:, 0].copy(), dtype=complex)
 
 
 def _two_subcarriers(link: Link) -> ours.Operator:
@@ -159,19 +202,21 @@ CASES = {
     "FarFieldDictionary": Case(lambda at: at.far_field(at.n), lambda at: chirped_ffts(at.far_field(at.n))),
     "PolarDictionary": Case(lambda at: at.polar, lambda at: chirped_ffts(at.polar)),
     "… on a square": Case(lambda at: at.planar, lambda at: chirped_ffts(at.planar)),
-    "… 9 atoms off the grid": Case(lambda at: at.polar.off_grid(at.active / at.n)),
-    "… derivative": Case(lambda at: at.polar.derivative("angle")),
+    "… 9 atoms off the grid": Case(lambda at: at.polar.off_grid(at.active / at.n), Link.pylops_off_grid),
+    "… derivative": Case(lambda at: at.polar.derivative("angle"), Link.pylops_derivative),
     "… at another subcarrier": Case(lambda at: at.polar.at_frequency(1.01 * CARRIER_HZ)),
     "WaveDictionary, 64 atoms": Case(lambda at: at.waves),
     "MaskedDictionary": Case(lambda at: at.masked, lambda at: at.pylops_subarrays(at.masked.visibility)),
     "… every atom masked": Case(
         lambda at: ours.MaskedDictionary(at.polar, _random_mask(at)), lambda at: at.pylops_subarrays(_random_mask(at))
     ),
-    "SubarrayDictionary": Case(lambda at: ours.SubarrayDictionary(at.polar, SUBARRAYS)),
+    "SubarrayDictionary": Case(lambda at: ours.SubarrayDictionary(at.polar, SUBARRAYS), Link.pylops_pieces),
     "Dense, N × 64": Case(lambda at: ours.Dense(at.pilots)),
     "PhaseCodes, N × 64": Case(lambda at: ours.PhaseCodes(at.pilots.real > 0, 2, at.dtype)),
-    "SubsampledDft, N × 64": Case(lambda at: ours.SubsampledDft(at.n, PILOTS, dtype=at.dtype)),
-    "Diagonal": Case(lambda at: ours.Diagonal(at.pilots[:, 0].copy()), _diagonal),
+    "SubsampledDft, N × 64": Case(
+        lambda at: ours.SubsampledDft(at.n, PILOTS, dtype=at.dtype), Link.pylops_subsampled_dft
+    ),
+    "Diagonal": Case(lambda at: ours.Diagonal(at.pilots[:, 0].copy()), lambda at: diagonal(at.pilots[:, 0])),
     "BlockDiagonal, 2 subcarriers": Case(_two_subcarriers),
     "Kronecker, Q ⊗ F₄": Case(
         lambda at: ours.Kronecker(at.polar, at.far_field(4).stored()),
@@ -179,9 +224,12 @@ CASES = {
         largest=4099,
     ),
     "ColumnKhatriRao, Q • 4 rows": Case(
-        lambda at: ours.ColumnKhatriRao(at.polar, gaussian(4, at.rings * at.n, dtype=at.dtype))
+        lambda at: ours.ColumnKhatriRao(at.polar, gaussian(4, at.rings * at.n, dtype=at.dtype)),
+        Link.pylops_column_khatri_rao,
     ),
-    "RowKhatriRao, Q ∗ 4 columns": Case(lambda at: ours.RowKhatriRao(at.polar, at.pilots[:, :4].copy())),
+    "RowKhatriRao, Q ∗ 4 columns": Case(
+        lambda at: ours.RowKhatriRao(at.polar, at.pilots[:, :4].copy()), Link.pylops_row_khatri_rao
+    ),
     "KroneckerLift, S(4 × 4)": Case(lambda at: ours.KroneckerLift(at.far_field(4), (at.n, 1))),
     "GainOperator": Case(lambda at: at.gain, Link.pylops_gain),
     "UncompressedGainOperator": Case(_uncompressed, largest=64),

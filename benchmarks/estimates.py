@@ -25,7 +25,7 @@ from .measure import CARRIER_HZ, MISSING, RSS_UNIT, gaussian, in_own_process, nu
 from .yardsticks import YARDSTICKS
 
 SIZES = (64, 1000, 4096, 65_536)
-SOLVER_LIMIT_S, METHOD_LIMIT_S = 2.5, 10.0
+SOLVER_LIMIT_S, METHOD_LIMIT_S = 2.5, 30.0
 
 
 def _too_slow_next(took: float, n: int, limit_s: float) -> bool:

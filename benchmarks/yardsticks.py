@@ -1,12 +1,12 @@
 """OMP on the cascade as it is written without fresnelops: on stored factors in NumPy, and through PyLops.
 
-Both are told the number of atoms, and use a grid of one angle per element.
+Beside them is fresnelops's OMP on the same job. All are told the number of atoms, and use a grid of one angle per element.
 """
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array
-from fresnelops.solvers import Measurement
+from fresnelops.solvers import OMP, Measurement, OnGrid
 from fresnelops.solvers.channel.grids import bs_grid, polar_grid
 
 from .catalogue import kronecker, matrix, stored
@@ -42,4 +42,8 @@ def pylops_omp(measurement: Measurement) -> Array:
     return at_bs @ (atoms @ gains.reshape(-1, len(at_bs))).T
 
 
-YARDSTICKS = {"OMP in NumPy": numpy_omp, "OMP in PyLops": pylops_omp}
+YARDSTICKS = {
+    "OMP in fresnelops": OnGrid(solver=OMP(sparsity=ATOMS), oversampling=1, bs_oversampling=1),
+    "OMP in NumPy": numpy_omp,
+    "OMP in PyLops": pylops_omp,
+}

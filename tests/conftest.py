@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
@@ -16,3 +18,19 @@ def _one_thread_per_worker():
 
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def peak_bytes():
+    """The most memory that a call holds at once."""
+
+    def of(work):
+        work()  # loads the kernels
+        tracemalloc.start()
+        try:
+            work()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return of

@@ -6,17 +6,22 @@ import numpy as np
 import pytest
 
 from fresnelops.operators import Aperture, point_sources, responses
+from fresnelops.operators.waves import BEARINGS
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers import RisMeasurement
+from fresnelops.solvers.channel.gridless.bearings import _opposite, with_opposite_bearings
+from fresnelops.solvers.channel.gridless.choice import choose
 from fresnelops.solvers.channel.gridless.growth import Growth
 from fresnelops.solvers.channel.gridless.link import Link
+from fresnelops.solvers.channel.gridless.refinement import descend, polish
 from fresnelops.solvers.channel.gridless.scan import peaks, search_grid
 from fresnelops.solvers.channel.gridless.search import empty_fit
-from fresnelops.solvers.channel.gridless.visibility import _best_rectangle
+from fresnelops.solvers.channel.gridless.visibility import _best_rectangle, edge_nats, without_slivers
 from fresnelops.solvers.channel.gridless.zoom import BLOCKS, layout
 
 RIS = RisScenario(gains="equal-power", snr_db=40)
 PLANAR = RIS.but(elements=(8, 12), bs_antennas=(2, 3), subarrays=(2, 2), range_m=(0.3, 0.6))
+NARROW_BAND = ArrayScenario(subcarriers=4, subcarrier_spacing_hz=1e4, snr_db=30)
 
 
 def grown(scenario):
@@ -24,9 +29,10 @@ def grown(scenario):
     return Growth(5).grow(empty_fit(link))
 
 
-@pytest.mark.parametrize("scenario", [RIS, RIS.but(subcarriers=3), PLANAR, PLANAR.but(subcarriers=2)])
+@pytest.mark.parametrize("scenario", [RIS, RIS.but(subcarriers=3), PLANAR, PLANAR.but(subcarriers=2), NARROW_BAND])
 def test_normal_equations_match_finite_differences(scenario):
     fit = grown(scenario)
+    assert fit.link.lends_derivatives == (scenario is NARROW_BAND)
     curvature, gradient = fit.jacobian.normal_equations(fit.whitener, fit.white_residual)
     curvature, gradient = curvature[np.ix_(fit.free, fit.free)], gradient[fit.free]
     scales = 1 / np.sqrt(curvature.diagonal())
@@ -42,6 +48,28 @@ def test_channel_gram_measures_the_change_of_the_channel():
     gram = fit.jacobian.channel_gram()[np.ix_(fit.free, fit.free)]
     step = 1e-6 * np.random.default_rng(0).normal(size=len(fit.free))
     assert step @ gram @ step == pytest.approx(np.sum(abs(fit.moved(step).channel - fit.channel) ** 2), rel=1e-2)
+
+
+def test_a_path_is_turned_round_only_from_the_wrong_side():
+    scenario = PLANAR.but(elements=(32, 32), range_m=(0.4, 0.5), paths=1, bs_paths=1, visible=1.0, snr_db=30)
+    fit = choose(Link(scenario.draw().measurement, centred=False), 5, 20, lambda _: None).fit
+    assert with_opposite_bearings(fit) is fit
+    misled = descend(fit.but(users=_opposite(fit.users)), 10, 1.0)
+    assert misled.users.geometry[0, BEARINGS] @ fit.users.geometry[0, BEARINGS] < 0
+    turned = polish(with_opposite_bearings(misled))
+    np.testing.assert_allclose(turned.users.geometry[:, BEARINGS], fit.users.geometry[:, BEARINGS], atol=0.02)
+
+
+def test_a_false_sliver_is_closed_and_a_true_shadow_stays():
+    fit = polish(grown(ArrayScenario(elements=2048, range_m=(900, 999), paths=1, visible=0.6, snr_db=30)))
+    lit = fit.users.visibility
+    assert 0 < lit.mean() < 1
+    assert np.array_equal(without_slivers(fit).users.visibility, lit)
+    gapped = lit.copy()
+    gapped[0, lit.argmax() + 100 + np.arange(4)] = 0
+    dearer = fit.users.outline_nats + 2 * edge_nats(fit.link)[1].max()
+    mended = without_slivers(fit.but(users=fit.users.but(visibility=gapped, outline_nats=dearer)))
+    assert np.array_equal(mended.users.visibility, lit)
 
 
 def test_a_step_past_endfire_keeps_the_wave():

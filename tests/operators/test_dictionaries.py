@@ -1,5 +1,4 @@
 import pickle
-import tracemalloc
 
 import dense
 import numpy as np
@@ -219,17 +218,7 @@ def test_the_cascade_at_real_sizes(n, pilots, dtype):
     assert d1.b.unitary_scale() == 4  # which is what lets the posterior split over BS angles
 
 
-def peak_bytes(work):
-    work()  # loads the kernels
-    tracemalloc.start()
-    try:
-        work()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-def test_the_uncompressed_dictionary_is_never_stored():
+def test_the_uncompressed_dictionary_is_never_stored(peak_bytes):
     e = np.exp(2j * np.pi * np.random.default_rng(0).random((128, 64)))
     masked = MaskedDictionary(PolarDictionary(128, carrier_hz=CARRIER), np.ones((8, 256)))
     operator = UncompressedGainOperator(e, masked, FarFieldDictionary(128), FarFieldDictionary(16))
@@ -237,7 +226,7 @@ def test_the_uncompressed_dictionary_is_never_stored():
     assert peak_bytes(lambda: operator @ (operator.H @ np.ones(1024))) < 60e6
 
 
-def test_a_large_gain_operator_needs_a_few_copies_of_its_operand():
+def test_a_large_gain_operator_needs_a_few_copies_of_its_operand(peak_bytes):
     n = 1 << 15
     visibility = np.ones((8, 2 * n), bool)
     visibility[:4, :9] = False

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from fresnelops.operators import Aperture, PhaseCodes, PolarDictionary, SubsampledDft, WaveDictionary, chirps
+from fresnelops.operators import Aperture, Dense, PhaseCodes, PolarDictionary, SubsampledDft, WaveDictionary, chirps
 from fresnelops.operators.threads import own_threads, shares, thread_count, threaded_map
 
 
@@ -74,6 +74,18 @@ def test_threads_do_not_change_a_single_bit(batch):
         with threadpool_limits(1):
             alone = operator.H @ (operator @ x)
         np.testing.assert_array_equal(operator.H @ (operator @ x), alone)
+
+
+@pytest.mark.usefixtures("two_threads")
+@pytest.mark.parametrize("order", "CF")
+def test_a_mid_sized_matrix_is_split_between_own_threads(order):
+    rng = np.random.default_rng(0)
+    matrix, x, y = (rng.standard_normal((*shape, 2)) @ [1, 1j] for shape in [(2001, 257), (257, 32), (2001, 32)])
+    x, y = np.asarray(x, order=order), np.asarray(y, order=order)
+    for operator in Dense(matrix), Dense(matrix).stored():
+        with own_threads():
+            np.testing.assert_allclose(operator @ x, matrix @ x)
+            np.testing.assert_allclose(operator.H @ y, matrix.conj().T @ y)
 
 
 @pytest.mark.parametrize(("count", "each"), [(0, 5), (7, 1), (3, 1 << 20), (1001, 1 << 10), (1 << 20, 64)])

@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.constants import speed_of_light
 
 from fresnelops.operators import Aperture, PolarDictionary, WaveDictionary, point_sources, responses
 from fresnelops.operators.rings import covering_rings
 from fresnelops.operators.testing import assert_same_operator, check_operator
 from fresnelops.operators.testing.strategies import apertures, sources
-from fresnelops.operators.waves import ANGLES, CURVATURE, NO_PARAMETERS, path_lengths, phasors
+from fresnelops.operators.waves import ANGLES, CURVATURE, NO_PARAMETERS, band_responses, path_lengths, phasors
 
 cosines = st.floats(-0.7, 0.7)
 
@@ -28,6 +29,19 @@ def test_the_fresnel_wave_of_a_plane_has_the_cross_term(aperture, u, v, diameter
     extra = -u * x - v * z + (x**2 * (1 - u**2) + z**2 * (1 - v**2) - 2 * x * z * u * v) / (2 * r)
     got = responses(aperture, point_sources(aperture, u, r, v), exact=False)[0]
     np.testing.assert_allclose(got, np.exp(-2j * np.pi * extra / aperture.wavelength_m), atol=1e-11)
+
+
+@given(apertures(), cosines, cosines, st.floats(0.6, 1000), st.floats(-1e-7, 1e-7))
+def test_a_band_of_responses_is_each_subcarrier_s_with_its_delay(aperture, angle, vertical, diameters, delay_s):
+    range_m, offsets_hz = diameters * aperture.diameter_m, np.array([-3e8, 0, 1e8])
+    wave, frequencies_hz = point_sources(aperture, angle, range_m, vertical), aperture.carrier_hz + offsets_hz
+    got = band_responses(aperture, np.c_[wave, delay_s], frequencies_hz / speed_of_light, offsets_hz)[0]
+    expected = [
+        dense.spherical(aperture.shape, aperture.spacing_m, hz, [angle], range_m, vertical) for hz in frequencies_hz
+    ]
+    np.testing.assert_allclose(
+        got, np.hstack(expected).T * np.exp(-2j * np.pi * delay_s * offsets_hz)[:, None], atol=1e-8
+    )
 
 
 def test_1_is_the_limit_of_the_exact_wave():

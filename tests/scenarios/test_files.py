@@ -2,7 +2,6 @@
 
 import pickle
 import struct
-import tracemalloc
 import zipfile
 from dataclasses import fields, replace
 from functools import partial
@@ -158,15 +157,11 @@ def test_stacked_trials(path, trial, axis, own_pilots):
 
 
 @every_format
-def test_large_pilots_are_held_once(path, write):
+def test_large_pilots_are_held_once(path, write, peak_bytes):
     pilots = np.exp(1j * np.arange(40_000))[:, None] * np.arange(1, 65)
     write(path, {"ris_phases": pilots, "y": np.ones((2, 64)), "carrier_hz": 28e9})
-    tracemalloc.start()
-    loaded = load_problem(path).measurement.ris_phases
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    np.testing.assert_array_equal(loaded, pilots)
-    assert peak < 1.2 * pilots.nbytes
+    np.testing.assert_array_equal(load_problem(path).measurement.ris_phases, pilots)
+    assert peak_bytes(lambda: load_problem(path)) < 1.2 * pilots.nbytes
 
 
 @every_format

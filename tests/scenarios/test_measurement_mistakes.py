@@ -1,7 +1,5 @@
 """What the constructors of a measurement refuse, and what they take in their stride."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -133,10 +131,6 @@ def test_values_whose_sum_overflows_are_not_taken_for_inf():
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.float32, np.int8])
-def test_large_pilots_are_checked_without_a_copy(dtype):
+def test_large_pilots_are_checked_without_a_copy(dtype, peak_bytes):
     pilots = np.ones((64, 1 << 15), dtype).T
-    tracemalloc.start()
-    ris(y=np.ones((4, 64)), ris_phases=pilots)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < pilots.size / 10
+    assert peak_bytes(lambda: ris(y=np.ones((4, 64)), ris_phases=pilots)) < pilots.size / 10

@@ -1,6 +1,5 @@
 """The papers' methods and the baselines, through `estimate`."""
 
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -155,12 +154,8 @@ def test_p_sigw_leaves_the_grid(link):
 @pytest.mark.parametrize(
     ("kind", "name"), [("ris", "ts-jbe"), ("ris", "sbl"), ("ris", "ls"), ("array", "assbl"), ("array", "p-sigw")]
 )
-def test_memory_stays_within_what_is_declared(link, kind, name):
+def test_memory_stays_within_what_is_declared(link, kind, name, peak_bytes):
     far = [(gain, angle, 1000 * range_m, bs_angle, mask) for gain, angle, range_m, bs_angle, mask in OPEN]
     measurement, _, _ = link(kind, far, shape=(1, 2048), pilots=48, snr_db=10, min_range_m=1100.0)
-    estimate(link(kind, OPEN)[0], name)  # loads the kernels
-    tracemalloc.start()
-    estimate(measurement, name)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    peak = peak_bytes(lambda: estimate(replace(measurement), name))  # a copy has nothing cached
     assert peak < METHODS[name].memory_bytes(measurement) < 0.6e9
