@@ -1,6 +1,6 @@
 """OMP on the cascade as it is written without fresnelops: on stored factors in NumPy, and through PyLops.
 
-Beside them is fresnelops's OMP on the same job. All are told the number of atoms, and use a grid of one angle per element.
+Beside them is ours on the same job. All are told the number of atoms, and use a grid of one angle per element.
 """
 
 import numpy as np

@@ -12,6 +12,8 @@ from .budget import DENSE_ENTRIES, STORED_ENTRIES, tiles
 from .matrices import as_operator
 from .posterior import Posterior, in_double_precision
 
+_FEW_COLUMNS = 96  # one posterior on so many is quicker than the fixed cost of several smaller ones
+
 
 def _distinct(indices: Array, operator: Operator) -> tuple[Array, Array]:
     """Each column of `operator` that `indices` names, once, and the place of every index among them."""
@@ -119,10 +121,9 @@ class Kronecker(Operator):
         return a * b if a and b else None
 
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        scale = self.b.unitary_scale()
-        if not scale:
+        scale, rows, parts = self.b.unitary_scale(), self.a.shape[0], self.b.shape[0]
+        if not scale or np.count_nonzero(prior_variance != 0) <= min(_FEW_COLUMNS, 2 * rows):
             return super().posterior(y, prior_variance, noise_variance)
-        rows, parts = self.a.shape[0], self.b.shape[0]
         y = in_double_precision(y, self)
         rotated = _along_fast_index(self.b._backward, y, rows, parts) / scale
         each = [

@@ -52,7 +52,7 @@ def test_channel_gram_measures_the_change_of_the_channel():
 
 def test_a_path_is_turned_round_only_from_the_wrong_side():
     scenario = PLANAR.but(elements=(32, 32), range_m=(0.4, 0.5), paths=1, bs_paths=1, visible=1.0, snr_db=30)
-    fit = choose(Link(scenario.draw().measurement, centred=False), 5, 20, lambda _: None).fit
+    fit = choose(Link(scenario.draw(trial=1).measurement, centred=False), 5, 20, lambda _: None).fit
     assert with_opposite_bearings(fit) is fit
     misled = descend(fit.but(users=_opposite(fit.users)), 10, 1.0)
     assert misled.users.geometry[0, BEARINGS] @ fit.users.geometry[0, BEARINGS] < 0
