@@ -25,7 +25,7 @@ from .measure import CARRIER_HZ, MISSING, RSS_UNIT, gaussian, in_own_process, nu
 from .yardsticks import YARDSTICKS
 
 SIZES = (64, 1000, 4096, 65_536)
-SOLVER_LIMIT_S, METHOD_LIMIT_S = 2.5, 30.0
+SOLVER_LIMIT_S, METHOD_LIMIT_S = 8.0, 30.0
 
 
 def _too_slow_next(took: float, n: int, limit_s: float) -> bool:
@@ -67,7 +67,7 @@ def sparse_solvers() -> str:
                     if times[form] < 0.2:
                         times[form] = seconds(partial(solver.solve, operator, y))
                     error = error or nmse(link.gain @ x, clean)
-                if form not in times or _too_slow_next(times[form], n, 2 * SOLVER_LIMIT_S):
+                if form not in times or _too_slow_next(times[form], n, SOLVER_LIMIT_S):
                     del remaining[form]
             if times:
                 yield [name, f"{n:,}", *(number(times.get(form), 1e-3) for form in forms), _decibels(error)]

@@ -17,7 +17,8 @@ _VECTOR_ARITHMETIC = re.compile(r"= (?:fmul|fadd|fsub)[a-z ]* <(\d+) x (double|f
 
 
 def _used_kernels() -> Iterator[Dispatcher]:
-    for scenario in RisScenario(), RisScenario(phase_bits=2, visibility="gradual"), ArrayScenario():
+    real_pilots = ArrayScenario(pilot_kind="on-off", subcarriers=8)
+    for scenario in RisScenario(), RisScenario(phase_bits=2, visibility="gradual"), ArrayScenario(), real_pilots:
         measurement = scenario.draw().measurement
         for method in METHODS.values():
             if not method.obstacle(measurement):
