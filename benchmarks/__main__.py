@@ -23,10 +23,10 @@ def hardware() -> str:
     processor = platform.processor()
     with suppress(OSError, IndexError):  # Linux names it only here
         processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    processor += " with AVX-512" if "+avx512f" in get_host_cpu_features() else " without AVX-512"
+    processor += " (AVX-512)" if "+avx512f" in get_host_cpu_features() else " (no AVX-512)"
     libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "SciPy", "Numba", "PyLops"))
     return (
-        f"Measured on {thread_count()} cores of an {processor} and {psutil.virtual_memory().total / 1e9:.0f} GB, "
+        f"Measured on {thread_count()} cores of an {processor} with {psutil.virtual_memory().total / 1e9:.0f} GB, "
         f"under {platform.system()}, Python {platform.python_version()}, {libraries}.\n"
     )
 

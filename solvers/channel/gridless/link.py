@@ -63,7 +63,7 @@ class Link:
         self.small = self.pilots * self.aperture.elements <= TILE_ENTRIES
         self.sensing = self._rough_sensing = measurement.sensing
         if self.small:
-            matrix = like(measurement.sensing.to_dense(), self.y)
+            matrix = np.ascontiguousarray(like(measurement.sensing.to_dense(), self.y))
             self.sensing = Dense(matrix - matrix.mean(axis=0) if centred else matrix)
             self._rough_sensing = Dense(like(self.sensing.matrix, np.empty(0, ROUGH)))
         elif centred:
