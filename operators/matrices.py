@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import issparse
 from scipy.sparse.linalg import aslinearoperator
 
-from .arrays import Array, as_indices, inexact, like, product_dtype
+from .arrays import Array, as_indices, inexact, like, power, product_dtype
 from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES, tiles
 from .composites import Adjoint
@@ -162,8 +162,8 @@ class Dense(Tiled):
 
     def column_norms(self) -> Array:
         def energies(columns: slice) -> Array:
-            part = self.matrix[:, columns].T.astype(self.dtype, copy=False)
-            return np.vecdot(part, part).real
+            part = self.matrix[:, columns].astype(self.dtype, copy=False)
+            return np.vecdot(part.T, part.T).real if part.flags.f_contiguous else power(part).sum(axis=0)
 
         return np.sqrt(np.concatenate([np.zeros(0), *threaded_map(energies, tiles(*self.shape[::-1]))]))
 
@@ -188,7 +188,7 @@ class Stored(Dense):
 
     @cached_property
     def _adjoint_panels(self) -> Array:
-        return gauss_panels(self.matrix.conj().T)
+        return gauss_panels(self.matrix.T, conjugate=True)
 
     def _forward(self, x: Array) -> Array:
         return gauss_product(self._panels, x, self.shape[0]) if suits_gauss(self.matrix, x) else super()._forward(x)

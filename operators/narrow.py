@@ -56,14 +56,11 @@ def real_product(matrix: Array, x: Array) -> Array:
     return y
 
 
-def gauss_panels(matrix: Array) -> Array:
+def gauss_panels(matrix: Array, conjugate: bool = False) -> Array:
     """Re A, Im A and their sum in the order that products read them: 3 × blocks of rows × columns × rows of a block."""
     rows, columns = matrix.shape
-    blocks = np.zeros((-(-rows // _ROWS), _ROWS, columns), matrix.dtype)
-    blocks.reshape(-1, columns)[:rows] = matrix
-    panels = np.empty((3, len(blocks), columns, _ROWS), matrix.real.dtype)
-    panels[0], panels[1] = blocks.real.swapaxes(1, 2), blocks.imag.swapaxes(1, 2)
-    np.add(panels[0], panels[1], out=panels[2])
+    panels = np.empty((3, -(-rows // _ROWS), columns, _ROWS), matrix.real.dtype)
+    _rearrange(matrix, -1.0 if conjugate else 1.0, panels)
     return panels
 
 
@@ -81,7 +78,18 @@ def gauss_product(panels: Array, x: Array, rows: int) -> Array:
     return y
 
 
-# In both kernels a last group of columns that is not full reads on into the next row, and its extra sums are dropped.
+@kernel
+def _rearrange(matrix: Array, sign: float, panels: Array) -> None:
+    for block in range(panels.shape[1]):
+        for column in range(panels.shape[2]):
+            for row in range(_ROWS):
+                entry = matrix[min(block * _ROWS + row, len(matrix) - 1), column]  # spare rows' sums are dropped
+                panels[0, block, column, row] = entry.real
+                panels[1, block, column, row] = sign * entry.imag
+                panels[2, block, column, row] = entry.real + sign * entry.imag
+
+
+# In both products a last group of columns that is not full reads on into the next row, and its extra sums are dropped.
 
 
 @kernel
