@@ -35,12 +35,13 @@ def as_operator(matrix: Any) -> Operator:
 def _in_operand_order(matrix: Array, x: Array) -> Array:
     """A X. Callers that hold a block as rows get rows back, which saves them a copy and BLAS a transposition."""
 
-    def product(rows: Array) -> Array:
-        return (x.T @ rows.T).T if x.flags.fnc else rows @ x
+    def product(rows: Array, multiply: Callable[[Array, Array], Array] = np.matmul) -> Array:
+        return multiply(x.T, rows.T).T if x.flags.fnc else multiply(rows, x)
 
     if matrix.size * (8 + x.shape[1]) < _THREADED_WORK or (threads := threads_taken_from_blas()) < 2:
         return product(matrix)
-    return np.concatenate(threaded_map(product, np.array_split(matrix, threads)))
+    multiply = np.dot if matrix.flags.c_contiguous else np.matmul  # `dot` frees the GIL, but copies strided rows
+    return np.concatenate(threaded_map(lambda rows: product(rows, multiply), np.array_split(matrix, threads)))
 
 
 def _part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
@@ -56,7 +57,7 @@ class Tiled(Operator):
 
     def _tiles(self, share: slice) -> Iterator[slice]:
         """Small enough to stay in the last cache until BLAS reads them, unless that leaves it too few rows."""
-        entries = min(max(4 * CACHED_ENTRIES, 64 * self.shape[1]), TILE_ENTRIES)
+        entries = min(max(4 * CACHED_ENTRIES, 128 * self.shape[1]), TILE_ENTRIES)
         return tiles(share.stop, self.shape[1], entries, start=share.start)
 
     def _forward(self, x: Array) -> Array:
@@ -78,7 +79,7 @@ class Tiled(Operator):
         def partial_sum(share: slice) -> Array:
             x = np.zeros((y.shape[1], self.shape[1]), y.dtype)
             for rows in self._tiles(share):
-                x += prepared(y[rows]).T @ self._rows(rows, y.dtype)
+                x += np.dot(prepared(y[rows]).T, self._rows(rows, y.dtype))
             return x
 
         most = min(MOST_SHARES, DENSE_ENTRIES // (1 + self.shape[1] * y.shape[1]))

@@ -73,7 +73,8 @@ def own_threads() -> Iterator[None]:
 def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`[work(item) for item in items]` on `thread_count()` threads, for work that releases the GIL.
 
-    Kernels, FFTs, BLAS and NumPy's loops all do. Meanwhile BLAS and any nested map keep to one thread.
+    Kernels, FFTs and `numpy.dot` do; `@` and NumPy's loops only for a result of over 500 entries. Meanwhile BLAS and
+    any nested map keep to one thread.
     """
     items = list(items)
     if len(items) > 1 and (threads := thread_count()) > 1:

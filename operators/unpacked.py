@@ -17,7 +17,7 @@ def multiplier(x: Array) -> Callable[[Array, Array], object]:
     """The function that writes A X to its second argument, for tile after tile A of a larger matrix."""
     (count, batch), real = x.shape, x.real.dtype
     if x.dtype.kind != "c" or batch < 2 or not 0 < _STRIP * 4 * x.size <= _UNPACKED_WORK:
-        return lambda tile, out: np.matmul(tile, x, out)
+        return lambda tile, out: np.dot(tile, x, out)
     # Read as real numbers a row alternates Re and Im, so it meets the rows of X and of jX in turn.
     interleaved = np.ascontiguousarray(np.stack([x, 1j * x], axis=1)).view(real).reshape(2 * count, 2 * batch)
 
