@@ -26,6 +26,7 @@ from .yardsticks import YARDSTICKS
 
 SIZES = (64, 1000, 4096, 65_536)
 SOLVER_LIMIT_S, METHOD_LIMIT_S = 8.0, 30.0
+REPEATED_BELOW_S = 3.0
 
 
 def _too_slow_next(took: float, n: int, limit_s: float) -> bool:
@@ -105,6 +106,8 @@ def _estimate(method: str, warm_up: solvers.Measurement, folder: Path, threads: 
         except (TooLarge, MemoryError):
             return None
         took, peak = time.perf_counter() - start, peak_bytes()
+        if took < REPEATED_BELOW_S:
+            took = seconds(partial(solvers.estimate, measurement, estimator), 2.5 * took)
     return Run(took, peak, nmse(channel, np.load(folder / "truth.npy")))
 
 
