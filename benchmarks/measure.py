@@ -1,7 +1,6 @@
 """How a time, a peak of memory and a table are made."""
 
 import multiprocessing
-import resource
 import sys
 import time
 import tracemalloc
@@ -52,6 +51,8 @@ def allocated_bytes(work: Callable[[], object]) -> int:
 
 def peak_bytes() -> int:
     """The peak resident memory of this process so far."""
+    import resource  # Windows has none, and the tests import this module
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT
 
 

@@ -56,7 +56,7 @@ class Tiled(Operator):
         raise NotImplementedError
 
     def _tiles(self, share: slice) -> Iterator[slice]:
-        """Small enough to stay in the last cache until BLAS reads them, unless that leaves it too few rows."""
+        """Small enough to stay in the last cache until BLAS reads them, but with rows enough to free the GIL."""
         entries = min(max(4 * CACHED_ENTRIES, 128 * self.shape[1]), TILE_ENTRIES)
         return tiles(share.stop, self.shape[1], entries, start=share.start)
 

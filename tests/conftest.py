@@ -1,8 +1,8 @@
-import tracemalloc
-
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
+
+from benchmarks.measure import allocated_bytes
 
 # The same examples on every run. `pytest --hypothesis-profile explore` draws new ones, and more of them.
 settings.register_profile("explore", deadline=None, max_examples=500, suppress_health_check=[HealthCheck.too_slow])
@@ -26,11 +26,6 @@ def peak_bytes():
 
     def of(work):
         work()  # loads the kernels
-        tracemalloc.start()
-        try:
-            work()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return allocated_bytes(work)
 
     return of

@@ -53,9 +53,8 @@ class FreeGains:
     @cached_property
     def seen(self) -> Array:
         """Ψ = Wᴴ D."""
-        return self.measurement.observe_subarrays(self.waves.to_dense(), self.dictionary.labels).reshape(
-            len(self.y), -1
-        )
+        pieces = self.measurement.observe_subarrays(self.waves.to_dense(), self.dictionary.labels)
+        return pieces.reshape(len(pieces), -1)
 
     @cached_property
     def whitener(self) -> Array:
