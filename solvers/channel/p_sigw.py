@@ -8,11 +8,11 @@ import numpy as np
 from fresnelops.operators.arrays import energy, power
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
+from ..fitting.descent import levenberg_marquardt
 from ..sparse.omp import OMP
 from ..sparse.problem import Problem, row_power
 from ..sparse.solver import Solver
 from .baselines import OnGrid
-from .descent import levenberg_marquardt
 from .estimator import Callback
 from .free_gains import FreeGains
 from .measurement import Measurement

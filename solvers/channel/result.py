@@ -67,6 +67,10 @@ class Estimate:
         paths: Strongest first; empty where the method has no notion of paths.
         noise_variance: Given or inferred, per complex sample.
         expected_nmse: The method's own prediction of ‖error‖²/‖channel‖², linear; NaN where it is unknown.
+        nmse_bound: What that error stays below about 95 times in 100, counting what the pilots cannot see and any
+            residual that may be channel rather than noise; NaN where it is unknown.
+        bound_parts: What the bound is made of: the error of the `"paths"`, what is `"unexplained"` by them, and what
+            is `"unseen"` by the pilots.
         direct_path: M (× F), where a term that is constant over the pilots was found. It is no part of `channel`.
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
@@ -76,6 +80,8 @@ class Estimate:
     paths: tuple[Path, ...] = ()
     noise_variance: float = float("nan")
     expected_nmse: float = float("nan")
+    nmse_bound: float = float("nan")
+    bound_parts: Mapping[str, float] = field(default_factory=dict)
     direct_path: Array | None = None
     converged: bool = True
     iterations: int = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from fresnelops.solvers.channel.descent import levenberg_marquardt
+from fresnelops.solvers.fitting.descent import levenberg_marquardt
 
 TIMES = np.linspace(0, 1, 30)
 

@@ -10,8 +10,8 @@ import numpy as np
 from fresnelops.operators import Dense, Posterior
 from fresnelops.operators.arrays import Array, energy, power
 
+from ...fitting.descent import levenberg_marquardt
 from ...sparse.problem import Problem, largest
-from ..descent import levenberg_marquardt
 from ..free_gains import FreeGains
 from ..reporting import Status, summarise
 from ..result import Estimate

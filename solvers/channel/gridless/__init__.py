@@ -1,17 +1,12 @@
-"""The default estimator, for both links, any aperture and any band.
+"""The default estimator, for both links, any aperture and any band: the decisions on top of `solvers.model`.
 
-link, bundle, fit, jacobian       the model, a product of two hops, and its derivatives
-scan, search, zoom                where one more path might be
-refinement, bearings              Gauss-Newton on the paths that there are, and where they come from
-visibility, blocks                hard visible regions
-spectra, squint, direct_path      gains per subcarrier, beam squint, a term constant over the pilots
-noise, evidence                   how a fit is scored
-growth, choice                    which paths there are: greedy steps, then restarts
-clusters, coincidence             starts for close paths, and for very few pilots
-shadows, amplitudes, remainder    gradual shadows, and what no path explains
-explanation, verdict              which kind of model to believe, and the error to expect
-report, estimator                 what users see
-memo, rehearsal                   values that are worked out once, and kernels that are compiled together
+plan, tuning          which moves suit a measurement; their thresholds
+search, moves         the greedy search with restarts; its moves, one idea a file
+score                 the measure of every choice
+scan, coverage        where one more path might be; where the pilots would not show it
+posterior             the mean over the fits that remain plausible, and its error
+report, estimator     what users see
+warm_up               compiling all kernels together
 """
 
 from .estimator import Gridless

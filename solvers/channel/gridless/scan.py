@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import ANGLES, DELAY
 
-from .bundle import beamwidths_apart
-from .link import ROUGH, Link
+from ...model.paths import Band, beamwidths_apart
+from ...model.pilots import SINGLE
 
 _SHORTLIST = 48  # the cells with most energy over the band, on which delays are tried
 
@@ -29,23 +30,43 @@ class Peak(NamedTuple):
 
 
 @lru_cache(maxsize=16)
-def search_grid(aperture: Aperture, nearest_range_m: float, oversampling: int = 2) -> PolarDictionary:
+def _search_grid(aperture: Aperture, nearest_range_m: float, oversampling: int) -> PolarDictionary:
     """The atoms to scan: plane waves alone where `nearest_range_m` is infinite."""
     if np.isinf(nearest_range_m):
         return PolarDictionary(aperture, rings=1, oversampling=oversampling)
     return PolarDictionary.covering(aperture, nearest_range_m, oversampling=oversampling)
 
 
-def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:
-    """The atoms that best match the columns of `field` (F × N × batch), each four beamwidths from those before it."""
+@dataclass(frozen=True)
+class Scanner:
+    """Finds the waves on an aperture that match a field. On a `cascade` an angle is a sum of two."""
+
+    aperture: Aperture
+    nearest_range_m: float
+    cascade: bool
+    oversampling: int = 2
+
+    @property
+    def grid(self) -> PolarDictionary:
+        return _search_grid(self.aperture, self.nearest_range_m, self.oversampling)
+
+    def flat(self, oversampling: int = 2) -> Scanner:
+        """For plane waves alone."""
+        return Scanner(self.aperture, np.inf, self.cascade, oversampling)
+
+    def peaks(self, band: Band, field: Array) -> Iterator[Peak]:
+        """The atoms that best match the columns of `field` (F × N × batch), each four beamwidths from those before."""
+        # Over a band, the aliases of an angle differ.
+        return _peaks(self.grid, band, field, 0.0 if len(field) == 1 else 2.0 if self.cascade and band.squints else 1.0)
+
+
+def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Iterator[Peak]:
     batch = field.shape[2]
-    block = np.ascontiguousarray(field.transpose(1, 2, 0), dtype=ROUGH).reshape(field.shape[1], -1)
-    # On a cascade an angle is a sum of two, and over a band its aliases differ.
-    reach = 0.0 if not link.wideband else 2.0 if link.cascade and link.squints else 1.0
-    angles, cells, signs = _squint(grid, link.response_hz, reach)
+    block = np.ascontiguousarray(field.transpose(1, 2, 0), dtype=SINGLE).reshape(field.shape[1], -1)
+    angles, cells, signs = _squint(grid, band.response_hz, reach)
     energies, rings = np.full(len(angles) * batch, -1, np.float32), np.zeros(len(angles) * batch, np.int32)
-    spectra = np.empty((len(energies), link.subcarriers), ROUGH)
-    plain = link.response_hz == (grid.aperture.carrier_hz,)
+    spectra = np.empty((len(energies), len(field)), SINGLE)
+    plain = band.response_hz == (grid.aperture.carrier_hz,)
 
     def keep(first_ring: int, matched: Array, cut: slice) -> None:
         entries = slice(cut.start * batch, cut.stop * batch)
@@ -55,10 +76,10 @@ def peaks(link: Link, grid: PolarDictionary, field: Array) -> Iterator[Peak]:
     for tile, matched in grid.matches(block):
         threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
 
-    delays, steering = _delays(link.offsets_hz.tobytes())
+    delays, steering = _delays(band.offsets_hz.tobytes())
     count = min(_SHORTLIST, len(energies))
     while energies[strongest := energies.argmax()] >= 0:
-        shortlist = energies.argpartition(-count)[-count:] if link.wideband else np.array([strongest])
+        shortlist = energies.argpartition(-count)[-count:] if len(field) > 1 else np.array([strongest])
         shortlist = shortlist[energies[shortlist] >= 0]
         coherent = spectra.take(shortlist, axis=0) @ steering
         row, delay = divmod(int(abs(coherent).argmax()), len(delays))
@@ -97,14 +118,14 @@ def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
     offsets_hz = np.frombuffer(packed_offsets_hz)
     gaps = np.diff(np.unique(offsets_hz))
     if not len(gaps):
-        return np.zeros(1), np.ones((len(offsets_hz), 1), ROUGH)
+        return np.zeros(1), np.ones((len(offsets_hz), 1), SINGLE)
     finest, span = gaps.min(), gaps.sum()
     on_lattice = np.allclose(gaps / finest, np.rint(gaps / finest), atol=1e-3)
     # Off a lattice no delay is an alias of another, so cover every plausible one: 300 m either way.
     extent = 1 / finest if on_lattice else max(1 / finest, 2e-6)
     count = min(int(3 * span * extent) + 1, 8192)
     delays = (np.arange(count) - count // 2) / (3 * span)
-    return delays, np.exp(2j * np.pi * np.outer(offsets_hz, delays)).astype(ROUGH)
+    return delays, np.exp(2j * np.pi * np.outer(offsets_hz, delays)).astype(SINGLE)
 
 
 @kernel

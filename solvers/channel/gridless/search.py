@@ -1,207 +1,253 @@
-"""Proposals of one more path, from the user or toward the base station."""
+"""Model choice: paths are added, revised and dropped for as long as the score falls, and then restarts are tried."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import lru_cache
-from math import hypot
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.special import expit
 
-from fresnelops.operators import Aperture, FarFieldDictionary, responses
-from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
+from fresnelops.operators.arrays import Array
 
-from .bundle import Bundle, arrival_wave, departure_wave, user_wave
-from .evidence import hop_nats, path_nats, unexplained
-from .fit import Fit
-from .link import ROUGH, SMALLEST_WINDOW, Link
-from .memo import remembered
-from .scan import peaks, search_grid
-from .zoom import EDGE_NATS, Zoom
+from ...fitting.descent import levenberg_marquardt
+from ...model.channel import ChannelModel
+from ...model.covariance import Covariance
+from ...model.fit import Fit
+from ...model.paths import AMPLITUDE
 
-_SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
-
-
-class Echo(NamedTuple):
-    """The residual, carried back to the user's side of the aperture.
-
-    Adding δ (F × N) to the user's channel gains about Σ 2 Re(δ* · field) − |δ|² · exposure nats.
-    """
-
-    field: Array
-    exposure: Array
+if TYPE_CHECKING:
+    from .plan import Plan
 
 
 class Proposal(NamedTuple):
-    """A larger fit, and the nats by which its addition should more than pay for itself."""
+    """A larger model, and the nats by which its addition should more than pay for itself."""
 
-    fit: Fit
+    model: ChannelModel
     margin: float
 
 
-@remembered
-def echo(fit: Fit) -> Echo:
-    link = fit.link
-    if not link.cascade:
-        weight = abs(fit.whitener.item()) ** 2
-        field = np.ascontiguousarray(link.back_project(weight * fit.residual[:, 0]), complex)
-        return Echo(field, (weight * link.exposure)[None].repeat(link.subcarriers, axis=0))
-    departures = fit.departures.values.transpose(1, 0, 2)
-    conjugate, beams = departures.conj(), fit.whitener @ fit.beams
-    adjoint = beams.conj().transpose(0, 2, 1)
-    field = np.ascontiguousarray((conjugate * link.back_project(adjoint @ fit.white_residual)).sum(axis=1))
-    exposure = (conjugate * (adjoint @ beams @ departures)).real.sum(axis=1) * link.exposure
-    return Echo(field, np.ascontiguousarray(exposure))
+Grow: TypeAlias = Callable[[Fit, "Search"], Iterable[Proposal]]
+"""A move that proposes larger models."""
+
+Revise: TypeAlias = Callable[[Fit, "Search"], Fit]
+"""A move that makes a change which descent cannot, or else returns the fit itself."""
+
+Restart: TypeAlias = Callable[[Fit, "Search"], Iterable[Fit]]
+"""A move that yields other finished fits."""
 
 
-def empty_fit(link: Link, beam: int = 0) -> Fit:
-    """No user path yet, and one hop toward the strongest beam, or a later one. Its departure is the reference."""
-    wavefronts, combiners = _beams(link.bs_aperture, link.response_hz)
-    chosen = _distinct_beams(combiners, link.y, beam + 1)[-1]
-    # The residual's own whitener would null a beam that is still on the grid.
-    level = energy(combiners[:, chosen, None] @ link.y) / (link.antennas * link.snapshots) + link.noise.least
-    whitener = np.eye(link.antennas, dtype=complex) / np.sqrt(level)
-    reference = departure_wave(link, np.zeros(6), 1, reference=True)
-    return Fit(link, user_wave(link, np.zeros(6))[:0], reference, arrival_wave(link, wavefronts[chosen]), whitener)
+class Search:
+    """The state of one search, and the steps that its moves build on.
 
-
-def user_waves(fit: Fit, masks: bool = True, least_nats: float = 0.0) -> Iterator[tuple[Bundle, float]]:
-    """Paths from the user that are well apart, strongest first, each with its margin in nats.
-
-    With `masks`, some blocks of a line may be dark. After the first, they end where the scan shows under `least_nats`.
+    Attributes:
+        effort: Spent on restarts, in small trial fits.
+        restarts: How many have succeeded; None before they begin.
+        bs_path_bias: Scales the merit of new BS paths against new user paths.
+        runners_up: For a fit, the trials with one part more or less that lost to it.
+        previous: The fit before the step that is being repaired.
+        failed_repairs: Their cost so far, as the squares of the paths that each tried.
     """
-    link, (field, exposure) = fit.link, echo(fit)
-    grid = search_grid(link.aperture, link.measurement.nearest_range_m)
-    for count, peak in enumerate(peaks(link, grid, field[:, :, None])):
-        if count and abs(peak.match) ** 2 < least_nats * exposure.sum():
-            return
-        wave = _scanned_wave(link, peak.geometry)
-        if link.beamformed:
-            wave, margin = _best_seen(fit, Zoom(wave, exposure).nearby())
-        else:
-            wave = Zoom(wave, exposure).best(field) if masks and link.zoomable else wave
-            wave, margin = _fitted(wave, field, exposure)
-        yield wave, margin
-        field = field - exposure * wave.total()
+
+    def __init__(self, plan: Plan, on_step: Callable[[Fit], None] = lambda _: None) -> None:
+        self.plan, self.tuning, self.advantage, self.on_step = plan, plan.tuning, plan.score.advantage, on_step
+        self.effort, self.bs_path_bias, self.failed_repairs = 0.0, 1.0, 0
+        self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()
+        self.restarts: int | None = None
+        empty = Fit.of(plan.bare, Covariance.white(plan.data, 1.0))
+        self.start = self.previous = self._at_rest = self.revised(self.reweighed(empty), plan.begin)
+        self.finished = True
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+    def restarted(self, fit: Fit) -> Fit:
+        """The best fit that restarts find from a greedy one. Afterwards, `finished` says whether effort was left."""
+        self.restarts, self.effort = 0, 0.0
+        trials = self._restarts(fit)
+        while self.effort < self.plan.budget(fit, self) and (trial := next(trials, None)):
+            if self.advantage(trial, fit) > self.tuning.restart_nats:
+                self.restarts += 1
+                fit, trials = trial, self._restarts(trial)
+                self.on_step(fit)
+        self.finished = self.effort <= self.plan.budget(fit, self)
+        return fit
+
+    def _restarts(self, fit: Fit) -> Iterator[Fit]:
+        return (trial for move in self.plan.restarts for trial in move(fit, self))
+
+    # What a fit looks like
+
+    def is_quiet(self, fit: Fit) -> bool:
+        return fit.data.shows_noise and fit.residual.likeliest.excess < self.tuning.quiet
+
+    def misfits(self, fit: Fit) -> bool:
+        return fit.residual.likeliest.excess > self.tuning.misfit
+
+    def misfits_grossly(self, fit: Fit) -> bool:
+        return fit.residual.likeliest.excess > self.tuning.gross_misfit
+
+    def looks_diffuse(self, fit: Fit) -> bool:
+        share, information = fit.residual.diffuse_share
+        return self.misfits(fit) or not len(fit.model.user_paths) or share * information**0.5 > self.tuning.quiet
+
+    def may_be_lost(self, fit: Fit) -> bool:
+        """Whether much is left over, where few pilots and no knowledge of the noise would hide a misfit."""
+        return self.plan.scarce and not fit.data.shows_noise and fit.residual.white_noise > self.tuning.poor_fit
+
+    def is_rich(self, fit: Fit) -> bool:
+        """Whether so many paths on both hops leave so much unexplained that hard edges will not finish the job."""
+        tuning = self.tuning
+        return fit.data.rank >= tuning.rich_rank and len(fit.model) >= tuning.rich_paths and self.misfits_grossly(fit)
+
+    # Refinement
+
+    def reweighed(self, fit: Fit) -> Fit:
+        return fit.weighed_by(fit.residual.covariance.limited(self.tuning.contrast))
+
+    def revised(self, fit: Fit, moves: Iterable[Revise]) -> Fit:
+        for move in moves:
+            fit = move(fit, self)
+        return fit
+
+    def descend(self, fit: Fit, steps: int = 3, enough_nats: float = 0.0) -> Fit:
+        """Gauss-Newton on every free parameter, for as long as a step may still gain a good part of `enough_nats`."""
+        nats = enough_nats or self.tuning.trial_nats
+        if len(fit.model.user_paths):
+            fit = levenberg_marquardt(self.revised(fit, self.plan.release), steps, nats / 40, least_sequel=nats / 10)
+        return self.reweighed(fit)
+
+    def settle(self, fit: Fit, steps: int = 3, enough_nats: float = 0.0) -> Fit:
+        """Alternate between descent and the discrete changes until neither moves."""
+        fit = self.descend(fit, steps, enough_nats)
+        for _ in range(3 * bool(len(fit.model.user_paths))):
+            if (revised := self.revised(fit, self.plan.settle)) is fit:
+                self._at_rest = fit
+                break
+            fit = self.descend(revised, steps, enough_nats)
+        return fit
+
+    def polish(self, fit: Fit) -> Fit:
+        """Settle to well within the noise, unless the fit is there already."""
+        revised = fit if fit is self._at_rest else self.revised(fit, self.plan.settle)
+        if revised is fit:
+            fit = self.revised(fit, self.plan.release)
+            revised = levenberg_marquardt(fit, 1, self.tuning.refit_nats / 2)
+            if fit.cost - revised.cost < self.tuning.final_nats:
+                return revised
+        return self.settle(revised, 10, self.tuning.final_nats)
+
+    def tried(self, fit: Fit, model: ChannelModel) -> Fit:
+        """Another model in the place of the fit's, refined far enough to be judged."""
+        self.effort += 1 + (len(model.user_paths) * len(model.departures) / 12) ** 1.5
+        return self.settle(fit if model is fit.model else fit.with_model(model))
+
+    def belief(self, fit: Fit, other: Fit) -> float:
+        """The probability of `fit`, if it and `other` were the only two."""
+        return float(expit(self.advantage(fit, other) / self.tuning.temperature))
+
+    def first_better(self, trials: Iterable[Fit], fit: Fit) -> Fit:
+        return next((trial for trial in trials if self.advantage(trial, fit) > 0), fit)
+
+    # Growth
+
+    def complete(self, fit: Fit, bs_path_bias: float = 1.0) -> Fit:
+        """Grow, drop what has become needless, and refine to the end."""
+        self.bs_path_bias = bs_path_bias
+        fit = self.revised(self.grow(fit), self.plan.finish)
+        self.bs_path_bias = 1.0
+        if not len(fit.model.user_paths) or self.is_rich(fit):
+            return fit
+        if self.misfits_grossly(fit) and not self.plan.expects_hard_edges:  # tapers will take it from here
+            return fit
+        pruned = self.prune(fit)
+        fit = fit if pruned is fit else self.grow(pruned)
+        polished = self.polish(fit)
+        self.runners_up[polished] = self.runners_up.pop(fit, [])
+        return polished
+
+    def grow(self, fit: Fit) -> Fit:
+        """While much is unexplained a path may not pay until others have joined it, so some setbacks are borne."""
+        best, setbacks, few = fit, 0, self.tuning.few_paths
+        for _ in range(3 * self.plan.most_paths):
+            full = fit.model.unknowns > self.tuning.most_unknowns * fit.observations
+            if len(fit.model) >= self.plan.most_paths or full or self.is_rich(fit) or not (grown := self.step(fit)):
+                break
+            fit = grown
+            if self._improves(fit, best):
+                best, setbacks = fit, 0
+                if self.restarts is None:
+                    self.on_step(best)
+                continue
+            if not setbacks:
+                self.runners_up[best] = [fit]
+            setbacks += 1
+            if not (self.misfits(fit) or self.may_be_lost(best)) or setbacks > (1 if len(fit.model) > few else few):
+                break
+        return best
+
+    def simplified(self, fit: Fit, simpler: Fit) -> Fit:
+        """Go on from a fit that lacks some part, if it is the better one, or a few steps of growth make it so."""
+        simpler = self.settle(simpler.weighed_by(simpler.residual.covariance.limited(1.0)), 5)
+        while (deficit := self.advantage(fit, simpler)) > 1 and (grown := self.step(simpler)):
+            if self.advantage(grown, simpler) <= deficit / 2:
+                break
+            simpler = grown
+        return self.grow(simpler) if self.advantage(simpler, fit) > 0 else fit
+
+    def prune(self, fit: Fit) -> Fit:
+        while len(fit.model) > 2:
+            worth = _significance(fit) / self.plan.score.user_path
+            doubtful = [path for path in np.argsort(worth)[:2] if worth[path] < self.tuning.prunable]
+            for path in doubtful:
+                if self.advantage(smaller := self.tried(fit, fit.model.without([path])), fit) > 0:
+                    self.runners_up[smaller], fit = [fit], smaller
+                    break
+                self.runners_up.setdefault(fit, []).append(smaller)
+            else:
+                break
+        return fit
+
+    def _improves(self, fit: Fit, other: Fit) -> bool:
+        return self.advantage(fit, other) > self.tuning.refit_nats * (len(fit.model) == len(other.model))
+
+    def step(self, fit: Fit) -> Fit | None:
+        """The first proposal that helps, or else the one that hurts least."""
+        tried: list[Fit] = []
+        for proposal in self._proposals(fit):
+            tried.append(self.tried(fit, proposal.model))
+            if self._improves(tried[-1], fit):
+                del tried[:-1]
+                break
+        if len(tried) > 1:
+            tried.sort(key=lambda trial: self.advantage(trial, fit))
+        self.previous = fit
+        return self.revised(tried[-1], self.plan.repair) if tried else None
+
+    def _proposals(self, fit: Fit) -> Iterator[Proposal]:
+        """Tier by tier those that should pay, the likeliest first, and then two that might."""
+        doubtful: list[Proposal] = []
+        for tier in self.plan.grow:
+            found = sorted((proposal for move in tier for proposal in move(fit, self)), key=lambda each: -each.margin)
+            yield from (proposal for proposal in found if proposal.margin > 0)
+            doubtful += [proposal for proposal in found if proposal.margin <= 0]
+        least = -np.inf if self.misfits(fit) or self.plan.scarce else -self.tuning.grid_loss_nats
+        yield from sorted((each for each in doubtful if each.margin > least), key=lambda each: -each.margin)[:2]
 
 
-def propose_user(fit: Fit, masks: bool = True) -> Proposal:
-    wave, margin = next(user_waves(fit, masks))
-    return Proposal(fit.but(users=fit.users + wave), margin)
+def parameter_variances(fit: Fit) -> Array:
+    """Laid out as the model's `free` table, with zero for the parameters that are held."""
+    variances = np.zeros((free := fit.model.free).shape)
+    variances[free] = fit.inverse_hessian.diagonal() / 2
+    return variances
 
 
-def propose_partial_user(fit: Fit, parts: int) -> Proposal:
-    """The best path from the user among those that light one of `parts` of each side."""
-    link, (field, exposure) = fit.link, echo(fit)
-    window, places = _windows(link.aperture, parts)
-    peak = next(peaks(link, search_grid(window, link.measurement.nearest_range_m), field[:, places]))
-    geometry, lit = peak.geometry, places[:, peak.column]
-    margin = abs(peak.match) ** 2 / (exposure[:, lit].sum() + 1e-300) - 2 * EDGE_NATS - path_nats(link)
-    if margin < -9:  # too far off for a closer look to change that
-        return Proposal(fit, -np.inf)
-    geometry[ANGLES] += geometry[CURVATURE] * link.aperture.positions_m[:, lit].mean(axis=1)
-    wave = _scanned_wave(link, geometry)
-    if link.zoomable:
-        wave = Zoom(wave, exposure).best(field)
-    else:
-        visibility = np.bincount(lit, minlength=link.aperture.elements)[None].astype(float)
-        wave = wave.but(visibility=visibility, outline_nats=np.array([2 * EDGE_NATS]))
-    wave, margin = _fitted(wave, field, exposure)
-    return Proposal(fit.but(users=fit.users + wave), margin)
-
-
-def propose_hop(fit: Fit, bias: float = 1.0) -> Proposal:
-    """The best path to the base station, which carries the whole of the user's channel. `bias` scales its merit."""
-    link = fit.link
-    # Two hops that leave at one angle are weighed as one direction, which holds the first one's gain down until the
-    # second is there. So look past what the known hops could still explain.
-    beams_h, received_h = fit.beams.conj().transpose(0, 2, 1), fit.received.conj()
-    gram = ((beams_h @ fit.beams) * (received_h @ fit.received.transpose(0, 2, 1))).sum(axis=0)
-    gram += np.diag(1e-3 * gram.diagonal() + 1e-300)
-    shortfall = np.linalg.solve(gram, (beams_h @ fit.residual * received_h).sum(axis=(0, 2)))
-    residual = fit.residual - (fit.beams * shortfall) @ fit.received
-
-    wavefronts, combiners = _beams(link.bs_aperture, link.response_hz)
-    affordable = _SCANNED_ENTRIES // (link.subcarriers * link.aperture.elements)
-    if affordable < len(wavefronts):
-        beams = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
-        wavefronts, combiners = wavefronts[beams], combiners[:, beams]
-    matched = combiners @ residual
-    beam_energy = power(matched).sum(axis=(0, 2))
-    # A weak hop on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
-    quiet = 1 / np.sqrt(beam_energy + 0.2 * beam_energy.max() + 1e-300)
-    field = link.back_project(matched * quiet[:, None]) * fit.incident.conj()[:, None].astype(ROUGH)
-    fine = link.aperture.elements <= 128 and not unexplained(fit)  # only a weak hop can hide between the cells
-    beam, geometry, match = next(
-        peaks(link, search_grid(link.aperture, np.inf, 4 if fine else 2), field.transpose(0, 2, 1))
-    )
-
-    norm = link.antennas * (power(fit.incident) @ link.exposure).sum() + 1e-300
-    gain = match / (quiet[beam] * norm)
-    departure = departure_wave(link, geometry, gain).but(visibility=np.ones_like(fit.departures.visibility[:1]))
-    departures = fit.departures.but(gains=fit.departures.gains * (1 + shortfall)) + departure
-    nats = abs(gain) ** 2 * norm / (beam_energy[beam] / (link.antennas * link.snapshots) + link.noise.least)
-    # Along a known beam, a path from the user would explain the same, and is far more likely.
-    known = power(combiners[0, beam] @ fit.beams[0]).max() > 0.5 * link.antennas**2
-    grown = fit.but(departures=departures, arrivals=fit.arrivals + arrival_wave(link, wavefronts[beam]))
-    return Proposal(
-        grown, nats * (1.0 if not known else 0.7 if len(fit.users) > 1 or bias > 1 else 0.35) * bias - hop_nats(link)
-    )
-
-
-def _scanned_wave(link: Link, geometry: Array) -> Bundle:
-    if not link.cascade:  # a single hop comes from where it tilts
-        geometry[BEARINGS] = geometry[ANGLES] * min(1, 0.99 / (hypot(*geometry[ANGLES]) + 1e-9))
-    return user_wave(link, geometry)
-
-
-def _fitted(wave: Bundle, field: Array, exposure: Array) -> tuple[Bundle, float]:
-    """A wave of unit gain with the gain that best matches an echo, and its margin."""
-    lit = wave.visibility[0]
-    match, norm = complex(np.vdot(wave.responses, field * lit)), float((exposure @ lit).sum()) + 1e-300
-    margin = abs(match) ** 2 / norm - wave.outline_nats[0] - path_nats(wave.link)
-    return wave.but(gains=np.array([match / norm])), margin
-
-
-def _best_seen(fit: Fit, waves: Bundle) -> tuple[Bundle, float]:
-    """The best of some waves, each weighed by how much of it the pilots really see."""
-    link, beams = fit.link, fit.whitener @ fit.beams
-    seen = link.observe((waves.values[:, :, None] * fit.departures.values.transpose(1, 0, 2)).astype(ROUGH))
-    norms = (seen.conj() * (beams.conj().transpose(0, 2, 1) @ beams @ seen)).real.sum(axis=(1, 2, 3))
-    norms += 0.1 * norms.mean() + 1e-300  # a wave that is hardly seen would need an implausible gain
-    matches = waves.values.reshape(len(waves), -1).conj() @ echo(fit).field.ravel()
-    nats = power(matches) / norms
-    best = nats.argmax(keepdims=True)
-    return waves[best].but(gains=matches[best] / norms[best]), nats.max() - path_nats(link)
-
-
-def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
-    """The strongest beams, each found after those before it were projected out."""
-    chosen = []
-    for _ in range(count):
-        matched = combiners @ y
-        chosen.append(beam := int(power(matched).sum(axis=(0, 2)).argmax()))
-        y = y - combiners[:, beam, :, None].conj() * matched[:, beam, None] / y.shape[1]
-    return chosen
-
-
-@lru_cache(maxsize=4)
-def _beams(aperture: Aperture, frequencies_hz: tuple[float, ...]) -> tuple[Array, Array]:
-    """A grid of arrivals (beams × 5), and the combiners (F × beams × M) that match them."""
-    grid = FarFieldDictionary(aperture, oversampling=2 if aperture.elements > 1 else 1)
-    wavefronts = grid.wavefronts(np.arange(grid.shape[1]))
-    return wavefronts, np.stack([responses(aperture, wavefronts, frequency_hz=hz).conj() for hz in frequencies_hz])
-
-
-@lru_cache(maxsize=8)
-def _windows(aperture: Aperture, parts: int) -> tuple[Aperture, Array]:
-    """A smaller aperture, and the elements (its size × places) that it covers as it slides by half its width."""
-    rows, columns = (max(side // parts, min(side, SMALLEST_WINDOW)) for side in aperture.shape)
-    views = np.lib.stride_tricks.sliding_window_view(
-        np.arange(aperture.elements).reshape(aperture.shape), (rows, columns)
-    )
-    starts = [np.unique(np.linspace(0, count - 1, 2 * parts - 1).round().astype(int)) for count in views.shape[:2]]
-    window = Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m)
-    return window, views[np.ix_(*starts)].reshape(-1, window.elements).T.copy()
+def _significance(fit: Fit) -> Array:
+    """For each user path and each BS path, the nats lost if it were gone and the others made up for it."""
+    user_paths = fit.model.user_paths
+    nats = 1 / (2 * parameter_variances(fit)[: len(fit.model), AMPLITUDE] + 1e-300)
+    nats[: len(user_paths)] -= user_paths.shape_nats if len(user_paths) > 1 else -np.inf
+    return nats

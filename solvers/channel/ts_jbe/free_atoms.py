@@ -11,8 +11,8 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
 
+from ...fitting.descent import levenberg_marquardt
 from ...sparse.problem import NOISE_FLOOR, Solution, largest, row_power
-from ..descent import levenberg_marquardt
 from ..reporting import Status, summarise
 from ..result import Estimate
 from .linear_models import AtomPieces, GridAndAtoms, hadamard_gram

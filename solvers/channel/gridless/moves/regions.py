@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import expit
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
-from ...sparse.markov import chain_log_odds
-from .fit import Fit
-from .link import Link
-from .memo import remembered
-from .search import echo
-from .zoom import EDGE_NATS
-
-_SLIVER = 1 / 32  # of the aperture
-_UNHINTED_EDGE_NATS = 2.0  # beyond the log of the number of places; twice that where a hint names other places
+from ....model.channel import ChannelModel
+from ....model.fit import Fit
+from ..search import Search
 
 
 def log_odds(fit: Fit) -> Array:
@@ -24,106 +17,92 @@ def log_odds(fit: Fit) -> Array:
 
     It leaves out the cross-talk between elements through the pilots, which averages out.
     """
-    field, exposure = echo(fit)
-    users = fit.users
-    odds = np.zeros(users.visibility.shape)
-    _add_odds(users.responses, users.gains[:, None] * users.spectra, users.visibility, field, exposure, odds)
+    paths = fit.model.user_paths
+    odds = np.zeros(paths.visibility.shape)
+    _add_odds(paths.responses, paths.gains[:, None] * paths.spectra, paths.visibility, *fit.matched_field, odds)
     return odds
 
 
-def with_outlines(fit: Fit) -> Fit:
+def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
-    users = fit.users
-    visibility, outline_nats = _outlines(fit.link, log_odds(fit))
-    changed = (visibility != users.visibility).any(axis=1)
+    paths = fit.model.user_paths
+    visibility, nats = _regions(search, log_odds(fit))
+    changed = (visibility != paths.visibility).any(axis=1)
     if not changed.any():
-        recosted = abs(outline_nats - users.outline_nats).sum() > 0.1
-        return fit.but(users=users.but(outline_nats=outline_nats)) if recosted else fit
+        repriced = abs(nats - paths.shape_nats).sum() > 0.1
+        return fit.with_model(fit.model.but(user_paths=paths.but(shape_nats=nats))) if repriced else fit
 
-    def taking(fit: Fit, paths: Array) -> Fit:
-        return min(fit, _outlined(fit, paths, visibility, outline_nats), key=_nats)
+    def taking(fit: Fit, chosen: Array) -> Fit:
+        return _cheaper(fit, _with_regions(fit.model, chosen, visibility, nats))
 
     best = taking(fit, changed)
     if best is fit and changed.sum() > 1:
-        for path in np.eye(len(users), dtype=bool)[changed]:
+        for path in np.eye(len(paths), dtype=bool)[changed]:
             best = taking(best, path)
     # Cross-talk can both open a narrow false gap and spoil every proposal that would close it.
-    for path in np.eye(len(users), dtype=bool)[(users.outline_nats > 0) & (users.visibility.mean(axis=1) > 0.9)]:
-        best = min(best, unmasked(best, path), key=_nats)
+    for path in np.eye(len(paths), dtype=bool)[(paths.shape_nats > 0) & (paths.visibility.mean(axis=1) > 0.9)]:
+        best = _cheaper(best, unmasked(best.model, path))
     return best
 
 
-def without_slivers(fit: Fit) -> Fit:
+def close_slivers(fit: Fit, search: Search) -> Fit:
     """Close all narrow gaps at once, and place the edges anew, if that helps.
 
     Two paths that cancel along a stretch can both go dark there, and neither gains by lighting it alone.
     """
-    link, users = fit.link, fit.users
-    dearest = edge_nats(link)[1].max()
-    if users.outline_nats.max(initial=0) < 2 * dearest:
+    paths, dearest = fit.model.user_paths, search.plan.edge_nats[1].max()
+    if paths.shape_nats.max() < 2 * dearest:
         return fit
-    odds = (2 * users.visibility - 1) * (2 * dearest / (_SLIVER * link.aperture.elements))
-    visibility, outline_nats = _outlines(link, odds)
-    simpler = outline_nats < users.outline_nats - 1.5 * dearest
-    if not simpler.any():
+    odds = (2 * paths.visibility - 1) * (2 * dearest / (search.tuning.sliver * fit.data.elements))
+    visibility, nats = _regions(search, odds)
+    if not (simpler := nats < paths.shape_nats - 1.5 * dearest).any():
         return fit
-    return min(fit, with_outlines(_outlined(fit, simpler, visibility, outline_nats)), key=_nats)
-
-
-def _outlined(fit: Fit, paths: Array, visibility: Array | float, outline_nats: Array | float) -> Fit:
-    """With other visible regions for these of the user's paths (one flag each)."""
-    users = fit.users
-    lit, nats = (
-        np.where(paths[:, None], visibility, users.visibility),
-        np.where(paths, outline_nats, users.outline_nats),
+    return min(
+        fit, redraw_regions(fit.with_model(_with_regions(fit.model, simpler, visibility, nats)), search), key=_nats
     )
-    return fit.but(users=users.but(visibility=lit, outline_nats=nats))
 
 
-def _outlines(link: Link, odds: Array) -> tuple[Array, Array]:
+def unmasked(model: ChannelModel, chosen: Array) -> ChannelModel:
+    """With these of the user's paths (one flag each) visible everywhere again."""
+    return _with_regions(model, chosen, 1.0, 0.0)
+
+
+def _with_regions(model: ChannelModel, chosen: Array, visibility: Array | float, nats: Array | float) -> ChannelModel:
+    paths = model.user_paths
+    lit = np.where(chosen[:, None], visibility, paths.visibility)
+    return model.but(user_paths=paths.but(visibility=lit, shape_nats=np.where(chosen, nats, paths.shape_nats)))
+
+
+def _regions(search: Search, odds: Array) -> tuple[Array, Array]:
     """The visible regions that these log odds (paths × N) favour, and what each costs."""
-    visibility, nats, shape = np.empty(odds.shape), np.empty(len(odds)), (len(odds), *link.aperture.shape)
-    _outline(odds.reshape(shape), *edge_nats(link), visibility.reshape(shape), nats)
+    visibility, nats, shape = (
+        np.empty(odds.shape),
+        np.empty(len(odds)),
+        (len(odds), *search.plan.scanner.aperture.shape),
+    )
+    _draw(odds.reshape(shape), *search.plan.edge_nats, visibility.reshape(shape), nats)
     return visibility, nats
 
 
+def _cheaper(fit: Fit, model: ChannelModel) -> Fit:
+    return min(fit, fit.with_model(model), key=_nats)
+
+
 def _nats(fit: Fit) -> float:
-    return fit.cost + fit.users.outline_nats.sum()
-
-
-def unmasked(fit: Fit, paths: Array) -> Fit:
-    """With these of the user's paths (one flag each) visible everywhere again."""
-    return _outlined(fit, paths, 1.0, 0.0)
-
-
-def softened(fit: Fit) -> Fit:
-    """On a line, with each element's visibility at its posterior mean under a Markov chain over the same edges."""
-    switch = np.exp(-edge_nats(fit.link)[1][1:-1])
-    return fit.but(users=fit.users.but(visibility=expit(chain_log_odds(log_odds(fit), switch, switch, first=0.8))))
-
-
-@remembered
-def edge_nats(link: Link) -> tuple[Array, Array]:
-    """What an edge costs before each row, and before each column. The aperture's own borders are free."""
-    labels, costs = link.measurement.subarray_labels, []
-    for axis, side in enumerate(link.aperture.shape):
-        cost = np.full(side + 1, np.log(side) + _UNHINTED_EDGE_NATS * (1 if labels is None else 2))
-        if labels is not None:
-            cost[1:-1][np.diff(labels.reshape(link.aperture.shape), axis=axis).all(axis=1 - axis)] = EDGE_NATS
-        cost[[0, -1]] = 0
-        costs.append(cost)
-    return costs[0], costs[1]
+    return fit.cost + fit.model.user_paths.shape_nats.sum()
 
 
 @kernel
-def _add_odds(responses: Array, weights: Array, visibility: Array, field: Array, exposure: Array, odds: Array) -> None:
+def _add_odds(
+    responses: Array, weights: Array, visibility: Array, field: Array, sensing_gain: Array, odds: Array
+) -> None:
     for path in range(len(odds)):
         for f in range(len(field)):
             weight = weights[path, f]
             own = weight.real**2 + weight.imag**2
             for n in range(odds.shape[1]):
-                pull = (weight * responses[path, f, n] * np.conj(field[f, n])).real
-                odds[path, n] += 2 * pull + (2 * visibility[path, n] - 1) * own * exposure[f, n]
+                slope = (weight * responses[path, f, n] * np.conj(field[f, n])).real
+                odds[path, n] += 2 * slope + (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
 
 
 @kernel
@@ -158,7 +137,7 @@ def _best_rectangle(gains: Array, row_nats: Array, column_nats: Array) -> tuple[
 
 
 @kernel
-def _outline(odds: Array, row_nats: Array, column_nats: Array, visibility: Array, nats: Array) -> None:
+def _draw(odds: Array, row_nats: Array, column_nats: Array, visibility: Array, nats: Array) -> None:
     """From all lit and from all dark, flip the best rectangle while one pays for its edges; keep the better end."""
     paths, rows, columns = odds.shape
     gains, lit = np.empty((rows, columns)), np.empty((rows, columns))

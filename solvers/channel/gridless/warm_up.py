@@ -15,29 +15,28 @@ from numba.core import event
 from fresnelops.operators import SubsampledDft
 
 from ..measurement import RisMeasurement
-from .clusters import clusters
-from .explanation import hard_edged
-from .growth import Growth
-from .link import Link
-from .search import empty_fit
-from .shadows import shade
+from .moves.close_paths import untangle_clusters
+from .moves.fit_tapers import fit_tapers
+from .plan import observations_of, plan_for
+from .posterior import average
+from .search import Search
 
 
 @contextmanager
 def compiling_together() -> Iterator[None]:
     """If anything inside had to be compiled, compile the rest. Also a decorator, as `@compiling_together()`."""
-    with event.install_timer("numba:compile", lambda _: rehearse()):
+    with event.install_timer("numba:compile", lambda _: warm_up()):
         yield
 
 
 @cache
-def rehearse() -> None:
+def warm_up() -> None:
     """Take a small link with one plain path through every stage."""
     phases = SubsampledDft(64, 32).to_dense()
-    link = Link(RisMeasurement(y=np.ones((2, 64)) @ phases, ris_phases=phases, carrier_hz=28e9), centred=False)
-    growth = Growth(2)
-    fit = growth.grow(empty_fit(link))
-    twins = fit.but(users=fit.users + fit.users)
-    list(growth.untangled(twins, clusters(twins)[0], range(1, 2), 1))
-    hard_edged(fit, [])
-    shade(fit, rounds=2)
+    measurement = RisMeasurement(y=np.ones((2, 64)) @ phases, ris_phases=phases, carrier_hz=28e9)
+    search = Search(plan_for(measurement, observations_of(measurement), 2, 0))
+    fit = search.complete(search.start)
+    paths = fit.model.user_paths
+    next(iter(untangle_clusters(fit.with_model(fit.model.but(user_paths=paths + paths + paths)), search)), None)
+    average(fit, search)
+    search.advantage(fit_tapers(fit, search, rounds=2).fit, fit)

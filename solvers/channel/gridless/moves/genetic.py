@@ -1,73 +1,20 @@
-"""Untangling paths that lie within a few beamwidths of each other on a line.
-
-Added one at a time, such paths take wrong visible regions, and further paths then patch the error. The patched fit
-still gives their sum accurately, and on the few dozen cells of a `Zoom` a whole population of explanations of that
-sum can evolve in the time of a few ordinary steps.
-"""
+"""A genetic search for the few paths, with their lit blocks, whose sum matches a field on the cells of a `Zoom`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import phasors
 
-from .bundle import beamwidths_apart
-from .evidence import path_nats
-from .fit import Fit
-from .memo import remembered
-from .search import echo
-from .zoom import BLOCKS, CELLS, EDGE_NATS, Zoom
+from .zoom import BLOCKS, CELLS, TRIALS, Zoom
 
 _POPULATION = 48
 _WIDTH = CELLS // BLOCKS
 
 
-@remembered
-def clusters(fit: Fit) -> list[Array]:
-    """Groups of the user's paths that some part of the aperture cannot tell apart, each strongest first."""
-    users = fit.users
-    if len(users) < 2 or not fit.link.zoomable:
-        return []
-    labels = np.arange(len(users))
-    groups: dict[int, list[int]] = {}
-    _join_alike(users.responses, labels)
-    for path in np.argsort(-users.energies).tolist():
-        groups.setdefault(labels[path], []).append(path)
-    return [np.array(group) for group in groups.values() if len(group) > 1]
-
-
-def untangled(fit: Fit, group: Array, counts: range, generations: int, rng: np.random.Generator) -> Iterator[Fit]:
-    """Fits in which one, two or three other paths stand in for the group, where they promise to do better."""
-    users, (field, exposure) = fit.users, echo(fit)
-    zoom = Zoom(users[group[:1]], exposure)
-    beamwidths = beamwidths_apart(zoom.aperture, users.geometry, users.geometry[group[0]])
-    patches = (beamwidths < CELLS / 2.5) & (users.energies < 0.05 * users.energies[group[0]]) & (not fit.link.wideband)
-    patches[group] = False
-    group = np.append(group, np.flatnonzero(patches))
-    left, weights = zoom.cells(field)
-    root_weights = np.sqrt(weights)
-    target = zoom.cells(field + exposure * users.values[group].sum(axis=0))[0] / root_weights
-    each = path_nats(fit.link)
-    misfit, description = energy(left / root_weights), each * len(group) + users.outline_nats[group].sum()
-    to_beat = misfit + description
-    others = users[np.delete(np.arange(len(users)), group)]
-    for count in counts:
-        # No explanation leaves much less than the noise, which is one nat a cell.
-        if count * each + min(misfit, CELLS) + EDGE_NATS > to_beat:
-            return
-        nats, shapes, gains, lit = _evolve(
-            target, root_weights, zoom, count, zoom.seen(users[group]), to_beat, generations, rng
-        )
-        # Cells blur a strong wave slightly, which refinement on the elements then mends.
-        if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
-            yield fit.but(users=others + zoom.waves(shapes, gains, lit))
-
-
-def _evolve(
+def evolve(
     target: Array,
     root_weights: Array,
     zoom: Zoom,
@@ -77,22 +24,22 @@ def _evolve(
     generations: int,
     rng: np.random.Generator,
 ) -> tuple[float, Array, Array, Array]:
-    """The cost, shapes (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found."""
+    """The cost, offsets (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found."""
     odds = zoom.matches(target * root_weights) ** 1.5
     odds = np.cumsum(odds) / odds.sum()
 
-    def draw_shapes(*size: int) -> Array:
-        return zoom.trials[np.searchsorted(odds, rng.random(size)).clip(max=len(odds) - 1)]
+    def draw_offsets(*size: int) -> Array:
+        return TRIALS[np.searchsorted(odds, rng.random(size)).clip(max=len(odds) - 1)]
 
     size = _POPULATION * count // 2
-    shapes, lit = draw_shapes(2 * size, count), np.ones((2 * size, count, BLOCKS))
+    offsets, lit = draw_offsets(2 * size, count), np.ones((2 * size, count, BLOCKS))
     inherited = rng.random((2 * size, count)) < 0.5
     source = np.minimum(np.arange(count) + rng.geometric(0.6, inherited.shape) - 1, len(known[0]) - 1)[inherited]
-    shapes[inherited], lit[inherited] = known[0][source], known[1][source]
+    offsets[inherited], lit[inherited] = known[0][source], known[1][source]
     record: list[float] = []
     kept: tuple[Array, ...] = ()
     for generation in range(generations if count > 1 else 2):
-        children = _polish(target, root_weights, zoom, shapes, lit)
+        children = _polish(target, root_weights, zoom, offsets, lit)
         everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
         # Equal costs are twins, which would crowd out every other explanation.
         _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
@@ -103,60 +50,41 @@ def _evolve(
         if (record[-1] < CELLS and generation) or hopeless:
             break
         parents = (len(kept[0]) * rng.random(size) ** 2).astype(int)
-        shapes, lit = kept[1][parents], kept[3][parents]
+        offsets, lit = kept[1][parents], kept[3][parents]
         child, wave, third = np.arange(size), rng.integers(count, size=size), size // 3
         first = rng.integers(BLOCKS, size=(size, 1))
         run = (np.arange(BLOCKS) >= first) & (np.arange(BLOCKS) < first + rng.geometric(0.5, (size, 1)))
         # A third of the children draw one wave anew, lit everywhere or on a run of blocks. The others flip a run.
-        shapes[child[:third], wave[:third]] = draw_shapes(third)
+        offsets[child[:third], wave[:third]] = draw_offsets(third)
         anew = run | (child % 2 == 0)[:, None]
         lit[child, wave] = np.where((child < third)[:, None], anew, lit[child, wave] != run)
     return kept[0][0], kept[1][0], kept[2][0], kept[3][0]
 
 
-def _polish(target: Array, root_weights: Array, zoom: Zoom, shapes: Array, lit: Array) -> tuple[Array, ...]:
+def _polish(target: Array, root_weights: Array, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Array, ...]:
     """A few Gauss-Newton steps on each member of the population, with its blocks decided anew along the way."""
-    shapes, lit, gains, nats = shapes.copy(), lit.copy(), np.zeros(lit.shape[:2], complex), np.empty(len(lit))
+    offsets, lit, gains, nats = offsets.copy(), lit.copy(), np.zeros(lit.shape[:2], complex), np.empty(len(lit))
     for step in range(5):
-        waves = phasors((shapes.reshape(-1, 2) @ zoom.shapes).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
-        _step(target, root_weights, zoom.shapes, waves, step in (2, 3), step < 4, shapes, gains, lit, nats)
+        waves = phasors((offsets.reshape(-1, 2) @ zoom.cells.phases).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
+        _step(target, root_weights, zoom.cells.phases, waves, step in (2, 3), step < 4, offsets, gains, lit, nats)
     edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
-    return nats + EDGE_NATS * edges + zoom.unlikeliness(shapes[..., 1]).sum(axis=1), shapes, gains, lit
-
-
-@kernel
-def _join_alike(responses: Array, labels: Array) -> None:
-    """Give one label to waves that are alike on any block, directly or through others."""
-    paths, subcarriers, elements = responses.shape
-    width = elements // BLOCKS
-    for a in range(paths):
-        for b in range(a):
-            for block in range(BLOCKS):
-                overlap = 0j
-                for f in range(subcarriers):
-                    first, second = responses[a, f, block * width :], responses[b, f, block * width :]
-                    for n in range(width):
-                        overlap += first[n] * np.conj(second[n])
-                if abs(overlap) > 0.4 * subcarriers * width:
-                    old, new = labels[a], labels[b]
-                    for path in range(paths):
-                        labels[path] = new if labels[path] == old else labels[path]
+    return nats + zoom.cells.edge_nats * edges + zoom.prior_nats(offsets[..., 1]).sum(axis=1), offsets, gains, lit
 
 
 @kernel
 def _step(
     target: Array,
     root_weights: Array,
-    unit_shapes: Array,
+    unit_phases: Array,
     waves: Array,
     relight: bool,
     move: bool,
-    shapes: Array,
+    offsets: Array,
     gains: Array,
     lit: Array,
     misfits: Array,
 ) -> None:
-    """For each member: choose its lit blocks, record its misfit, and move its gains and shapes."""
+    """For each member: choose its lit blocks, record its misfit, and move its gains and offsets."""
     count = gains.shape[1]
     size = 4 * count
     # Real and imaginary parts side by side: the Jacobian's rows, and then the residual.
@@ -179,8 +107,8 @@ def _step(
                 rows[4 * j, cell], rows[4 * j, CELLS + cell] = real, imaginary
                 rows[4 * j + 1, cell], rows[4 * j + 1, CELLS + cell] = -imaginary, real
                 for k in range(2):
-                    rows[4 * j + 2 + k, cell] = -value.imag * unit_shapes[k, cell]
-                    rows[4 * j + 2 + k, CELLS + cell] = value.real * unit_shapes[k, cell]
+                    rows[4 * j + 2 + k, cell] = -value.imag * unit_phases[k, cell]
+                    rows[4 * j + 2 + k, CELLS + cell] = value.real * unit_phases[k, cell]
         misfit = 0.0
         for n in range(2 * CELLS):
             misfit += rows[size, n] ** 2
@@ -198,7 +126,7 @@ def _step(
         for j in range(count):
             gain[j] += complex(system[4 * j, size], system[4 * j + 1, size])
             for k in range(2):
-                shapes[member, j, k] += min(1.5, max(-1.5, system[4 * j + 2 + k, size]))
+                offsets[member, j, k] += min(1.5, max(-1.5, system[4 * j + 2 + k, size]))
 
 
 @kernel

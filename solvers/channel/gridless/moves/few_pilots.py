@@ -1,0 +1,85 @@
+"""Starting points for a cascade with very few pilots, where no single path stands out from chance matches.
+
+Every BS path carries the same user channel, shifted in angle. So they are first separated at the base station, and
+their angle spectra are then slid along each other until several weak peaks coincide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from scipy import fft
+
+from fresnelops.operators import Aperture, chirps, responses
+from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.waves import ANGLE
+
+from ....model.fit import Fit
+from ..search import Search
+from .restarts import is_lost
+
+_STARTS = 8
+
+
+def restart_from_coincidences(fit: Fit, search: Search) -> Iterator[Fit]:
+    """Grow from one user path and up to three BS paths, likeliest first. For line apertures on one carrier."""
+    if search.restarts or not is_lost(fit, search):
+        return
+    data, grid, bare = fit.data, search.plan.scanner.grid, search.start.model
+    bs_angles, rows = _separated_bs_paths(search.start, bare.arrivals.space.aperture)
+    matches = grid.rmatmat(data.modes.back_project(rows).T).T.reshape(len(rows), -1, grid.angles)
+    norms = (data.modes.sensing @ grid).column_norms().reshape(-1, grid.angles) ** 2 + 1e-300
+    shares = power(matches) / (norms * power(rows).sum(axis=1)[:, None, None] + 1e-300)
+    nats = -data.snapshots * np.log1p(-np.minimum(shares, 0.99))
+    arrivals = bare.arrivals.space.paths(np.c_[chirps(bs_angles), np.zeros(len(rows))])
+
+    for shifts in _likely_shifts(nats, _STARTS):
+        ring, angle = divmod(int(np.argmax(_aligned(nats, shifts))), grid.angles)
+        cells = (angle + shifts) % grid.angles
+        geometry = np.c_[grid.wavefronts(ring * grid.angles + cells), np.zeros(len(rows))]
+        gains = matches[np.arange(len(rows)), ring, cells] / norms[ring, angle]
+        offsets = np.c_[chirps(geometry[:, ANGLE] - geometry[0, ANGLE]), np.zeros(len(rows))]
+        departures = bare.departures.space.paths(offsets, gains / gains[0])
+        departures.free[0] = False
+        model = bare.but(bare.user_paths.space.paths(geometry[:1], gains[:1]), departures, arrivals)
+        start = search.reweighed(fit.with_model(model))
+        yield search.complete(search.tried(start, model), 0.7)
+
+
+def _separated_bs_paths(empty: Fit, aperture: Aperture) -> tuple[Array, Array]:
+    """The angles at the base station by ESPRIT, and each one's own observations, for the three clearest."""
+    subspace = empty.data.directions
+    turns = np.linalg.eigvals(np.linalg.lstsq(subspace[:-1], subspace[1:], rcond=None)[0])
+    angles = np.angle(turns) / (2 * np.pi) * aperture.angle_period
+    separator = np.linalg.pinv(responses(aperture, chirps(angles)).T)
+    rows = separator @ empty.data.joined(empty.residual.parts)[0]
+    clearest = np.argsort(power(separator).sum(axis=1) / (power(rows).sum(axis=1) + 1e-300))[:3]
+    return angles[clearest], rows[clearest]
+
+
+def _likely_shifts(nats: Array, count: int) -> list[Array]:
+    """Shifts of each spectrum (BS paths × rings × angles) against the first, at which their peaks coincide best."""
+    bs_paths, _, angles = nats.shape
+    peaks = fft.rfft(np.maximum(nats - 1.5, 0))
+    pairs = fft.irfft(np.einsum("arq,brq->abq", peaks.conj(), peaks), angles)
+    cells = np.arange(angles)
+    table = pairs[0, 1][:, None]
+    if bs_paths == 3:
+        table = table + pairs[0, 2] + pairs[1, 2][(cells - cells[:, None]) % angles]
+    summits = np.all([table >= np.roll(table, step, axis=(0, 1)) for step in product((-1, 0, 1), repeat=2)], axis=0)
+    order = np.argsort(-(table * summits), axis=None)[: 8 * count]
+    shortlist = [np.array([0, *divmod(index, table.shape[1])][:bs_paths]) for index in order]
+
+    def coincidence(shifts: Array) -> float:
+        joint = _aligned(nats, shifts).max(axis=0)
+        summit = (joint >= np.roll(joint, 1)) & (joint > np.roll(joint, -1))
+        return -float(np.sort(joint[summit])[-3:].sum())
+
+    return sorted(shortlist, key=coincidence)[:count]
+
+
+def _aligned(nats: Array, shifts: Array) -> Array:
+    """The sum of the BS paths' spectra, each slid back by its shift."""
+    return np.sum([np.roll(each, -shift, axis=1) for each, shift in zip(nats, shifts, strict=True)], axis=0)
