@@ -55,7 +55,7 @@ def inverse_cholesky(matrix: Array) -> Array:
         factor, failed = potrf(matrix + loading * np.diag(matrix.diagonal()) if loading else matrix, lower=True)
         if not failed:
             return trtri(factor, lower=True, overwrite_c=True)[0]
-    raise np.linalg.LinAlgError("the covariance is not positive definite; check the data for NaN or Inf")
+    raise np.linalg.LinAlgError(f"a covariance of {len(matrix)} rows is not positive definite in {matrix.dtype}")
 
 
 def gaussian_posterior(operator: Operator, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:

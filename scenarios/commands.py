@@ -118,7 +118,7 @@ def estimate_command(
     if batch_axis is None:
         print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
     else:
-        print(*describe_batch(results, errors, checks), sep="\n")
+        print(*describe_batch(first.measurement, results, errors, checks), sep="\n")
     if errors:
         print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
     if out or plot:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.solvers import Estimate, Measurement, Path, estimate
+from fresnelops.solvers.channel.gridless.noise import least_noise
 from fresnelops.solvers.channel.methods import Method
 
 
@@ -69,21 +70,28 @@ def path_energy(path: Path) -> float:
 
 def residual_energy(measurement: Measurement, result: Estimate) -> float:
     """The energy in the (whitened) observations that an estimate, with its direct path, does not explain."""
+    return energy(_residual(measurement, result))
+
+
+def _residual(measurement: Measurement, result: Estimate) -> Array:
     residual = measurement.observations - measurement.observe(measurement.to_cube(result.channel))
-    return energy(residual if result.direct_path is None else residual - measurement.to_cube(result.direct_path))
+    return residual if result.direct_path is None else residual - measurement.to_cube(result.direct_path)
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """How well a method predicts pilots that it was not shown. Both are shares of the power that passed the aperture.
+    """How well a method predicts pilots that it was not shown. All are shares of the power that passed the aperture.
 
     Attributes:
         prediction_error: Noise included, so no method gets below `noise_share`. Near 1 or above, nothing was learned.
         noise_share: From the given noise variance, or else the method's own; NaN where there is neither.
+        least_noise_share: The given noise, or else what spare pilots, spare BS directions and the pilots' singular
+            values show to be noise. A method's own figure is no yardstick, since it holds whatever the method missed.
     """
 
     prediction_error: float
     noise_share: float
+    least_noise_share: float = 0.0
 
 
 def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int = 5, seed: int = 0) -> Holdout:
@@ -105,7 +113,9 @@ def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int
         total += residual_energy(unseen, Estimate(channel=0 * result.channel, direct_path=result.direct_path))
         variance = result.noise_variance if measurement.noise_variance is None else measurement.noise_variance
         noise += variance * unseen.y.size
-    return Holdout(_ratio(missed, total), _ratio(noise, total))
+    least = measurement.noise_variance
+    least = least_noise(measurement, _residual(measurement, result)) if least is None else least
+    return Holdout(_ratio(missed, total), _ratio(noise, total), _ratio(least * measurement.y.size, total))
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -1,5 +1,6 @@
 """An estimate in words and a table, for the terminal."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import degrees, isfinite, isnan
 
@@ -11,6 +12,7 @@ from fresnelops.solvers import Estimate, Measurement, Path
 from .metrics import Holdout, decibels, path_energy
 
 POOR_NMSE = 0.1
+FAR_APART = 10.0  # the bound over the expected error
 _LISTED_PATHS, _LISTED_RUNS = 12, 3
 _UNCHECKED = "Do not rely on it unchecked: try --holdout, and give noise_variance if you know it."
 _IMPROVE = "Use more pilots or a higher SNR, and check the carrier, the geometry and the pilots' conjugation."
@@ -75,32 +77,56 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
     if not result.converged:
         yield f"The method stopped at its limit, after {result.iterations} iterations, without converging."
     yield f"Expected NMSE: {in_decibels(result.expected_nmse)}"
+    if not isnan(result.nmse_bound):
+        yield f"NMSE bound: {in_decibels(result.nmse_bound)}; the error stays below it about 95 times in 100."
     if isnan(result.expected_nmse):
         yield from ("The method cannot tell how large the error of this estimate is.", _UNCHECKED)
     elif result.expected_nmse > POOR_NMSE:
         yield f"This is a poor estimate: the error is about {result.expected_nmse:.0%} of the channel's energy."
         yield _IMPROVE
+    if remedy := _remedy(measurement, result):
+        yield remedy
+
+
+def _remedy(measurement: Measurement, result: Estimate) -> str | None:
+    """What would settle the doubt, where the bound is far above the expected error or the pilots are its cause."""
+    source = max(result.bound_parts, key=result.bound_parts.__getitem__, default=None)
+    if source == "unseen":
+        return "These pilots leave part of the channel unseen. Other pilots, such as random phases, would show it."
+    if source != "unexplained" or not result.nmse_bound > FAR_APART * result.expected_nmse:
+        return None
+    if measurement.noise_variance is None:
+        remedy = "give noise_variance, or add spare pilots: repeat some, or use more than there are elements"
+        return f"The bound allows for a residual that is channel and not noise. To settle that, {remedy}."
+    return "The bound allows for a diffuse channel below the noise. More pilots or a higher SNR would settle that."
 
 
 def describe_holdout(check: Holdout) -> str:
     line = f"Holdout: unseen pilots are predicted with an error of {in_decibels(check.prediction_error)}"
-    if not isnan(check.noise_share):
-        line += f", where noise alone would give {in_decibels(check.noise_share)}"
     if check.prediction_error > 0.8:
         return f"{line}.\nThat is hardly better than predicting zero, if at all: do not trust this estimate."
+    if check.prediction_error <= 2 * check.least_noise_share:
+        return f"{line}, of which noise alone gives at least {in_decibels(check.least_noise_share)}."
     if check.prediction_error > 2 * check.noise_share:
-        return f"{line}.\nMost of that error is the estimate's own."
-    return f"{line}."
+        noise = in_decibels(check.noise_share)
+        return f"{line}, where noise alone would give {noise}.\nMost of that error is the estimate's own."
+    return (
+        f"{line}.\nThe data do not show how much of that is noise, so all of it may be the estimate's own error. "
+        "Give noise_variance, or repeat some pilots."
+    )
 
 
-def describe_batch(results: Sequence[Estimate], errors: Sequence[float], checks: Sequence[Holdout]) -> Iterator[str]:
-    """A line for each trial. `errors` and `checks` may be empty."""
+def describe_batch(
+    measurement: Measurement, results: Sequence[Estimate], errors: Sequence[float], checks: Sequence[Holdout]
+) -> Iterator[str]:
+    """A line for each trial of measurements like this one. `errors` and `checks` may be empty."""
     columns = {
         "trial": [str(trial) for trial in range(len(results))],
         "paths": [str(len(result.paths)) for result in results],
         "direct path": ["no" if result.direct_path is None else "yes" for result in results],
         "converged": ["yes" if result.converged else "no" for result in results],
         "expected NMSE": [in_decibels(result.expected_nmse) for result in results],
+        "NMSE bound": [in_decibels(result.nmse_bound) for result in results],
         "holdout error": [in_decibels(check.prediction_error) for check in checks],
         "NMSE": [in_decibels(error) for error in errors],
     }
@@ -111,6 +137,8 @@ def describe_batch(results: Sequence[Estimate], errors: Sequence[float], checks:
     if poor := (expected > POOR_NMSE).sum():
         yield f"{poor} of {len(results)} estimates are poor, with errors above {POOR_NMSE:.0%} of the channel's energy."
         yield _IMPROVE
+    for remedy, count in Counter(filter(None, (_remedy(measurement, result) for result in results))).items():
+        yield f"In {count} of {len(results)} trials: {remedy}"
 
 
 def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator[str]:

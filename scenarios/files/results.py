@@ -22,7 +22,7 @@ PATH_FIELDS = (
     "delay_s",
     "gain",
 )
-_SCALARS = ("noise_variance", "expected_nmse", "converged", "iterations")
+_SCALARS = ("noise_variance", "expected_nmse", "nmse_bound", "converged", "iterations")
 
 
 def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_axis: int = 0, **extra: Any) -> None:

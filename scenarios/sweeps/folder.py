@@ -18,7 +18,7 @@ from .table import TextRow, as_lines, cell, read_table, write_table
 
 RECORD, RESULTS = "sweep.json", "results.csv"
 _OUTCOMES = (
-    *("nmse", "seconds", "iterations", "converged", "expected_nmse"),
+    *("nmse", "seconds", "iterations", "converged", "expected_nmse", "nmse_bound"),
     *("visibility_error", "beamforming_gain", "error"),
 )
 

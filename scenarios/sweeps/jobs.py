@@ -90,6 +90,7 @@ class Job:
             "iterations": result.iterations,
             "converged": result.converged,
             "expected_nmse": result.expected_nmse,
+            "nmse_bound": result.nmse_bound,
             "visibility_error": visibility_error(measurement, result.paths, trial.paths if result.paths else ()),
             "beamforming_gain": beamforming_gain(measurement, result.channel, trial.channel),
         }

@@ -1,9 +1,10 @@
-"""The signal model and its likelihood, as docs/gridless.md states them. Nothing here decides which paths there are.
+"""The signal model and its likelihood, as docs/gridless.md states them. Nothing here decides which paths there are."""
 
-paths, channel        the unknowns: sets of paths, and the channel that they make
-pilots, observations  the data, along the pilots' eigenmodes and the base station's signal directions
-covariance            noise and diffuse power, and the likelihood
-fit, jacobian         a model beside the data; its derivatives
-tapers, bs_response   the parts that are linear in many unknowns
-diffuse               the posterior of what no path explains
-"""
+from .channel import ChannelModel, LowRank
+from .fit import Fit
+from .observations import Observations
+from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet, PathSpace, beamwidths_apart
+from .pilots import SINGLE, PilotModes
+
+__all__ = ["AMPLITUDE", "PARAMETERS", "PHASE", "SINGLE", "Band", "ChannelModel", "Fit", "LowRank", "Observations"]
+__all__ += ["PathSet", "PathSpace", "PilotModes", "beamwidths_apart"]

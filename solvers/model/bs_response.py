@@ -1,7 +1,5 @@
 """A base station that is not calibrated: each BS path's response deviates from its plane wave, antenna by antenna."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from fresnelops.operators.arrays import power
@@ -19,30 +17,21 @@ def with_free_bs_response(fit: Fit) -> tuple[ChannelModel, float]:
     other parts held they are linear, and independent along the groups of antennas and the eigenvectors of the BS
     paths' Gram matrix. Costs O(F M P L) for L BS paths.
     """
-    data, arrivals = fit.data, fit.model.arrivals
-    central = arrivals.responses[:, data.subcarriers // 2]
-    received = fit.whiten_pilots(fit.received)
+    data, arrivals, received = fit.data, fit.model.arrivals, fit.whiten_pilots(fit.received)
+    central, sizes = arrivals.responses[:, data.subcarriers // 2], data.counts / data.subcarriers
     strengths, mixing = np.linalg.eigh((received @ received.conj().mT).sum(axis=0))
     squint = (arrivals.responses * central.conj()[:, None]).transpose(1, 2, 0)
     gradient = (squint.conj() * (fit.weighted_residual @ fit.received.conj().mT)).sum(axis=0)
-
-    # In units of each coordinate's own error, the least-squares deviation has variance 1 + variance · information.
-    information = np.outer(fit.covariance.mean_weights, strengths.clip(0)) + 1e-100
-    roots = np.sqrt(information)[data.group_of]
-    deviation = (central * (arrivals.visibility - 1)).T
-    scores = data.split(deviation @ mixing) * roots + data.split(gradient @ mixing) / roots
-    energies = np.add.reduceat(power(scores), np.arange(data.rank + 1))
-    ratios = _VARIANCES[:, None, None] * information
-    occam = np.log1p(ratios).sum(axis=2) @ data.dimensions
-    gains = (energies * ratios / (1 + ratios)).sum(axis=(1, 2)) - occam
-    best = int(gains.argmax())
-
-    shares = ratios[best] / (1 + ratios[best])
-    deviation = data.joined(scores * shares[data.group_of] / roots) @ mixing.conj().T
-    unknowns = float(data.dimensions @ shares.sum(axis=1))
-    nats = occam[best] + power(deviation).sum() / _VARIANCES[best]
-    each = np.full(len(arrivals), 1 / len(arrivals))
-    freed = arrivals.but(
-        visibility=1 + deviation.T * central.conj(), shape_nats=nats * each, shape_unknowns=unknowns * each
+    # In units of each coordinate's own error, the least-squares deviation has variance 1 + ratio.
+    roots = fit.covariance.kronecker_roots[0] * np.sqrt(strengths.clip(1e-100))
+    scores = (
+        data.split((central * (arrivals.visibility - 1)).T @ mixing) * roots + data.split(gradient @ mixing) / roots
     )
-    return fit.model.but(arrivals=freed), float(gains[best])
+    ratios = _VARIANCES[:, None, None] * roots[: data.rank + 1] ** 2
+    shares, occam = ratios / (1 + ratios), np.log1p(ratios).sum(axis=2) @ sizes
+    gains = (np.add.reduceat(power(scores), np.arange(data.rank + 1)) * shares).sum(axis=(1, 2)) - occam
+    best = int(gains.argmax())
+    deviation = data.joined(scores * shares[best, data.group_of] / roots) @ mixing.conj().T
+    nats = np.full(len(arrivals), (occam[best] + power(deviation).sum() / _VARIANCES[best]) / len(arrivals))
+    arrivals = arrivals.but(visibility=1 + deviation.T * central.conj(), shape_nats=nats)
+    return fit.model.but(arrivals=arrivals, response_unknowns=sizes @ shares[best].sum(axis=1)), float(gains[best])

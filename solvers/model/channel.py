@@ -6,19 +6,17 @@ A BS path departs from the RIS and arrives at the base station. The array link i
 path that is fixed at 1.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.jit import kernel
 
-from .paths import Band, PathSet
+from .paths import AMPLITUDE, PARAMETERS, Band, PathSet
 
 
 class LowRank(NamedTuple):
@@ -27,23 +25,19 @@ class LowRank(NamedTuple):
     beams: Array
     rows: Array
 
-    @staticmethod
-    def mixture(members: Sequence[tuple[float, LowRank]]) -> LowRank:
-        """The sum of each channel times its weight."""
-        beams = np.concatenate([weight * each.beams for weight, each in members], axis=2)
-        return LowRank(beams, np.concatenate([each.rows for _, each in members], axis=1))
-
-    def __sub__(self, other: LowRank) -> LowRank:
-        return LowRank.mixture([(1, self), (-1, other)])
+    def plus(self, other: "LowRank", weight: float = 1.0, own_weight: float = 1.0) -> "LowRank":
+        beams = np.concatenate([own_weight * self.beams, weight * other.beams], axis=2)
+        return LowRank(beams, np.concatenate([self.rows, other.rows], axis=1))
 
     @property
     def energy(self) -> float:
-        return max(float(np.sum((self.beams.conj().mT @ self.beams) * (self.rows.conj() @ self.rows.mT)).real), 0.0)
+        grams = (self.beams.conj().mT @ self.beams) * np.vecdot(self.rows[:, :, None], self.rows[:, None])
+        return max(float(grams.sum().real), 0.0)
 
 
 @dataclass(eq=False)
 class ChannelModel:
-    """Three sets of paths, and whether there is a direct path. It holds no data, and is never changed in place.
+    """The unknowns. It holds no data, and is never changed in place.
 
     Paths are numbered through the user's and on through the BS paths. Only sums over the two hops show, so the first
     departure is held as the reference.
@@ -52,37 +46,22 @@ class ChannelModel:
     user_paths: PathSet
     departures: PathSet
     arrivals: PathSet
-    direct: bool = False
+    direct: bool = False  # whether a term is constant over the pilots
+    response_unknowns: float = 0.0  # complex degrees of freedom of the BS response; none where it is calibrated
 
-    @property
-    def blocks(self) -> tuple[PathSet, PathSet, PathSet]:
-        """The parts that descent moves, in the order of their parameters."""
-        return self.user_paths, self.departures, self.arrivals
-
-    @property
-    def band(self) -> Band:
-        return self.user_paths.space.band
+    def __post_init__(self) -> None:
+        self.blocks = self.user_paths, self.departures, self.arrivals  # what descent moves, in its parameters' order
+        self.band, self.tapered = self.user_paths.space.band, self.user_paths.visibility.dtype == complex
 
     def __len__(self) -> int:
-        """User paths plus BS paths."""
         return len(self.user_paths.gains) + len(self.departures.gains)
 
-    def but(
-        self,
-        user_paths: PathSet | None = None,
-        departures: PathSet | None = None,
-        arrivals: PathSet | None = None,
-        direct: bool | None = None,
-    ) -> ChannelModel:
-        """A copy with these fields changed."""
-        return ChannelModel(
-            self.user_paths if user_paths is None else user_paths,
-            self.departures if departures is None else departures,
-            self.arrivals if arrivals is None else arrivals,
-            self.direct if direct is None else direct,
-        )
+    def but(self, *blocks: PathSet, **changes: Any) -> "ChannelModel":
+        """A copy with the leading blocks, and these fields, changed."""
+        values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
+        return ChannelModel(**dict(zip(self.__match_args__, values, strict=True), **changes))
 
-    def without(self, paths: ArrayLike) -> ChannelModel:
+    def without(self, paths: ArrayLike) -> "ChannelModel":
         kept = np.ones(len(self), bool)
         kept[np.asarray(paths, int)] = False
         of_user, of_bs = np.split(kept, [len(self.user_paths)])
@@ -90,77 +69,55 @@ class ChannelModel:
         departures.free[0] = False
         return self.but(self.user_paths[of_user], departures, self.arrivals[of_bs])
 
-    def with_other_squint(self) -> ChannelModel:
+    def with_other_squint(self) -> "ChannelModel":
         """With responses that all follow the carrier, as many simulators make them; or back again."""
-        band = replace(self.band, squints=not self.band.squints)
-        user_paths, departures, arrivals = (each.but(space=replace(each.space, band=band)) for each in self.blocks)
-        return self.but(user_paths, departures, arrivals)
+        band = Band(self.band.carrier_hz, self.band.offsets_hz, not self.band.squints)
+        return self.but(*(block.but(space=replace(block.space, band=band)) for block in self.blocks))
 
     @cached_property
-    def layout(self) -> tuple[slice, ...]:
-        """Where each block's free parameters lie among all."""
-        slices, start = [], 0
-        for block in self.blocks:
-            slices.append(slice(start, start := start + block.size))
-        return tuple(slices)
-
-    @property
-    def size(self) -> int:
-        """Free real parameters."""
-        return self.layout[-1].stop
-
-    @property
     def free(self) -> Array:
         """The `free` tables of all blocks, one below the other."""
         return np.concatenate([block.free for block in self.blocks])
 
-    def plus(self, step: Array) -> ChannelModel:
-        of_user, of_departures, of_arrivals = self.layout
-        return ChannelModel(
-            self.user_paths.plus(step[of_user]),
-            self.departures.plus(step[of_departures]),
-            self.arrivals.plus(step[of_arrivals]),
-            self.direct,
-        )
+    def with_free(self, free: Array) -> "ChannelModel":
+        tables = np.split(free, [len(self.user_paths), len(self)])
+        return self.but(*(block.but(free=table) for block, table in zip(self.blocks, tables, strict=True)))
 
-    def prior(self, entry_power: float) -> tuple[float, Array, Array]:
-        """The prior's nats, and its shares of the normal equations' diagonal and right side.
+    def plus(self, step: Array) -> "ChannelModel":
+        """With `step` added to the free parameters, block by block."""
+        moved, start = [], 0
+        for block in self.blocks:
+            moved.append(block.plus(step[start : (start := start + np.count_nonzero(block.free))]))
+        return self.but(*moved)
 
-        The gain of each pair of paths is Gaussian with variance `entry_power`. That matters only for paths that
-        cancel each other or hide from the pilots.
+    def prior(self, entry_power: float) -> tuple[float, Array]:
+        """The Gaussian prior's nats, and its shares of the normal equations' diagonal and right side, laid out as `free`.
+
+        The gain of each pair of paths has variance `entry_power`. That matters only for paths that cancel each other
+        or hide from the pilots.
         """
         of_user, of_bs = sum(self.user_paths.powers.tolist()), sum(self.departures.powers.tolist())
-        nats, hessian, gradient = of_user * of_bs / entry_power, np.empty(self.size), np.empty(self.size)
-        for block, own, partners in zip(self.blocks, self.layout, (of_bs, of_user, 0.0), strict=True):
-            if block.size:
-                nats += block.prior(partners / entry_power, hessian[own], gradient[own])
-        return nats, hessian, gradient
-
-    @property
-    def calibrated(self) -> bool:
-        """Whether the BS paths arrive as exact waves."""
-        return self.arrivals.visibility.dtype != complex
-
-    @property
-    def tapered(self) -> bool:
-        return self.user_paths.visibility.dtype == complex
+        nats, terms, first = of_user * of_bs / entry_power, np.empty((2, *self.free.shape)), 0
+        for block, partners in zip(self.blocks, (of_bs, of_user, 0.0), strict=True):
+            nats += _prior(block.geometry, block.space.precisions, block.powers, partners / entry_power, first, terms)
+            first += len(block.gains)
+        return nats, terms
 
     @cached_property
-    def selective(self) -> int:
-        """How many paths have a gain of their own on each subcarrier."""
-        if len(self.band.offsets_hz) == 1:
-            return 0
-        return int(np.count_nonzero(self.user_paths.selective) + np.count_nonzero(self.departures.selective))
+    def selective(self) -> Array:
+        """Which paths have a gain of their own on each subcarrier."""
+        return (np.concatenate([self.user_paths.spectra, self.departures.spectra]) != 1).any(axis=1)
 
     @cached_property
     def unknowns(self) -> float:
         """Complex degrees of freedom on the large aperture, without those of tapers."""
-        return self.size / 2 + self.selective * (len(self.band.offsets_hz) - 1)
+        spectra = self.band.width_hz and np.count_nonzero(self.selective) * (len(self.band.offsets_hz) - 1)
+        return float(np.count_nonzero(self.free) / 2 + spectra)
 
     @cached_property
     def incident(self) -> Array:
         """The user's channel, F × N."""
-        return self.user_paths.total()
+        return self.user_paths.sums()[0]
 
     @property
     def beams(self) -> Array:
@@ -168,15 +125,20 @@ class ChannelModel:
         return self.arrivals.values.transpose(1, 2, 0)
 
     @property
-    def reflected(self) -> Array:
-        """What each BS path carries, F × BS paths × N."""
-        return (self.departures.values * self.incident).transpose(1, 0, 2)
+    def channel(self) -> LowRank:
+        """The beams, and what each BS path carries."""
+        return LowRank(self.beams, (self.departures.values * self.incident).transpose(1, 0, 2))
 
-    @property
-    def low_rank(self) -> LowRank:
-        return LowRank(self.beams, self.reflected)
 
-    @property
-    def channel(self) -> Array:
-        """F × M × N."""
-        return self.beams @ self.reflected
+@kernel
+def _prior(geometry: Array, precisions: Array, powers: Array, gain_precision: float, first: int, terms: Array) -> float:
+    """The nats of the geometry alone, since those of the gains belong to pairs of paths."""
+    nats = 0.0
+    for path in range(len(geometry)):
+        for column in range(PARAMETERS):
+            value, precision = 1.0 * (column == AMPLITUDE), powers[path] * gain_precision
+            if column < AMPLITUDE:
+                value, precision = geometry[path, column], precisions[int(geometry[path, column] < 0), column]
+                nats += precision * value**2
+            terms[0, first + path, column], terms[1, first + path, column] = precision, -precision * value
+    return nats

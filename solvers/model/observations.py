@@ -1,9 +1,8 @@
 """The data, along the pilots' modes and the directions at the base station that hold signal."""
 
-from __future__ import annotations
-
 from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -13,50 +12,36 @@ from .pilots import PilotModes
 
 
 class Observations:
-    """`y` (F × M × modes), scaled to unit power a sample, with what it shows before any path is fitted.
+    """`y` (F × M × modes), divided by `scale` to unit power a sample, with what it shows before any path is fitted.
 
     The antennas fall into `rank` + 1 groups: each principal direction that stands above the others, and the rest.
-
-    Attributes:
-        scale: What `y` was divided by.
-        given_noise: The user's noise variance, or zero.
-        least_noise: That of noiseless data, which is their rounding.
-        constant: The modes of a term that is constant over the pilots.
-        spare_energy, spare_count: Of what lies outside the modes, where there are more pilots than elements.
-        directions: M × rank, orthonormal.
-        dimensions: The size of each group.
-        counts: Its samples in each mode.
-        group_of: The group of each row of `split`.
-        direction_energies, rest_energy: The energy of `y` along each direction, and in the last group.
-        noise_gains: A direction was picked partly for its noise, which so is stronger there, by this factor.
+    `least_noise` is that of noiseless data, which is their rounding.
     """
 
-    def __init__(self, y: Array, modes: PilotModes, noise_variance: float | None, rounding: float) -> None:
-        self.modes, self.elements, self.pilots = modes, modes.sensing.shape[1], y.shape[2]
-        self.scale = float(np.sqrt(energy(y) / y.size)) or 1.0
-        y = y / self.scale
-        self.y, self.constant = modes.to_modes(y), modes.to_modes(np.ones(self.pilots, complex))
-        self.spare_count, self.spare_energy = y.size - self.y.size, 0.0
-        if modes.basis is not None and self.spare_count:
-            self.spare_energy = energy(y.reshape(-1, self.pilots) - self.y.reshape(-1, len(modes)) @ modes.basis.T)
-        self.least_noise = rounding
-        self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, rounding)
+    def __init__(self, y: Array, modes: PilotModes, noise_variance: float | None, least_noise: float) -> None:
+        self.modes, self.elements, self.pilots, self.samples = modes, modes.sensing.shape[1], y.shape[2], y.size
+        self.scale, self.least_noise = float(np.sqrt(energy(y) / y.size)), least_noise
+        self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, least_noise)
+        self.y, self.constant = modes.to_modes(y / self.scale), modes.to_modes(np.ones(self.pilots, complex))
+        self.spare_count = y.size - self.y.size  # samples outside the modes, where there are more pilots than elements
+        self.spare_energy = energy(y / self.scale - self.y @ np.transpose(modes.basis)) if self.spare_count else 0.0
+        self.entry_power = self.pilots / modes.total_gain  # of the channel, if `y` were all signal
         self._find_groups()
 
     def _find_groups(self) -> None:
-        self.subcarriers, self.antennas, modes = self.y.shape
-        self.snapshots = self.subcarriers * modes
-        rows = self._varying_part()
-        self.directions, self.direction_energies, picked = _signal_subspace(rows, self.least_noise)
-        self.rank = self.directions.shape[1]
-        self.dimensions = np.append(np.ones(self.rank), self.antennas - self.rank)
-        self.noise_gains = np.append(1 + picked / self.snapshots, 1)
-        self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)
-        self.rest_energy = energy(rows) - self.direction_energies.sum()
-        self.counts = self.subcarriers * self.dimensions
+        y, (self.subcarriers, self.antennas, modes) = self.y, self.y.shape
+        if energy(mean := y @ self.constant.conj() / self.pilots) * self.pilots * (modes + 3) > 4 * energy(y):
+            y = y - mean[..., None] * self.constant  # a direct path has directions of its own
+        self.snapshots, rows = self.subcarriers * modes, y.transpose(1, 0, 2).reshape(self.antennas, -1)
+        self.directions, self.direction_energies, picked = _signal_subspace(rows, self.least_noise)  # M × rank
+        self.rank, self.rest_energy = len(picked), energy(rows) - self.direction_energies.sum()
+        self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank])  # samples a mode
+        self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # each row of `split`
+        self.noise_gains = np.append(1 + picked / self.snapshots, 1)  # a direction was picked partly for its noise
+        self.shows_noise = bool(self.given_noise or self.rank or 2 * self.spare_count > y.size)  # whatever a fit misses
 
     @cached_property
-    def across_band(self) -> Observations | None:
+    def across_band(self) -> Self | None:
         """The same with each subcarrier of each antenna as an antenna of its own, if that shows any direction.
 
         What paths miss is often the same on all subcarriers but for a factor, as errors of the elements are. Many
@@ -69,29 +54,10 @@ class Observations:
         joint._find_groups()
         return joint if joint.rank else None
 
-    def _varying_part(self) -> Array:
-        """M × snapshots, without a strong constant: a direct path has directions of its own."""
-        y, mean = self.y, self.y @ self.constant.conj() / self.pilots
-        if self.antennas > 1 and energy(mean) * self.pilots * (len(self.modes) + 3) > 4 * energy(y):
-            y = y - mean[..., None] * self.constant
-        return y.transpose(1, 0, 2).reshape(self.antennas, -1)
-
-    @property
-    def shows_noise(self) -> bool:
-        """Whether the noise is known closely, however poor a fit may be."""
-        return bool(self.given_noise or self.rank or 2 * self.spare_count > self.y.size)
-
     @cached_property
-    def entry_power(self) -> float:
-        """The mean power of the channel's entries, if `y` were all signal."""
-        return self.pilots / self.modes.total_gain
-
-    @cached_property
-    def sample(self) -> Array:
+    def sample(self) -> Array | slice:
         """Enough elements to measure the channel's energy on."""
-        if self.elements <= 4096:
-            return np.arange(self.elements)
-        return np.sort(np.random.default_rng(0).choice(self.elements, 4096, replace=False))
+        return slice(None) if self.elements <= 4096 else np.random.default_rng(0).choice(self.elements, 4096, False)
 
     def split(self, values: Array) -> Array:
         """… × M × K to … × (rank + M) × K: the coordinates along the directions, and then what is left."""
@@ -100,11 +66,9 @@ class Observations:
         along = self.directions.conj().T @ values
         return np.concatenate([along, values - self.directions @ along], axis=-2)
 
-    def joined(self, values: Array) -> Array:
+    def joined(self, parts: Array) -> Array:
         """The inverse of `split`."""
-        if not self.rank:
-            return values
-        return self.directions @ values[..., : self.rank, :] + values[..., self.rank :, :]
+        return self.directions @ parts[..., : self.rank, :] + parts[..., self.rank :, :] if self.rank else parts
 
 
 def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
@@ -112,24 +76,15 @@ def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
     antennas, snapshots = rows.shape
     if antennas == 1:
         return np.zeros((1, 0), complex), np.zeros(0), np.zeros(0)
-    wide = antennas <= snapshots
-    values, vectors = np.linalg.eigh(rows @ rows.conj().T if wide else rows.conj().T @ rows)
-    energies = np.zeros(antennas)
-    energies[: len(values)] = values[::-1].clip(0)
-    rank = _signal_rank(energies + least * max(antennas, snapshots), snapshots)
-    leading, others = vectors[:, ::-1][:, :rank], antennas - rank
-    directions = np.ascontiguousarray(leading if wide else np.linalg.qr(rows @ leading)[0])
-    noise = energies[rank:].sum() / (others * (snapshots - rank)) + least
-    strengths = np.maximum(energies[:rank] / (snapshots * noise) - 1, np.sqrt(others / snapshots))
-    return directions, energies[:rank], others * (1 + others / snapshots) / strengths
-
-
-def _signal_rank(energies: Array, snapshots: int) -> int:
-    """How many leading eigenvalues lie beyond the Marchenko-Pastur edge of those after them."""
-    antennas = len(energies)
-    rank = np.arange(1, min(antennas - 1, snapshots // 2) + 1)
-    rest = np.cumsum(energies[::-1])[::-1][rank] / ((antennas - rank) * (snapshots - rank))
-    heights = energies[rank - 1] / (rest * (np.sqrt(antennas - rank + 1) + np.sqrt(snapshots - rank + 1)) ** 2)
+    values, vectors = np.linalg.eigh(rows @ rows.conj().T if antennas <= snapshots else rows.conj().T @ rows)
+    energies = np.append(values[::-1].clip(0), np.zeros(antennas - len(values))) + least * max(antennas, snapshots)
+    # How far each eigenvalue lies beyond the Marchenko-Pastur edge of those after it.
+    ranks = np.arange(1, min(antennas - 1, snapshots // 2) + 1)
+    noises = np.cumsum(energies[::-1])[::-1][ranks] / ((antennas - ranks) * (snapshots - ranks))
+    heights = energies[ranks - 1] / (noises * (np.sqrt(antennas - ranks + 1) + np.sqrt(snapshots - ranks + 1)) ** 2)
     # Many equal signals hide each other, so one that stands far out counts even after one that does not.
-    beyond = np.logical_and.accumulate(heights > 1.5) | (heights > 2 + 8 / (antennas - rank))
-    return int(rank[beyond].max(initial=0))
+    rank = int(ranks[np.logical_and.accumulate(heights > 1.5) | (heights > 2 + 8 / (antennas - ranks))].max(initial=0))
+    leading, others = vectors[:, ::-1][:, :rank].copy(), antennas - rank
+    strengths = np.maximum(energies[:rank] / (snapshots * noises[rank - 1 : rank]) - 1, np.sqrt(others / snapshots))
+    directions = leading if antennas <= snapshots else np.linalg.qr(rows @ leading)[0]
+    return directions, energies[:rank], others * (1 + others / snapshots) / strengths

@@ -1,45 +1,25 @@
 """FFT scans of a field over angles, rings and delays. Rings pass through a few at a time and are never all stored."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fresnelops.operators import Aperture, PolarDictionary
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.rings import covering_rings
 from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import ANGLES, DELAY
 
-from ...model.paths import Band, beamwidths_apart
-from ...model.pilots import SINGLE
+from ...model import SINGLE, Band, beamwidths_apart
 
 _SHORTLIST = 48  # the cells with most energy over the band, on which delays are tried
 
 
-class Peak(NamedTuple):
-    """A match of the scan: the column of the batch, the atom's geometry (6), and atomᴴ field."""
-
-    column: int
-    geometry: Array
-    match: complex
-
-
-@lru_cache(maxsize=16)
-def _search_grid(aperture: Aperture, nearest_range_m: float, oversampling: int) -> PolarDictionary:
-    """The atoms to scan: plane waves alone where `nearest_range_m` is infinite."""
-    if np.isinf(nearest_range_m):
-        return PolarDictionary(aperture, rings=1, oversampling=oversampling)
-    return PolarDictionary.covering(aperture, nearest_range_m, oversampling=oversampling)
-
-
-@dataclass(frozen=True)
-class Scanner:
-    """Finds the waves on an aperture that match a field. On a `cascade` an angle is a sum of two."""
+class Scanner(NamedTuple):
+    """Finds the waves that match a field: plane ones alone at an infinite range. On a `cascade`, angles are sums."""
 
     aperture: Aperture
     nearest_range_m: float
@@ -48,19 +28,24 @@ class Scanner:
 
     @property
     def grid(self) -> PolarDictionary:
-        return _search_grid(self.aperture, self.nearest_range_m, self.oversampling)
+        return _grid(self.aperture, self.nearest_range_m, self.oversampling)
 
-    def flat(self, oversampling: int = 2) -> Scanner:
-        """For plane waves alone."""
-        return Scanner(self.aperture, np.inf, self.cascade, oversampling)
+    def peaks(self, band: Band, field: Array) -> Iterator[tuple[int, Array, complex]]:
+        """The best matches to the columns of `field` (F × N × batch), each four beamwidths from those before it.
 
-    def peaks(self, band: Band, field: Array) -> Iterator[Peak]:
-        """The atoms that best match the columns of `field` (F × N × batch), each four beamwidths from those before."""
+        Each is its column, the atom's geometry (6), and atomᴴ field.
+        """
         # Over a band, the aliases of an angle differ.
-        return _peaks(self.grid, band, field, 0.0 if len(field) == 1 else 2.0 if self.cascade and band.squints else 1.0)
+        return _peaks(self.grid, band, field, 0.0 if len(field) == 1 else 1.0 + (self.cascade and band.squints))
 
 
-def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Iterator[Peak]:
+@lru_cache(maxsize=16)
+def _grid(aperture: Aperture, nearest_range_m: float, oversampling: int) -> PolarDictionary:
+    rings = 1 if np.isinf(nearest_range_m) else covering_rings(aperture, nearest_range_m)
+    return PolarDictionary(aperture, rings=rings, oversampling=oversampling)
+
+
+def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Iterator[tuple[int, Array, complex]]:
     batch = field.shape[2]
     block = np.ascontiguousarray(field.transpose(1, 2, 0), dtype=SINGLE).reshape(field.shape[1], -1)
     angles, cells, signs = _squint(grid, band.response_hz, reach)
@@ -71,7 +56,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     def keep(first_ring: int, matched: Array, cut: slice) -> None:
         entries = slice(cut.start * batch, cut.stop * batch)
         kept = energies[entries], rings[entries], spectra[entries]
-        _keep_strongest(matched, first_ring, cells[cut], signs[cut], plain, *kept)
+        _keep_strongest(matched, first_ring, cells[cut], signs[cut], plain, kept)
 
     for tile, matched in grid.matches(block):
         threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
@@ -88,7 +73,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
         geometry = np.empty(6)
         geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
         geometry[ANGLES] = angles[angle]
-        yield Peak(column, geometry, match)
+        yield column, geometry, match
         energies.reshape(-1, batch)[beamwidths_apart(grid.aperture, angles, geometry) < 4] = -1
 
 
@@ -129,21 +114,12 @@ def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
 
 
 @kernel
-def _keep_strongest(
-    matched: Array,
-    first_ring: int,
-    cells: Array,
-    signs: Array,
-    plain: bool,
-    energies: Array,
-    rings: Array,
-    spectra: Array,
-) -> None:
+def _keep_strongest(matched: Array, first_ring: int, cells: Array, signs: Array, plain: bool, best: Any) -> None:
     """For each angle and column, remember the ring with most energy over the band, and its spectrum.
 
     On the `plain` carrier the cells lie in order, and the loop over them vectorises.
     """
-    subcarriers = cells.shape[1]
+    (energies, rings, spectra), subcarriers = best, cells.shape[1]
     batch = matched.shape[2] // subcarriers
     for ring in range(len(matched)):
         if plain:

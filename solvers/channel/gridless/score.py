@@ -1,57 +1,59 @@
 """The measure of every model choice: a fit's negative log-likelihood, plus the nats that describe its model."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from math import log
+from typing import NamedTuple
 
 import numpy as np
 
+from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import CURVATURE
 
-from ...model.fit import Fit
+from ...model import Fit
 from .tuning import Tuning
 
 
-@dataclass(frozen=True)
-class Score:
-    """The prices, in nats, that depend on the problem's size."""
+class Score(NamedTuple):
+    """The prices, in nats, that depend on the problem."""
 
     user_path: float
     bs_path: float
-    spectrum: float
     tapered_path: float
     tapers: float
     tuning: Tuning
 
     def advantage(self, fit: Fit, other: Fit) -> float:
-        """By how many nats `fit` is the better description of the data.
-
-        While either leaves much unexplained, both are judged at a noise no lower than that of the weights in descent.
-        """
+        """By how many nats `fit` is the better one. Both are judged at a noise no lower than descent's weights had."""
         own, others = fit.residual.likeliest, other.residual.likeliest
-        floor = (
-            min(own.covariance.loudest, others.covariance.loudest) / self.tuning.contrast * (own.data is others.data)
-        )
+        floor = min(each.covariance.floor_for(self.tuning.contrast) for each in (own, others)) * (own.data is others.data)
         return others.nats(floor) - own.nats(floor) + self.description(other) - self.description(fit)
 
-    def direct_path(self, fit: Fit) -> float:
-        """It must stand well above a diffuse channel, of which some pilots make one element look constant."""
-        covariance = fit.residual.covariance
-        return self.user_path + self.tuning.direct_nats * float(
-            fit.data.counts @ (covariance.powers / covariance.levels)
-        )
-
     def description(self, fit: Fit) -> float:
-        model, tuning = fit.model, self.tuning
-        user_paths, departures, arrivals = model.blocks
+        model, tuning, (user_paths, departures, arrivals) = fit.model, self.tuning, fit.model.blocks
         prices = len(user_paths) * self.user_path + (len(departures) - 1) * self.bs_path
-        prices += self.spectrum * model.selective + tuning.no_squint_nats * (not model.band.squints)
-        curved = np.count_nonzero(departures.free[:, CURVATURE]) + np.count_nonzero(arrivals.free[:, CURVATURE])
-        prices += tuning.curvature_nats * curved
-        prices += self.direct_path(fit) if model.direct else 0.0
-        prices += tuning.bs_response_nats * (not model.calibrated)
+        prices += tuning.curvature_nats * np.count_nonzero(model.free[len(user_paths) :, CURVATURE])
+        if model.band.width_hz:
+            prices += self.spectrum(fit) * np.count_nonzero(model.selective) + tuning.no_squint_nats * (
+                not model.band.squints
+            )
         # The fewer observations are left over, the more a chance match seems to explain.
         prices *= fit.observations / max(fit.observations - model.unknowns / 2, 1e-3)
-        prices += (self.tapered_path * len(model) + self.tapers) * model.tapered
-        shapes = sum(sum(block.shape_nats.tolist()) for block in model.blocks)
-        return fit.prior[0] + fit.direct_nats + shapes + prices
+        prices += (self.tapered_path * len(model) + self.tapers) * model.tapered + tuning.bs_response_nats * (
+            model.response_unknowns > 0
+        )
+        prices += self.direct_path(fit, np.asarray(fit.direct_parts))[1] if model.direct else 0.0
+        shapes = user_paths.shape_nats.tolist() + departures.shape_nats.tolist() + arrivals.shape_nats.tolist()
+        return float(fit.prior[0] + sum(shapes) + prices)
+
+    def spectrum(self, fit: Fit) -> float:
+        """The price of a gain on each subcarrier."""
+        return self.tuning.subcarrier_nats * (fit.data.subcarriers - 1) + self.tuning.spectrum_nats
+
+    def direct_path(self, fit: Fit, parts: Array) -> tuple[float, float]:
+        """What one explains, and its price. Its F M numbers are Gaussian, with their own mean power.
+
+        It must also stand well above a diffuse channel, of which some pilots make one element look constant.
+        """
+        data, covariance, count = fit.data, fit.residual.covariance, fit.data.counts.sum()
+        nats = power(parts).sum(axis=0) @ (covariance.weights @ power(data.constant))[data.group_of]
+        of_diffuse = self.tuning.direct_nats * data.counts @ (covariance.powers / covariance.levels)
+        return nats, count * (1 + log(max(nats / count, 1))) + self.user_path + of_diffuse

@@ -1,15 +1,11 @@
-"""The thresholds of the search, with their units.
-
-A nat is a unit of log-likelihood: a fit that gains one makes the data e times as probable. "Deviations" are standard
-deviations of the residual above the noise. `python -m benchmarks.ablation` measures what each move is worth.
-"""
+"""The thresholds of the search, with their units. `python -m benchmarks.ablation` measures what each move is worth."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Tuning:
-    # What a part must explain, in nats
+    # What a part must explain, in nats: a fit that gains one makes the data e times as probable
     path_nats: float = 5.7  # beyond the log of the places searched: noise then passes for a path once in thirty times
     axis_nats: float = 1.5  # more for a second angle, and for a delay
     curvature_nats: float = 4.0  # of a BS path
@@ -20,23 +16,22 @@ class Tuning:
     no_squint_nats: float = 2.0
     named_edge_nats: float = 2.3  # an edge between the subarrays that the user names
     edge_nats: float = 2.0  # any other, beyond the log of the places; twice this where subarrays are named
-    taper_nats: tuple[float, float] = (1.0, 2.5)  # each tapered path on a line and on a plane, for its variances
+    taper_nats: float = 2.0  # each tapered path, for its variances
     named_taper_nats: float = 9.0  # tapers at all, where subarrays are named
 
-    # Growth, in nats
-    refit_nats: float = 0.3  # what any refit gains, so that a change which adds no path must gain more
+    # Growth and averaging, in nats
+    refit_nats: float = 0.3  # what any refit gains, so that a step which adds no path must gain more
+    change_nats: float = 1.0  # what a discrete change or a restart must gain
     grid_loss_nats: float = 3.0  # what a scan loses of a weak path, and descent wins back
-    clear_nats: float = 6.0  # the margin from which paths are added together
     window_loss_nats: float = 9.0  # the most that a closer look wins for a partly visible path
+    clear_nats: float = 6.0  # the margin from which paths are added together
     weak_path_discount_nats: float = 3.5  # beside tapers, since a chance match is shrunk there
-    restart_nats: float = 1.0  # what a restart must gain
-    rival_nats: float = 8.0  # how far behind an alias still counts
-    temperature: float = 2.0  # for each factor e of weight in the mean, since prices are rough
     shrinkage_nats: float = 2.5  # a path that explains this much has half its gain in the posterior mean
-    trial_nats: float = 10.0  # the precision of descent on a trial fit
-    final_nats: float = 1.0  # and on the final one
+    temperatures: tuple[float, float] = (2.0, 10.0)  # for a factor e of weight in the mean; aliases are fitted roughly
+    trial_descent: tuple[int, float] = (3, 10.0)  # the most steps, and the precision
+    final_descent: tuple[int, float] = (10, 1.0)
 
-    # The residual, in deviations
+    # The residual, in standard deviations above the noise
     quiet: float = 1.8  # below this, it is plainly noise
     misfit: float = 3.7
     gross_misfit: float = 7.0
@@ -45,43 +40,45 @@ class Tuning:
 
     # Ratios of powers
     contrast: float = 10.0  # between two directions' weights; more would null a beam that is slightly off
+    batch_ratio: float = 8.0  # the most by which paths that are added together may differ
     patch_ratio: float = 8.0  # a path this much weaker than its neighbour may only patch it
     same_beam: float = 0.6  # the squared correlation from which two BS paths arrive together
-    alias_correlation: float = 0.4  # the squared correlation through the pilots from which another angle is tried
-    blind_gain: float = 0.05  # a direction is unseen where the pilots have less than this share of their mean gain
-    uneven: float = 0.25  # the relative variance of the pilots' gain over the directions, from which they count as few
-    batch_ratio: float = 8.0  # the most by which paths that are added together may differ
+    known_beam: tuple[float, float] = (0.35, 0.7)  # on the merit of such a BS path, with one user path and with more
     stray_beams: float = 1.3  # the residual outside the signal's directions, over the data there
+    alias_correlation: float = 0.4  # the squared correlation through the pilots from which another angle is tried
+    blind_gain: float = 0.05  # what the pilots see with less than this share of their mean gain is unseen
+    uneven: float = 0.25  # the relative variance of their gain over the directions, from which they count as few
+    spread: float = 0.1  # that of the pilots' squared singular values, from which they matter to a diffuse channel
     poor_fit: float = 0.05  # the share of the power left over that warrants effort where nothing shows the noise
     good_nmse: float = 0.004  # below it, one tapered fit is enough
+    taper_gain: float = 30.0  # the most that tapers may lower a noise which nothing shows
+    taper_error: float = 2.0  # on their posterior's error, since their variances were learned from the same data
+    bounds: tuple[float, float, float] = (2.5, 1.3, 2.5)  # to the limits of path, diffuse and unseen errors
 
     # Shares
     most_unknowns: float = 0.45  # of the observations
     prunable: float = 1.6  # of its price: a path that explains less is tried for removal
     sliver: float = 1 / 32  # of the aperture: gaps this narrow are tried closed
-    hidden_shadows: float = 0.3  # of the power, that shadows are expected to change where the pilots do not see them
-    patch_trust: float = 0.7  # of the belief in such a fit, that is left by each path beyond `clean_paths`
-    least_weight: float = 0.02  # of a fit that still joins the mean
-    plausible: float = 1.0  # of the prior energy in what uneven pilots do not see, that paths may claim in full
     wide_squint: float = 0.5  # of a beamwidth: from here, squint is chosen before the first scan
+    least_weight: float = 0.02  # of a fit that still joins the mean
+    hidden_shadows: float = 0.3  # of the power, that shadows are expected to change where the pilots do not see them
+    patch_trust: float = 0.7  # of the belief in a fit under uneven pilots, left by each path beyond `clean_paths`
+    plausible: float = 1.0  # of the prior energy in what such pilots do not see, that paths may claim in full
 
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more
-    rich_paths: int = 11  # with `rich_rank` and a gross misfit, hard edges will not finish the job
+    rich_paths: int = 11  # with `rich_rank` BS directions and a gross misfit, hard edges will not finish the job
     rich_rank: int = 4
     batch_paths: int = 6  # added in one step
     scarce_pilots: tuple[int, int] = (40, 24)  # without and with BS directions: up to here, chance matches mislead
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
-    random_restarts: tuple[int, int] = (12, 40)  # where the data hide the noise, and where they show it
     repairs: int = 16  # that may fail, each counted as the square of its paths
+    random_restarts: tuple[int, int] = (12, 40)  # where the data hide the noise, and where they show it
+    coincident_starts: int = 8
     taper_iterations: int = 16
     taper_probes: int = 6  # simulated problems that measure a tapered fit's error
-
-    # Factors on squared errors
-    taper_error: float = 2.0  # since the tapers' variances were learned from the same data
-    bound: float = 2.5  # from the expected error of paths to its limit
 
 
 TUNING = Tuning()

@@ -1,9 +1,4 @@
-"""Compiling every kernel of the estimator at once.
-
-Some are needed by one measurement in ten. Left to Numba, each would stall a run long after the first.
-"""
-
-from __future__ import annotations
+"""Compiling every kernel at once. Some are needed by one measurement in ten, and would stall a run long after the first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,8 +11,8 @@ from fresnelops.operators import SubsampledDft
 
 from ..measurement import RisMeasurement
 from .moves.close_paths import untangle_clusters
-from .moves.fit_tapers import fit_tapers
-from .plan import observations_of, plan_for
+from .moves.fit_tapers import tapered
+from .plan import Plan, observations_of
 from .posterior import average
 from .search import Search
 
@@ -34,9 +29,8 @@ def warm_up() -> None:
     """Take a small link with one plain path through every stage."""
     phases = SubsampledDft(64, 32).to_dense()
     measurement = RisMeasurement(y=np.ones((2, 64)) @ phases, ris_phases=phases, carrier_hz=28e9)
-    search = Search(plan_for(measurement, observations_of(measurement), 2, 0))
-    fit = search.complete(search.start)
-    paths = fit.model.user_paths
-    next(iter(untangle_clusters(fit.with_model(fit.model.but(user_paths=paths + paths + paths)), search)), None)
+    search = Search(Plan(measurement, observations_of(measurement), 2, 0))
+    paths = (fit := search.complete(search.start)).model.user_paths
+    next(untangle_clusters(fit.with_model(fit.model.but(paths + paths + paths)), search), None)
     average(fit, search)
-    search.advantage(fit_tapers(fit, search, rounds=2).fit, fit)
+    tapered(fit, search, 2, rounds=2)

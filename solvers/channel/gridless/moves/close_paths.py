@@ -5,8 +5,6 @@ still gives their sum accurately, and on the few dozen cells of a `Zoom` a whole
 sum can evolve in the time of a few ordinary steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,58 +12,48 @@ import numpy as np
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
-from ....model.fit import Fit
-from ....model.paths import PathSet, beamwidths_apart
+from ....model import Fit, beamwidths_apart
 from ..search import Search
 from .add_bs_path import twin_bs_paths
 from .genetic import evolve
-from .regions import unmasked
+from .regions import with_regions
 from .zoom import BLOCKS, CELLS, Zoom
 
 
 def clusters(fit: Fit, search: Search) -> list[Array]:
     """Groups of the user's paths that some block of a line cannot tell apart, each strongest first."""
-    paths = fit.model.user_paths
-    if len(paths) < 2 or search.plan.cells is None:
+    if len(paths := fit.model.user_paths) < 2 or not search.plan.cells:
         return []
-    labels = np.arange(len(paths))
-    groups: dict[int, list[int]] = {}
-    _join_alike(paths.responses, labels)
-    for path in np.argsort(-paths.powers).tolist():
-        groups.setdefault(labels[path], []).append(path)
-    return [np.array(group) for group in groups.values() if len(group) > 1]
+    labels, order = _join_alike(paths.responses).tolist(), np.argsort(-paths.powers).tolist()
+    shared = dict.fromkeys(labels[path] for path in order if labels.count(labels[path]) > 1)
+    return [np.array([path for path in order if labels[path] == label]) for label in shared]
 
 
 def replace_patches(fit: Fit, search: Search) -> Fit:
     """Where the newest path looks like a patch on stronger ones, do without it."""
-    new_user_paths = len(fit.model.user_paths) - len(search.previous.model.user_paths)
-    if (
-        len(fit.model) <= len(search.previous.model)
-        or new_user_paths > 1
-        or search.failed_repairs > search.tuning.repairs
-    ):
-        return fit
-    return search.first_better(_without_patch(fit, search), fit)
+    before = search.previous.model
+    one_more = len(fit.model) > len(before) and len(fit.model.user_paths) <= len(before.user_paths) + 1
+    return search.first_better(
+        _without_patch(fit, search) if one_more and search.failed_repairs <= search.tuning.repairs else (), fit
+    )
 
 
 def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
     paths, before = fit.model.user_paths, search.previous.model.user_paths
     if len(paths) > len(before):
-        patched = paths.powers[: len(before)] > search.tuning.patch_ratio * paths.powers[-1]
+        patched = paths.powers[:-1] > search.tuning.patch_ratio * paths.powers[-1]
         for group in clusters(fit, search):
-            if len(paths) - 1 in group and (len(group) > 2 or paths.shape_nats[group].any()):
+            if len(before) in group and (len(group) > 2 or paths.shape_nats[group].any()):
                 if len(group) == 2 and len(fit.model.departures) == 1:  # the two may have lent each other edges
-                    plain = search.descend(fit.with_model(unmasked(fit.model, np.isin(np.arange(len(paths)), group))))
-                    yield search.tried(plain, plain.model)
+                    plain = with_regions(fit.model, np.isin(np.arange(len(paths)), group))
+                    yield search.settle(search.descend(fit.with_model(plain)))
                 counts = range(min(max(1, len(group) - 2), 3), min(len(group), 4))
                 yield from _untangled(fit, search, group, counts, 6)
                 search.failed_repairs += counts[-1] ** 2
     else:
         patched = twin_bs_paths(fit.model, search)[-1]
-    if patched.any():
-        # A region in two pieces fits nearly as well one fringe off, in angle and curvature.
-        gapped = np.count_nonzero(np.diff(before.visibility, prepend=0) > 0, axis=1) > 1
-        for path in np.flatnonzero(patched & gapped):
+    if patched.any():  # a region in two pieces fits nearly as well one fringe off, in angle and curvature
+        for path in np.flatnonzero(patched & (np.count_nonzero(np.diff(before.visibility, prepend=0) > 0, axis=1) > 1)):
             yield from _untangled(search.previous, search, np.array([path]), range(1, 2), 2)
             search.failed_repairs += 1
 
@@ -73,29 +61,24 @@ def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
 def untangle_clusters(fit: Fit, search: Search) -> Iterator[Fit]:
     """Explain each cluster anew. Two clean paths with an edge or two between them need no second thought."""
     for group in clusters(fit, search)[:2]:
+        quiet = fit.data.shows_noise and fit.residual.likeliest.excess < search.tuning.quiet
         edged = fit.model.user_paths.shape_nats[group].sum() > 2.1 * search.tuning.named_edge_nats
-        if search.misfits(fit) or len(group) > 2 or (edged and not search.is_quiet(fit)):
+        if search.misfits(fit) or len(group) > 2 or (edged and not quiet):
             for trial in _untangled(fit, search, group, range(1, min(len(group), 3) + 1), 16):
                 yield search.complete(search.prune(trial))
 
 
 def _untangled(fit: Fit, search: Search, group: Array, counts: range, generations: int) -> Iterator[Fit]:
-    search.effort += sum(count**2 for count in counts) * generations / 8
-    for paths in _stand_ins(fit, search, group, counts, generations):
-        yield search.tried(fit, fit.model.but(user_paths=paths))
-
-
-def _stand_ins(fit: Fit, search: Search, group: Array, counts: range, generations: int) -> Iterator[PathSet]:
-    """The user's paths with one, two or three others in the group's place, where they promise to do better."""
+    """Fits with one, two or three other paths in the group's place, where they promise to do better."""
     paths, (field, sensing_gain), cells = fit.model.user_paths, fit.matched_field, search.plan.cells
-    assert cells is not None
+    assert cells
+    search.effort += sum(count**2 for count in counts) * generations / 8
     zoom = Zoom(cells, paths[group[:1]], sensing_gain)
     beamwidths = beamwidths_apart(paths.space.aperture, paths.geometry, paths.geometry[group[0]])
     patches = (beamwidths < CELLS / 2.5) & (paths.powers < 0.05 * paths.powers[group[0]]) & (len(field) == 1)
     patches[group] = False
     group = np.append(group, np.flatnonzero(patches))
-    left, weights = zoom.sums(field)
-    root_weights = np.sqrt(weights)
+    left, root_weights = zoom.sums(field)
     target = zoom.sums(field + sensing_gain * paths.values[group].sum(axis=0))[0] / root_weights
     each, misfit = search.plan.score.user_path, energy(left / root_weights)
     to_beat = misfit + each * len(group) + paths.shape_nats[group].sum()
@@ -104,17 +87,17 @@ def _stand_ins(fit: Fit, search: Search, group: Array, counts: range, generation
         # No explanation leaves much less than the noise, which is one nat a cell.
         if count * each + min(misfit, CELLS) + cells.edge_nats > to_beat:
             return
-        nats, offsets, gains, lit = evolve(target, root_weights, zoom, count, known, to_beat, generations, search.rng)
+        nats, offsets, gains, lit = evolve((target, root_weights), zoom, count, known, to_beat, generations, search.rng)
         # Cells blur a strong wave slightly, which refinement on the elements then mends.
         if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
-            yield others + zoom.paths(offsets, gains, lit)
+            yield search.settle(fit.with_model(fit.model.but(others + zoom.paths(offsets, gains, lit))))
 
 
 @kernel
-def _join_alike(responses: Array, labels: Array) -> None:
-    """Give one label to waves that are alike on any block, directly or through others."""
+def _join_alike(responses: Array) -> Array:
+    """One label for waves that are alike on any block, directly or through others."""
     paths, subcarriers, elements = responses.shape
-    width = elements // BLOCKS
+    width, labels = elements // BLOCKS, np.arange(paths)
     for a in range(paths):
         for b in range(a):
             for block in range(BLOCKS):
@@ -127,3 +110,4 @@ def _join_alike(responses: Array, labels: Array) -> None:
                     old, new = labels[a], labels[b]
                     for path in range(paths):
                         labels[path] = new if labels[path] == old else labels[path]
+    return labels

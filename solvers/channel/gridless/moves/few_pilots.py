@@ -4,8 +4,6 @@ Every BS path carries the same user channel, shifted in angle. So they are first
 their angle spectra are then slid along each other until several weak peaks coincide.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 
@@ -16,36 +14,31 @@ from fresnelops.operators import Aperture, chirps, responses
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLE
 
-from ....model.fit import Fit
+from ....model import Fit
 from ..search import Search
 from .restarts import is_lost
-
-_STARTS = 8
 
 
 def restart_from_coincidences(fit: Fit, search: Search) -> Iterator[Fit]:
     """Grow from one user path and up to three BS paths, likeliest first. For line apertures on one carrier."""
     if search.restarts or not is_lost(fit, search):
         return
-    data, grid, bare = fit.data, search.plan.scanner.grid, search.start.model
-    bs_angles, rows = _separated_bs_paths(search.start, bare.arrivals.space.aperture)
+    data, grid, (user_paths, departures, arrivals) = fit.data, search.plan.scanner.grid, search.start.model.blocks
+    bs_angles, rows = _separated_bs_paths(search.start, arrivals.space.aperture)
     matches = grid.rmatmat(data.modes.back_project(rows).T).T.reshape(len(rows), -1, grid.angles)
     norms = (data.modes.sensing @ grid).column_norms().reshape(-1, grid.angles) ** 2 + 1e-300
     shares = power(matches) / (norms * power(rows).sum(axis=1)[:, None, None] + 1e-300)
-    nats = -data.snapshots * np.log1p(-np.minimum(shares, 0.99))
-    arrivals = bare.arrivals.space.paths(np.c_[chirps(bs_angles), np.zeros(len(rows))])
-
-    for shifts in _likely_shifts(nats, _STARTS):
+    nats, along = -data.snapshots * np.log1p(-np.minimum(shares, 0.99)), np.eye(6)[ANGLE]
+    for shifts in _likely_shifts(nats, search.tuning.coincident_starts):
         ring, angle = divmod(int(np.argmax(_aligned(nats, shifts))), grid.angles)
-        cells = (angle + shifts) % grid.angles
-        geometry = np.c_[grid.wavefronts(ring * grid.angles + cells), np.zeros(len(rows))]
+        wavefronts = grid.wavefronts(ring * grid.angles + (cells := (angle + shifts) % grid.angles))
         gains = matches[np.arange(len(rows)), ring, cells] / norms[ring, angle]
-        offsets = np.c_[chirps(geometry[:, ANGLE] - geometry[0, ANGLE]), np.zeros(len(rows))]
-        departures = bare.departures.space.paths(offsets, gains / gains[0])
-        departures.free[0] = False
-        model = bare.but(bare.user_paths.space.paths(geometry[:1], gains[:1]), departures, arrivals)
-        start = search.reweighed(fit.with_model(model))
-        yield search.complete(search.tried(start, model), 0.7)
+        departures = departures.space.paths(
+            np.outer(wavefronts[:, ANGLE] - wavefronts[0, ANGLE], along), gains / gains[0]
+        )
+        user_paths = user_paths.space.paths(np.append(wavefronts[0], 0)[None], gains[0])
+        model = search.start.model.but(user_paths, departures, arrivals.space.paths(np.outer(bs_angles, along)))
+        yield search.complete(search.settle(search.reweighed(fit.with_model(model.without([])))), 0.7)
 
 
 def _separated_bs_paths(empty: Fit, aperture: Aperture) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """A genetic search for the few paths, with their lit blocks, whose sum matches a field on the cells of a `Zoom`."""
 
-from __future__ import annotations
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,19 +13,15 @@ from .zoom import BLOCKS, CELLS, TRIALS, Zoom
 _POPULATION = 48
 _WIDTH = CELLS // BLOCKS
 
+Target: TypeAlias = tuple[Array, Array]  # the whitened sums over the cells, and the roots of their weights
 
-def evolve(
-    target: Array,
-    root_weights: Array,
-    zoom: Zoom,
-    count: int,
-    known: tuple[Array, Array],
-    to_beat: float,
-    generations: int,
-    rng: np.random.Generator,
-) -> tuple[float, Array, Array, Array]:
-    """The cost, offsets (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found."""
-    odds = zoom.matches(target * root_weights) ** 1.5
+
+def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, generations: int, rng: Any) -> Any:
+    """The cost, offsets (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found.
+
+    Half of the first generation inherits from the `known` offsets and lit blocks.
+    """
+    odds = zoom.matches(target[0] * target[1]) ** 1.5
     odds = np.cumsum(odds) / odds.sum()
 
     def draw_offsets(*size: int) -> Array:
@@ -39,7 +35,7 @@ def evolve(
     record: list[float] = []
     kept: tuple[Array, ...] = ()
     for generation in range(generations if count > 1 else 2):
-        children = _polish(target, root_weights, zoom, offsets, lit)
+        children = _polish(target, zoom, offsets, lit)
         everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
         # Equal costs are twins, which would crowd out every other explanation.
         _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
@@ -61,32 +57,21 @@ def evolve(
     return kept[0][0], kept[1][0], kept[2][0], kept[3][0]
 
 
-def _polish(target: Array, root_weights: Array, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Array, ...]:
+def _polish(target: Target, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Array, ...]:
     """A few Gauss-Newton steps on each member of the population, with its blocks decided anew along the way."""
     offsets, lit, gains, nats = offsets.copy(), lit.copy(), np.zeros(lit.shape[:2], complex), np.empty(len(lit))
     for step in range(5):
         waves = phasors((offsets.reshape(-1, 2) @ zoom.cells.phases).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
-        _step(target, root_weights, zoom.cells.phases, waves, step in (2, 3), step < 4, offsets, gains, lit, nats)
+        _step(target, zoom.cells.phases, waves, step in (2, 3), step < 4, (offsets, gains, lit, nats))
     edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
     return nats + zoom.cells.edge_nats * edges + zoom.prior_nats(offsets[..., 1]).sum(axis=1), offsets, gains, lit
 
 
 @kernel
-def _step(
-    target: Array,
-    root_weights: Array,
-    unit_phases: Array,
-    waves: Array,
-    relight: bool,
-    move: bool,
-    offsets: Array,
-    gains: Array,
-    lit: Array,
-    misfits: Array,
-) -> None:
+def _step(goal: Target, unit_phases: Array, waves: Array, relight: bool, move: bool, population: Any) -> None:
     """For each member: choose its lit blocks, record its misfit, and move its gains and offsets."""
-    count = gains.shape[1]
-    size = 4 * count
+    (target, root_weights), (offsets, gains, lit, misfits) = goal, population
+    count, size = gains.shape[1], 4 * gains.shape[1]
     # Real and imaginary parts side by side: the Jacobian's rows, and then the residual.
     rows, system = np.empty((size + 1, 2 * CELLS)), np.empty((size, size + 1))
     overlaps, amplitudes = np.empty((count, count)), np.empty(CELLS)

@@ -1,108 +1,101 @@
 """Hard visible regions: which elements each of the user's paths lights."""
 
-from __future__ import annotations
+from collections.abc import Iterator
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
-from ....model.channel import ChannelModel
-from ....model.fit import Fit
-from ..search import Search
+from ....model import AMPLITUDE, PARAMETERS, ChannelModel, Fit
+from ..search import Proposal, Search
+from .zoom import BLOCKS
+
+_PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
+_EDGES = abs(np.diff(_PATTERNS, axis=1)).sum(axis=1)
 
 
-def log_odds(fit: Fit) -> Array:
-    """Paths × N: the log-likelihood ratio of an element being lit, with the others as they are.
-
-    It leaves out the cross-talk between elements through the pilots, which averages out.
-    """
-    paths = fit.model.user_paths
-    odds = np.zeros(paths.visibility.shape)
-    _add_odds(paths.responses, paths.gains[:, None] * paths.spectra, paths.visibility, *fit.matched_field, odds)
-    return odds
+def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nats: Array | float = 0) -> ChannelModel:
+    """With other regions for these of the user's paths (one flag each); by default, the whole aperture."""
+    paths = model.user_paths
+    visibility = np.where(chosen[:, None], lit, paths.visibility)
+    return model.but(paths.but(visibility=visibility, shape_nats=np.where(chosen, nats, paths.shape_nats)))
 
 
 def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
-    paths = fit.model.user_paths
-    visibility, nats = _regions(search, log_odds(fit))
-    changed = (visibility != paths.visibility).any(axis=1)
-    if not changed.any():
+    paths, each = fit.model.user_paths, np.eye(len(fit.model.user_paths), dtype=bool)
+    odds = _log_odds(paths.responses, paths.gains[:, None] * paths.spectra, paths.visibility, *fit.matched_field)
+    visibility, nats = _draw(odds, *search.plan.edge_nats)
+    if not (changed := (visibility != paths.visibility).any(axis=1)).any():
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
-        return fit.with_model(fit.model.but(user_paths=paths.but(shape_nats=nats))) if repriced else fit
-
-    def taking(fit: Fit, chosen: Array) -> Fit:
-        return _cheaper(fit, _with_regions(fit.model, chosen, visibility, nats))
-
-    best = taking(fit, changed)
-    if best is fit and changed.sum() > 1:
-        for path in np.eye(len(paths), dtype=bool)[changed]:
-            best = taking(best, path)
+        return fit.with_model(fit.model.but(paths.but(shape_nats=nats))) if repriced else fit
+    best = _cheaper(fit, fit.with_model(with_regions(fit.model, changed, visibility, nats)))
+    for path in each[changed] if best is fit and changed.sum() > 1 else ():
+        best = _cheaper(best, best.with_model(with_regions(best.model, path, visibility, nats)))
     # Cross-talk can both open a narrow false gap and spoil every proposal that would close it.
-    for path in np.eye(len(paths), dtype=bool)[(paths.shape_nats > 0) & (paths.visibility.mean(axis=1) > 0.9)]:
-        best = _cheaper(best, unmasked(best.model, path))
+    for path in each[(paths.shape_nats > 0) & (paths.visibility.mean(axis=1) > 0.9)]:
+        best = _cheaper(best, best.with_model(with_regions(best.model, path)))
     return best
 
 
 def close_slivers(fit: Fit, search: Search) -> Fit:
-    """Close all narrow gaps at once, and place the edges anew, if that helps.
-
-    Two paths that cancel along a stretch can both go dark there, and neither gains by lighting it alone.
-    """
+    """Close all narrow gaps at once: two paths that cancel along a stretch can both go dark, and neither gains alone."""
     paths, dearest = fit.model.user_paths, search.plan.edge_nats[1].max()
     if paths.shape_nats.max() < 2 * dearest:
         return fit
     odds = (2 * paths.visibility - 1) * (2 * dearest / (search.tuning.sliver * fit.data.elements))
-    visibility, nats = _regions(search, odds)
+    visibility, nats = _draw(odds, *search.plan.edge_nats)
     if not (simpler := nats < paths.shape_nats - 1.5 * dearest).any():
         return fit
-    return min(
-        fit, redraw_regions(fit.with_model(_with_regions(fit.model, simpler, visibility, nats)), search), key=_nats
+    return _cheaper(fit, redraw_regions(fit.with_model(with_regions(fit.model, simpler, visibility, nats)), search))
+
+
+def _cheaper(*fits: Fit) -> Fit:
+    return min(fits, key=lambda fit: fit.cost + fit.model.user_paths.shape_nats.sum())
+
+
+def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
+    """The best change to the eight blocks of one strong path, with the cross-talk that the odds of elements leave out.
+
+    That matters with few pilots, and where the other parameters have bent to make up for a wrong region.
+    """
+    model, cells, paths = fit.model, search.plan.cells, fit.model.user_paths
+    if not (
+        cells and (search.restarts is not None or search.plan.scarce) and 1 < len(model) <= search.tuning.few_paths
+    ):
+        return
+    strongest, blocks = np.argsort(-paths.powers)[:4], 1.0 * (cells.block_of == np.arange(BLOCKS)[:, None])
+    lit, pieces = paths.visibility[strongest] @ blocks.T / blocks.sum(axis=1), paths[strongest.repeat(BLOCKS)]
+    # Each block of each path joins as a path of its own, so that the Jacobian has a column for its amplitude.
+    pieces = pieces.but(
+        visibility=np.tile(blocks, (len(lit), 1)), free=pieces.free & (np.arange(PARAMETERS) == AMPLITUDE)
     )
-
-
-def unmasked(model: ChannelModel, chosen: Array) -> ChannelModel:
-    """With these of the user's paths (one flag each) visible everywhere again."""
-    return _with_regions(model, chosen, 1.0, 0.0)
-
-
-def _with_regions(model: ChannelModel, chosen: Array, visibility: Array | float, nats: Array | float) -> ChannelModel:
-    paths = model.user_paths
-    lit = np.where(chosen[:, None], visibility, paths.visibility)
-    return model.but(user_paths=paths.but(visibility=lit, shape_nats=np.where(chosen, nats, paths.shape_nats)))
-
-
-def _regions(search: Search, odds: Array) -> tuple[Array, Array]:
-    """The visible regions that these log odds (paths × N) favour, and what each costs."""
-    visibility, nats, shape = (
-        np.empty(odds.shape),
-        np.empty(len(odds)),
-        (len(odds), *search.plan.scanner.aperture.shape),
+    hessian, gradient = fit.score_test(
+        model.but(pieces + paths), np.arange(len(pieces) + model.free.sum()) < len(pieces)
     )
-    _draw(odds.reshape(shape), *search.plan.edge_nats, visibility.reshape(shape), nats)
-    return visibility, nats
-
-
-def _cheaper(fit: Fit, model: ChannelModel) -> Fit:
-    return min(fit, fit.with_model(model), key=_nats)
-
-
-def _nats(fit: Fit) -> float:
-    return fit.cost + fit.model.user_paths.shape_nats.sum()
+    hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), _PATTERNS - lit[:, None]
+    nats = np.vecdot(2 * gradient.reshape(-1, 1, BLOCKS) - changes @ hessians, changes)
+    nats += paths.shape_nats[strongest, None] - cells.edge_nats * _EDGES - 2 * search.tuning.refit_nats
+    # Losing most of a path looks free to first order, as its gain seems able to make up for it.
+    nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ _PATTERNS.T] = -np.inf
+    path, pattern = divmod(int(nats.argmax()), len(_PATTERNS))
+    if nats.max() > 0:
+        chosen, visibility = np.arange(len(paths)) == strongest[path], _PATTERNS[pattern] @ blocks
+        yield Proposal(with_regions(model, chosen, visibility, cells.edge_nats * _EDGES[pattern]), nats.max())
 
 
 @kernel
-def _add_odds(
-    responses: Array, weights: Array, visibility: Array, field: Array, sensing_gain: Array, odds: Array
-) -> None:
+def _log_odds(responses: Array, weights: Array, visibility: Array, field: Array, sensing_gain: Array) -> Array:
+    """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out."""
+    odds = np.zeros(visibility.shape)
     for path in range(len(odds)):
-        for f in range(len(field)):
-            weight = weights[path, f]
+        for f, weight in enumerate(weights[path]):
             own = weight.real**2 + weight.imag**2
             for n in range(odds.shape[1]):
                 slope = (weight * responses[path, f, n] * np.conj(field[f, n])).real
                 odds[path, n] += 2 * slope + (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
+    return odds
 
 
 @kernel
@@ -137,30 +130,29 @@ def _best_rectangle(gains: Array, row_nats: Array, column_nats: Array) -> tuple[
 
 
 @kernel
-def _draw(odds: Array, row_nats: Array, column_nats: Array, visibility: Array, nats: Array) -> None:
-    """From all lit and from all dark, flip the best rectangle while one pays for its edges; keep the better end."""
-    paths, rows, columns = odds.shape
-    gains, lit = np.empty((rows, columns)), np.empty((rows, columns))
-    for path in range(paths):
+def _draw(odds: Array, row_nats: Array, column_nats: Array) -> tuple[Array, Array]:
+    """The regions that these log odds favour, and what each costs.
+
+    From all lit and from all dark, flip the best rectangle while one pays for its edges; keep the better end.
+    """
+    visibility, nats, columns = np.ones(odds.shape), np.zeros(len(odds)), len(column_nats) - 1
+    for path in range(len(odds)):
         best = -np.inf
         for start in (1.0, 0.0):
-            score, spent, count = 0.0, 0.0, start * rows * columns
-            for row in range(rows):
-                for column in range(columns):
-                    lit[row, column], gains[row, column] = start, (1 - 2 * start) * odds[path, row, column]
-                    score += start * odds[path, row, column]
+            lit, gains = np.full(odds.shape[1], start), (1 - 2 * start) * odds[path]
+            score, spent = start * odds[path].sum(), 0.0
             for _ in range(8):
-                gain, top, bottom, left, right = _best_rectangle(gains, row_nats, column_nats)
+                gain, top, bottom, left, right = _best_rectangle(gains.reshape(-1, columns), row_nats, column_nats)
                 if gain <= 0:
                     break
                 score += gain
                 spent += row_nats[top] + row_nats[bottom] + column_nats[left] + column_nats[right]
                 for row in range(top, bottom):
-                    for column in range(left, right):
-                        count += 1 - 2 * lit[row, column]
-                        lit[row, column], gains[row, column] = 1 - lit[row, column], -gains[row, column]
-            if best == -np.inf or (score > best and count > 0):
-                best, nats[path] = score, spent if count > 0 else 0.0
-                for row in range(rows):
-                    for column in range(columns):
-                        visibility[path, row, column] = lit[row, column] if count > 0 else 1.0
+                    for n in range(row * columns + left, row * columns + right):
+                        lit[n], gains[n] = 1 - lit[n], -gains[n]
+            if score > best and lit.sum() > 0:
+                best, nats[path] = score, spent
+                for n in range(len(lit)):
+                    visibility[path, n] = lit[n]
+            best = score if start else best
+    return visibility, nats

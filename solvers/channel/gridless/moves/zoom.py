@@ -4,8 +4,6 @@ A partly hidden wave peaks at the wrong curvature in a scan that takes it as ful
 ends in a fit that further paths then patch. On a line, a few dozen sums carry all that is needed to avoid it.
 """
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,7 +14,7 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
-from ....model.paths import PathSet
+from ....model import PathSet
 
 CELLS, BLOCKS = 32, 8
 _WHOLE_LEAD = 1.12  # paths still to be found ripple a wave, so that dark blocks gain about a tenth by chance
@@ -67,10 +65,8 @@ class Zoom:
         self.cells, self.path, self._sensing_gain = cells, path, sensing_gain
 
     def sums(self, field: Array) -> tuple[Array, Array]:
-        """A field over the band and the elements (F × N), and the sensing gain, as sums over the cells."""
-        sums, weights = np.zeros(CELLS, complex), np.zeros(CELLS)
-        _sum_cells(self.path.responses[0], field, self._sensing_gain, self.cells.cuts, sums, weights)
-        return sums, weights
+        """A field over the band and the elements (F × N), as sums over the cells, and the roots of the sensing gain's."""
+        return _sum_cells(self.path.responses[0], field, self._sensing_gain, self.cells.cuts)
 
     def prior_nats(self, curvature_offsets: Array) -> Array:
         curvature = self.path.geometry[0, CURVATURE] + self.cells.geometry[1, CURVATURE] * curvature_offsets
@@ -78,22 +74,19 @@ class Zoom:
 
     def matches(self, sums: Array) -> Array:
         """How strongly each of the `TRIALS` matches, when fully visible, in proportion to its prior."""
-        real, imaginary = self.cells.templates
-        return (
-            power(sums @ real + 1j * (sums @ imaginary)) * np.exp(-self.prior_nats(TRIALS[:, 1]).clip(max=50)) + 1e-100
-        )
+        (real, imaginary), prior = self.cells.templates, np.exp(-self.prior_nats(TRIALS[:, 1]).clip(max=50))
+        return power(sums @ real + 1j * (sums @ imaginary)) * prior + 1e-100
 
     def best(self, field: Array) -> PathSet:
         """The trial and the lit blocks that best match a field."""
         lit, prior = np.empty((1, BLOCKS)), self.prior_nats(TRIALS[:, 1])
         trial = _best_template(*self.sums(field), self.cells.templates, prior, self.cells.edge_nats, lit[0])
-        return self.paths(TRIALS[trial, None], np.ones(1, complex), lit)
+        return self.paths(TRIALS[trial, None], 1.0, lit)
 
     def nearby(self) -> PathSet:
         """The trials that a source could have, fully visible."""
-        return self.path.space.paths(
-            self.path.geometry + TRIALS[self.prior_nats(TRIALS[:, 1]) < 1] @ self.cells.geometry
-        )
+        offsets = TRIALS[self.prior_nats(TRIALS[:, 1]) < 1]
+        return self.paths(offsets, 1.0, np.ones((len(offsets), BLOCKS)))
 
     def seen(self, paths: PathSet) -> tuple[Array, Array]:
         """The offsets and lit blocks of other paths."""
@@ -102,37 +95,35 @@ class Zoom:
         lit = np.add.reduceat(paths.visibility - 0.5, self.cells.cuts[: CELLS : CELLS // BLOCKS], axis=1) > 0
         return offsets[:, [ANGLE, CURVATURE]] / self.cells.geometry.sum(axis=1), lit
 
-    def paths(self, offsets: Array, gains: Array, lit: Array) -> PathSet:
+    def paths(self, offsets: Array, gains: Array | float, lit: Array) -> PathSet:
         """The paths with these offsets (count × 2), gains and lit blocks (count × 8, ones and zeros)."""
-        cells = self.cells
-        geometry, nats = (
-            self.path.geometry + offsets @ cells.geometry,
-            cells.edge_nats * (lit[:, 1:] != lit[:, :-1]).sum(axis=1),
-        )
-        return self.path.space.paths(geometry, gains, lit.take(cells.block_of, axis=1), nats)
+        paths = self.path.space.paths(self.path.geometry + offsets @ self.cells.geometry, gains)
+        nats = self.cells.edge_nats * (lit[:, 1:] != lit[:, :-1]).sum(axis=1)
+        return paths.but(visibility=lit.take(self.cells.block_of, axis=1), shape_nats=nats)
 
 
 @kernel
-def _sum_cells(response: Array, field: Array, sensing_gain: Array, cuts: Array, cells: Array, weights: Array) -> None:
+def _sum_cells(response: Array, field: Array, sensing_gain: Array, cuts: Array) -> tuple[Array, Array]:
+    sums, roots = np.empty(CELLS, np.complex128), np.empty(CELLS)
     for cell in range(CELLS):
         total, weight = 0j, 1e-100
         for f in range(len(field)):
             for n in range(np.uintp(cuts[cell]), np.uintp(cuts[cell + 1])):
-                total += np.conj(response[f, n]) * field[f, n]
-                weight += sensing_gain[f, n]
-        cells[cell], weights[cell] = total, weight
+                total, weight = total + np.conj(response[f, n]) * field[f, n], weight + sensing_gain[f, n]
+        sums[cell], roots[cell] = total, np.sqrt(weight)
+    return sums, roots
 
 
 @kernel
 def _best_template(
-    cells: Array, weights: Array, templates: Array, prior_nats: Array, edge_nats: float, lit: Array
+    cells: Array, roots: Array, templates: Array, prior_nats: Array, edge_nats: float, lit: Array
 ) -> int:
     """Every loop runs over the trials innermost, and without branches, so that it vectorises."""
     trials = len(prior_nats)
     real, imaginary, block_weights = np.zeros((BLOCKS, trials)), np.zeros((BLOCKS, trials)), np.zeros(BLOCKS)
     for cell in range(CELLS):
         block, a, b = cell // (CELLS // BLOCKS), cells[cell].real, cells[cell].imag
-        block_weights[block] += weights[cell]
+        block_weights[block] += roots[cell] ** 2
         for t in range(trials):
             real[block, t] += templates[0, cell, t] * a - templates[1, cell, t] * b
             imaginary[block, t] += templates[0, cell, t] * b + templates[1, cell, t] * a

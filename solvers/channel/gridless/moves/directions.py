@@ -1,0 +1,69 @@
+"""Where the user's paths come from, on a cascade: the tilt no longer tells, and only the wavefront's shape does."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.waves import ANGLES, BEARING, BEARINGS, CURVATURE, DELAY, path_lengths
+
+from ....model import Fit, PathSet
+from ..search import Search
+
+
+def free_source_directions(fit: Fit, search: Search) -> Fit:
+    """Of each user path that is strong and near enough to show it."""
+    paths, aperture = fit.model.user_paths, fit.model.user_paths.space.aperture
+    # The typical RMS phase of the cross term on a plane, and of the cubic term on a line.
+    slopes = aperture.diameter_m / 2 * paths.geometry[:, CURVATURE]
+    phases = 0.05 * np.pi * aperture.diameter_m / aperture.wavelength_m * slopes ** (2 - aperture.planar)
+    shows = (fit.nats_per_power * paths.powers * phases**2 > search.tuning.refit_nats) & ~paths.free[:, BEARING]
+    if not shows.any():
+        return fit
+    free = paths.free.copy()
+    free[shows, BEARINGS] = free[shows, ANGLES]
+    return Fit(fit.model.but(paths.but(free=free)), fit.covariance, fit.received, fit.residual, fit.direct_parts)
+
+
+def reverse_source_directions(fit: Fit, search: Search) -> Fit:
+    """Turn round the paths that the residual says come from the other side.
+
+    On a plane the cross term is the same for opposite directions, so descent ends at either. The cubic term tells.
+    """
+    paths, (field, sensing_gain) = fit.model.user_paths, fit.matched_field
+    geometry, gains = paths.geometry.copy(), paths.gains.copy()
+    for index in np.flatnonzero(paths.free[:, BEARING]):
+        opposite = _opposite(path := paths[index : index + 1], fit.data.sample)
+        change = opposite.values - path.values
+        if 2 * np.vdot(change, field).real - np.vdot(power(change), sensing_gain) > search.tuning.change_nats:
+            geometry[index], gains[index] = opposite.geometry[0], opposite.gains[0]
+    if np.array_equal(geometry, paths.geometry):
+        return fit
+    return min(
+        fit, fit.with_model(fit.model.but(paths.but(geometry=geometry, gains=gains))), key=lambda each: each.cost
+    )
+
+
+def _opposite(path: PathSet, sample: Array | slice) -> PathSet:
+    """The path from the opposite direction, with the tilt, curvature and phase that keep it closest to this one."""
+    aperture, geometry = path.space.aperture, path.geometry.repeat(2, axis=0)
+    geometry[1, BEARINGS] *= -1
+    (before, after), gradients = path_lengths(aperture, geometry[:, :DELAY], np.arange(BEARING), elements=sample)
+    shapes = np.vstack([gradients[1], np.ones(len(before))]) * path.visibility[0, sample]
+    *steps, piston_m = np.linalg.lstsq(shapes @ shapes.T, shapes @ (before - after))[0]
+    geometry[1, :BEARING] += steps
+    return path.but(geometry=geometry[1:], gains=path.gains * np.exp(-2j * np.pi * piston_m / aperture.wavelength_m))
+
+
+def restart_from_other_directions(fit: Fit, search: Search) -> Iterator[Fit]:
+    """From the strongest user paths, each at the best of a few directions: descent can stay at a plane's broadside."""
+    powers = fit.model.user_paths.powers
+    if len(powers) and (search.misfits(fit) or len(powers) > len(fit.model.departures) or powers.min() < powers.max() / 30):
+        fit = fit.with_model(fit.model.without(np.flatnonzero(powers < powers.max() / 30)))
+        for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
+            geometry = fit.model.user_paths.geometry.copy()
+            geometry[path, BEARINGS] = 0.6 * np.cos(turn), 0.6 * np.sin(turn)
+            trial = fit.with_model(fit.model.but(fit.model.user_paths.but(geometry=geometry)))
+            fit = min(fit, trial, key=lambda each: each.cost)
+        yield search.complete(search.prune(search.settle(fit)))

@@ -1,0 +1,75 @@
+"""More freedom where the data ask for it: a direct path, curved BS paths, or a BS response of any form."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
+
+from ....model import Fit
+from ....model.bs_response import with_free_bs_response
+from ..search import Proposal, Search
+
+
+def add_direct_path(fit: Fit, search: Search) -> Iterator[Proposal]:
+    nats, price = search.plan.score.direct_path(fit, fit.covariance.constant_part(fit.residual.parts))
+    if nats > price and not fit.model.direct:
+        yield Proposal(fit.model.but(direct=True), nats - price)
+
+
+def begin_with_direct_path(empty: Fit, search: Search) -> Fit:
+    """A strong one would mislead the first scan."""
+    trials = (search.reweighed(empty.with_model(proposal.model)) for proposal in add_direct_path(empty, search))
+    return search.first_better(trials, empty)
+
+
+def free_bs_curvatures(fit: Fit, search: Search) -> Iterator[Proposal]:
+    """Of the departures and arrivals that ask for it most, if the score test says that any does."""
+    model, free, price = fit.model, fit.model.free.copy(), search.tuning.curvature_nats
+    held = ~free[:, CURVATURE] & free[:, ANGLES].any(axis=1) & (np.arange(len(free)) >= len(model.user_paths))
+    held[len(model) :] &= fit.data.antennas > 2 and not model.response_unknowns
+    if len(model.user_paths) and held.any():
+        free[held, CURVATURE] = True
+        hessian, gradient = fit.score_test(model.with_free(free), ~model.free[free])
+        nats = gradient**2 / hessian.diagonal().clip(1e-6 * abs(hessian).max() + 1e-300)
+        if len(paths := np.flatnonzero(held)[nats > max(nats.max() / 4, price)]):
+            free = model.free.copy()
+            free[paths, CURVATURE], free[paths, BEARINGS] = True, free[paths, ANGLES]
+            yield Proposal(model.with_free(free), nats.max() - price)
+
+
+def free_bs_response(fit: Fit, search: Search) -> Iterator[Proposal]:
+    if len(fit.model.user_paths) and not fit.model.response_unknowns:
+        model, nats = with_free_bs_response(fit)
+        yield from [Proposal(model, nats - search.tuning.bs_response_nats)] * (nats > search.tuning.bs_response_nats)
+
+
+def free_bs_response_early(fit: Fit, search: Search) -> Iterator[Proposal]:
+    """Before BS paths patch the error, where the model's beams point well away from the data's."""
+    if fit.data.rank and fit.residual.energies[-1].sum() > search.tuning.stray_beams * fit.data.rest_energy:
+        yield from free_bs_response(fit, search)
+
+
+def refit_bs_response(fit: Fit, search: Search) -> Fit:
+    if not fit.model.response_unknowns:
+        return fit
+    trial = fit.with_model(with_free_bs_response(fit)[0])
+    before, after = (each.cost + each.model.arrivals.shape_nats.sum() for each in (fit, trial))
+    return trial if after < before - search.tuning.change_nats else fit
+
+
+def take_freedom_back(fit: Fit, search: Search) -> Fit:
+    """Where paths now do as well, at once or within a few steps.
+
+    A weak BS path can pass for a free response, and a specular one for a direct path when elements take turns.
+    """
+    for name in filter(lambda name: getattr(fit.model, name), ("response_unknowns", "direct")):
+        model, arrivals = fit.model.but(**{name: False}), fit.model.arrivals
+        exact = arrivals if model.response_unknowns else arrivals.space.paths(arrivals.geometry).but(free=arrivals.free)
+        trial = search.settle(search.reweighed(fit.with_model(model.but(arrivals=exact)), 1.0))
+        while (deficit := search.advantage(fit, trial)) > search.tuning.change_nats and (grown := search.step(trial)):
+            if search.advantage(grown, trial) <= deficit / 2:
+                break
+            trial = grown
+        fit = search.grow(trial) if deficit < 0 else fit
+    return fit
