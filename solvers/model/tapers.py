@@ -32,7 +32,7 @@ def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
     for intervals in _PLANE_SCALES if aperture.planar else _LINE_SCALES:
         down, across = (_basis_along(side, min(intervals, side - 1)) for side in aperture.shape)
         if len(down[0]) * len(across[0]) + sum(len(scale[0]) for scale in scales) <= most:
-            scales.append((np.kron(down[0], across[0]), np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 10))
+            scales.append((np.kron(down[0], across[0]), np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 4))
     functions, sharing, variances = zip(*scales, strict=True)
     return np.concatenate(functions, dtype=np.float32), block_diag(*sharing), np.concatenate(variances)
 
@@ -40,8 +40,8 @@ def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
 def _basis_along(side: int, intervals: int) -> tuple[Array, Array, Array]:
     centres = np.arange(intervals + 1)[:, None]
     offsets = (np.arange(side) + 0.5) / side * intervals - centres
-    sharing = np.exp(-abs(centres - centres.T) / max(0.5, intervals / 5))
-    return np.exp(-((offsets / 0.8) ** 2)) * (abs(offsets) < 3), sharing, np.full(len(centres), len(centres) ** -0.5)
+    sharing = np.exp(-abs(centres - centres.T) / max(0.5, intervals / 10))
+    return np.exp(-((offsets / 0.95) ** 2)) * (abs(offsets) < 3), sharing, np.full(len(centres), len(centres) ** -0.5)
 
 
 class Tapers:

@@ -25,7 +25,7 @@ class Tuning:
     grid_loss_nats: float = 3.0  # what a scan loses of a weak path, and descent wins back
     window_loss_nats: float = 9.0  # the most that a closer look wins for a partly visible path
     clear_nats: float = 6.0  # the margin from which paths are added together
-    weak_path_discount_nats: float = 3.5  # beside tapers, since a chance match is shrunk there
+    weak_path_discount_nats: float = 3.0  # beside tapers, since a chance match is shrunk there
     shrinkage_nats: float = 2.5  # a path that explains this much has half its gain in the posterior mean
     temperatures: tuple[float, float] = (2.0, 10.0)  # for a factor e of weight in the mean; aliases are fitted roughly
     trial_descent: tuple[int, float] = (3, 10.0)  # the most steps, and the precision
