@@ -24,7 +24,9 @@ def load_results(folder: StrPath) -> pd.DataFrame:
     """The folder's `results.csv`, with rows that users added. `attrs["varied"]` names the varied settings."""
     record = read_record(Path(folder))
     columns, rows = read_results(Path(folder), record)
-    results = pd.DataFrame(rows, columns=list(dict.fromkeys([*columns, *AVERAGED, "nmse_bound", "error"])), dtype=object).fillna("")
+    results = pd.DataFrame(
+        rows, columns=list(dict.fromkeys([*columns, *AVERAGED, "nmse_bound", "error"])), dtype=object
+    ).fillna("")
     for name in results.columns.drop(["method", "error", "nmse_by_iteration"], errors="ignore"):
         numbers = pd.to_numeric(results[name], errors="coerce")
         if (numbers.notna() | (results[name] == "")).all():

@@ -30,17 +30,17 @@ def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
     """A row of ones and as many scales as fit into `most` functions; how they share variances; their first ones."""
     scales = [(np.ones((1, aperture.elements)), np.eye(1), np.ones(1))]
     for intervals in _PLANE_SCALES if aperture.planar else _LINE_SCALES:
-        down, across = (_basis_along(side, min(intervals, side - 1)) for side in aperture.shape)
+        down, across = (_basis_along(side, min(intervals, side - 1), aperture.planar) for side in aperture.shape)
         if len(down[0]) * len(across[0]) + sum(len(scale[0]) for scale in scales) <= most:
             scales.append((np.kron(down[0], across[0]), np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 4))
     functions, sharing, variances = zip(*scales, strict=True)
     return np.concatenate(functions, dtype=np.float32), block_diag(*sharing), np.concatenate(variances)
 
 
-def _basis_along(side: int, intervals: int) -> tuple[Array, Array, Array]:
+def _basis_along(side: int, intervals: int, planar: bool) -> tuple[Array, Array, Array]:
     centres = np.arange(intervals + 1)[:, None]
     offsets = (np.arange(side) + 0.5) / side * intervals - centres
-    sharing = np.exp(-abs(centres - centres.T) / max(0.5, intervals / 10))
+    sharing = np.exp(-abs(centres - centres.T) / max(0.5, intervals / (5 if planar else 10)))
     return np.exp(-((offsets / 0.95) ** 2)) * (abs(offsets) < 3), sharing, np.full(len(centres), len(centres) ** -0.5)
 
 

@@ -59,7 +59,9 @@ def _opposite(path: PathSet, sample: Array | slice) -> PathSet:
 def restart_from_other_directions(fit: Fit, search: Search) -> Iterator[Fit]:
     """From the strongest user paths, each at the best of a few directions: descent can stay at a plane's broadside."""
     powers = fit.model.user_paths.powers
-    if len(powers) and (search.misfits(fit) or len(powers) > len(fit.model.departures) or powers.min() < powers.max() / 30):
+    if len(powers) and (
+        search.misfits(fit) or len(powers) > len(fit.model.departures) or powers.min() < powers.max() / 30
+    ):
         fit = fit.with_model(fit.model.without(np.flatnonzero(powers < powers.max() / 30)))
         for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
             geometry = fit.model.user_paths.geometry.copy()

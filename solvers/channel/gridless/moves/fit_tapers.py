@@ -101,7 +101,7 @@ def _with_weaker_paths(fit: Fit, search: Search, tapers: Tapers) -> Fit:
         if hop:
             model, margin = propose_bs_path(fit, search)
         else:
-            path, margin = next(candidates(fit, search, masks=False))
+            path, margin = next(candidates(fit, search))
             model = fit.model.but(fit.model.user_paths + path)
         if margin < -tuning.weak_path_discount_nats - tuning.grid_loss_nats:
             break
