@@ -1,10 +1,10 @@
-"""What each move of `gridless` is worth: the mean error without it, on links that need it.
+"""What each move of `gridless` is worth: the table of docs/gridless.md.
 
 python -m benchmarks.ablation [--trials N]
 """
 
 import argparse
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -12,21 +12,70 @@ from joblib import Parallel, delayed
 from fresnelops.scenarios import nmse
 from fresnelops.solvers import Gridless, estimate
 
-from .accuracy import ARRAY, PLANE, RIS, decibels
-from .measure import table, write_into
+from .accuracy import ARRAY, FOLDER, PLANE, RIS, decibels
+from .links import Link
+from .measure import table
 
-STAGES = ("begin", "release", "settle", "repair", "finish", "restarts", "tapers", "runners_up", "aliases")
+PLANAR = RIS.but(elements=(32, 32), bs_antennas=(4, 4), pilots=128, snr_db=10, hints=False, **PLANE)
+MIRRORED = Link(shape=(16, 16), antennas=1, pilots=256, kind="symmetric", bs_paths=1, range_m=1)
+
+# The moves that are left out together, a link that needs them, and its share of the trials.
+ABLATIONS = [
+    ("restart", "16 pilots", RIS.but(pilots=16), 1),
+    ("restart_from_coincidences", "12 pilots, all visible", RIS.but(pilots=12, visible=1), 0.5),
+    ("restart_at_random", "16 pilots", RIS.but(pilots=16), 1),
+    ("change_lit_blocks", "16 pilots", RIS.but(pilots=16), 1),
+    ("reassign_between_hops", "half visible", RIS.but(visible=0.5), 2),
+    ("replace_patches", "half visible", RIS.but(visible=0.5), 2),
+    ("untangle_clusters", "array", ARRAY, 2),
+    ("add_partly_visible_path", "array", ARRAY, 2),
+    ("runners_up", "array", ARRAY, 2),
+    ("redraw_regions close_slivers", "edges anywhere", RIS.but(visibility="interval", visible=0.6), 0.2),
+    ("close_slivers", "no hints", RIS.but(hints=False), 1),
+    ("fit_tapers", "array, gradual shadows", ARRAY.but(visibility="gradual"), 0.2),
+    ("free_bs_curvatures", "curved BS paths, 40 dB", RIS.but(bs_curved=True, snr_db=40), 0.1),
+    ("free_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
+    ("reverse_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
+    ("restart_from_other_directions", "32 × 32, 10 dB", PLANAR, 0.5),
+    ("free_bs_response free_bs_response_early", "BS errors of 10°", Link(antenna_error_deg=10, snr_db=30), 0.1),
+    ("begin_with_direct_path add_direct_path", "direct path", RIS.but(direct_path_db=20), 0.1),
+    ("take_freedom_back", "specular, one element at a time", Link(pilots=128, kind="identity", specular=True), 0.1),
+    ("choose_squint", "8 subcarriers over 700 MHz", RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8), 0.1),
+    ("move_to_aliases", "point-symmetric patterns", MIRRORED, 0.2),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Without(Gridless):
-    """The default estimator, less the moves of these names."""
+    """The default estimator, less the moves or whole stages of these names."""
 
-    moves: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
 
     def plan(self, measurement, data):
-        def kept(moves):
-            return tuple(move for move in moves if getattr(move, "func", move).__name__ not in self.moves)
-
         plan = super().plan(measurement, data)
-        return replace(plan, grow=tuple(map(kept, plan.grow)), **{name: kept(getattr(plan, name)) for name in STAGES})
+        for stage, moves in plan.moves.items():
+            moves[:] = [move for move in moves if not {stage, getattr(move, "func", move).__name__} & set(self.names)]
+        return plan
+
+
+def errors(link, trial, names):
+    draw = link.draw(seed=2027, trial=trial)
+    return [nmse(estimate(draw.measurement, Without(names=each)).channel, draw.channel) for each in ((), names)]
+
+
+def rows(parallel, trials):
+    for names, label, link, share in ABLATIONS:
+        count = max(2, round(share * trials))
+        kept, left_out = np.transpose(parallel(delayed(errors)(link, trial, names.split()) for trial in range(count)))
+        moves = "All restarts" if names == "restart" else ", ".join(f"`{name}`" for name in names.split())
+        changed = f"{np.sum(left_out > 2 * kept)}, {np.sum(kept > 2 * left_out)}"
+        yield [moves, label, str(count), decibels(kept.mean()), decibels(left_out.mean()), changed]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    header = ["Move", "Link", "Trials", "Mean with", "Mean without", "Trials 3 dB worse, better"]
+    with Parallel(n_jobs=-1) as parallel:
+        text = table(header, rows(parallel, parser.parse_args().trials), text_columns=2)
+    (FOLDER / "ablation.md").write_text(text, encoding="utf-8")

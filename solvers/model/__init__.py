@@ -3,8 +3,8 @@
 from .channel import ChannelModel, LowRank
 from .fit import Fit
 from .observations import Observations
-from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet, PathSpace, beamwidths_apart
+from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet, PathSpace
 from .pilots import SINGLE, PilotModes
 
 __all__ = ["AMPLITUDE", "PARAMETERS", "PHASE", "SINGLE", "Band", "ChannelModel", "Fit", "LowRank", "Observations"]
-__all__ += ["PathSet", "PathSpace", "PilotModes", "beamwidths_apart"]
+__all__ += ["PathSet", "PathSpace", "PilotModes"]

@@ -58,7 +58,7 @@ class ChannelModel:
 
     def but(self, *blocks: PathSet, **changes: Any) -> "ChannelModel":
         """A copy with the leading blocks, and these fields, changed."""
-        values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
+        values: Any = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
         return ChannelModel(**dict(zip(self.__match_args__, values, strict=True), **changes))
 
     def without(self, paths: ArrayLike) -> "ChannelModel":
@@ -87,11 +87,13 @@ class ChannelModel:
         """With `step` added to the free parameters, block by block."""
         moved, start = [], 0
         for block in self.blocks:
-            moved.append(block.plus(step[start : (start := start + np.count_nonzero(block.free))]))
-        return self.but(*moved)
+            moved.append(block.plus(step[start : (start := start + int(np.count_nonzero(block.free)))]))
+        model = self.but(*moved)
+        model.free, model.selective, model.unknowns = self.free, self.selective, self.unknowns
+        return model
 
     def prior(self, entry_power: float) -> tuple[float, Array]:
-        """The Gaussian prior's nats, and its shares of the normal equations' diagonal and right side, laid out as `free`.
+        """The Gaussian prior's nats, and its shares of the Hessian's diagonal and the gradient, laid out as `free`.
 
         The gain of each pair of paths has variance `entry_power`. That matters only for paths that cancel each other
         or hide from the pilots.

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array
+from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
 from .observations import Observations
@@ -71,30 +71,32 @@ class Residual:
     """What a model leaves of the observations, in the `parts` of `split`, once each group has `spent` some unknowns."""
 
     def __init__(self, data: Observations, parts: Array, spent: Array) -> None:
-        self.data, self.parts, self.spent, self.energies = data, parts, spent, _sum_groups(parts, len(spent))
+        self.data, self.parts, self.spent, self.energies = data, parts, spent, np.zeros((len(spent), parts.shape[2]))
+        _sum_groups(parts, self.energies)
 
     @cached_property
     def statistics(self) -> Statistics:
         data = self.data
-        energies = _restored(self.energies, data.counts, self.spent, data.direction_energies)
+        _restore(energies := self.energies.copy(), data.counts, self.spent, data.direction_energies)
         return energies, data.counts, data.noise_gains, data.modes.strengths, data.spare_energy, data.spare_count
 
     @cached_property
     def covariance(self) -> Covariance:
         """The likeliest. Unless the noise is given, the last group gets diffuse power only if that pays for itself."""
-        return Covariance(self.data, *_learn(self.statistics, self.data.given_noise, self.data.least_noise))
+        data, powers = self.data, np.zeros(len(self.spent))
+        return Covariance(data, _learn(self.statistics, data.given_noise, data.least_noise, powers), powers)
 
     def nats(self, floor: float = 0.0) -> float:
         """The negative log-likelihood under its own `covariance`, up to a constant that no model changes."""
-        return _nats(self.statistics, self.spent, self.covariance.noise, self.covariance.powers, floor)[0]
+        return _nats(self.statistics, self.spent, self.covariance.noise, self.covariance.powers, floor)
 
     @cached_property
     def excess(self) -> float:
         """By how many standard deviations it is more than white noise; zero where nothing shows the noise."""
         data, terms, own, none = self.data, self.statistics, self.covariance, 0 * self.spent
         white = data.given_noise or (terms[0].sum(axis=1) @ (1 / data.noise_gains) + data.spare_energy) / data.samples
-        nats = _nats(terms, none, max(white, data.least_noise), none, 0.0)[0]
-        return sqrt(2 * max(nats - _nats(terms, none, own.noise, own.powers, 0.0)[0], 0))
+        nats = _nats(terms, none, max(white, data.least_noise), none, 0.0)
+        return sqrt(2 * max(nats - _nats(terms, none, own.noise, own.powers, 0.0), 0))
 
     @cached_property
     def likeliest(self) -> "Residual":
@@ -114,44 +116,50 @@ class Residual:
             self.parts[:, self.data.rank :], self.data.counts[-1] * len(self.data.modes)
         )
 
+    @property
+    def band_correlation(self) -> float:
+        """By how many standard deviations the subcarriers of the first group are more alike than noise would be."""
+        rows = self.parts[:, : 1 if self.data.rank else None].reshape(len(self.parts), -1)
+        gram = rows @ rows.conj().T if len(rows) < rows.shape[1] else rows.conj().T @ rows
+        return (energy(gram) * rows.size / (energy(rows) ** 2 + 1e-300) - sum(rows.shape)) / sqrt(2) * (len(rows) > 1)
+
 
 @kernel
-def _sum_groups(parts: Array, groups: int) -> Array:
-    energies = np.zeros((groups, parts.shape[2]))
+def _sum_groups(parts: Array, energies: Array) -> None:
     for f in range(len(parts)):
         for row in range(parts.shape[1]):
-            values, total = parts[f, row], energies[min(row, groups - 1)]
+            values, total = parts[f, row], energies[min(row, len(energies) - 1)]
             for mode in range(len(total)):
                 total[mode] += values[mode].real ** 2 + values[mode].imag ** 2
-    return energies
 
 
 @kernel
-def _restored(energies: Array, counts: Array, spent: Array, direction_energies: Array) -> Array:
-    """With the noise that fitting took out, and that the choice of directions took out of the last group.
+def _restore(energies: Array, counts: Array, spent: Array, direction_energies: Array) -> None:
+    """Put back the noise that fitting took out, and that the choice of directions took out of the last group.
 
     A model puts the latter back by itself, as far as it explains those directions.
     """
-    restored, absorbed = energies.copy(), 0.0
+    absorbed = 0.0
     for g in range(len(counts)):
         last = g == len(counts) - 1
-        absorbed += 0.0 if last else min(energies[g].sum() / direction_energies[g], 1.0)
-        restored[g] /= max(1 - (spent[g] / counts[g] + last * absorbed / counts[0]) / energies.shape[1], _LEAST_LEFT)
-    return restored
+        absorbed += 0.0 if last else min(sum(energies[g]) / direction_energies[g], 1.0)
+        left = max(1 - (spent[g] / counts[g] + last * absorbed / counts[0]) / energies.shape[1], _LEAST_LEFT)
+        for mode in range(energies.shape[1]):
+            energies[g, mode] /= left
 
 
 @kernel
-def _nats(statistics: Statistics, spent: Array, noise: float, powers: Array, floor: float) -> tuple[float, Array]:
-    """In all, and in each group."""
-    (energies, counts, noise_gains, strengths, spare_energy, spare_count), nats = statistics, np.zeros(len(powers))
+def _nats(statistics: Statistics, spent: Array, noise: float, powers: Array, floor: float) -> float:
+    energies, counts, noise_gains, strengths, spare_energy, spare_count = statistics
+    nats = spare_energy / noise + spare_count * np.log(noise)
     for g in range(len(powers)):
         left, product = max(1 - spent[g] / (counts[g] * len(strengths)), _LEAST_LEFT), 1.0
         for mode in range(len(strengths)):
             variance = max(noise * noise_gains[g] + powers[g] * strengths[mode], floor)
-            nats[g], product = nats[g] + left * energies[g, mode] / variance, product * variance
+            nats, product = nats + left * energies[g, mode] / variance, product * variance
             if not 1e-100 < product < 1e100 or mode == len(strengths) - 1:  # one logarithm for many modes
-                nats[g], product = nats[g] + counts[g] * np.log(product), 1.0
-    return nats.sum() + spare_energy / noise + spare_count * np.log(noise), nats
+                nats, product = nats + counts[g] * np.log(product), 1.0
+    return nats
 
 
 @kernel
@@ -200,28 +208,26 @@ def _scoring(statistics: Statistics, noise: float, least: float, most: float, gr
 
 
 @kernel
-def _learn(statistics: Statistics, given: float, least: float) -> tuple[float, Array]:
+def _learn(statistics: Statistics, given: float, least: float, powers: Array) -> float:
     energies, counts, _, strengths, spare_energy, spare_count = statistics
-    groups, least, most = len(counts), given or least, given or np.inf
-    noise = given or max((spare_energy + energies[-1].sum()) / (spare_count + counts[-1] * len(strengths)), least)
-    powers, none, floor = np.zeros(groups), np.zeros(groups), 0 * noise
+    groups, least, most, none = len(counts), given or least, given or np.inf, np.zeros(len(counts))
+    noise = given or max((spare_energy + sum(energies[-1])) / (spare_count + counts[-1] * len(strengths)), least)
     noise, others = _scoring(statistics, noise, least, most, groups - 1, powers), powers.copy()
     lower = _scoring(statistics, noise, least, most, groups, others)
-    gain = _nats(statistics, none, noise, powers, floor)[0] - _nats(statistics, none, lower, others, floor)[0]
-    return (lower, others) if given or gain > DIFFUSE_NATS else (noise, powers)
+    gain = _nats(statistics, none, noise, powers, 0 * noise) - _nats(statistics, none, lower, others, 0 * noise)
+    for g in range(groups if given or gain > DIFFUSE_NATS else 0):
+        noise, powers[g] = lower, others[g]
+    return noise
 
 
 @kernel
-def profile(statistics: Statistics, noises: Array) -> tuple[Array, Array, Array]:
+def profile(statistics: Statistics, noises: Array, powers: Array, gains: Array, nats: Array) -> None:
     """For each noise variance: the likeliest powers, the nats that each gains, and the negative log-likelihood."""
-    groups = len(statistics[1])
-    table, own, none = np.zeros((3, len(noises), groups)), np.zeros(groups), np.zeros(groups)
+    own, none = np.zeros(powers.shape[1]), np.zeros(powers.shape[1])
     for i, noise in enumerate(noises):
-        _scoring(statistics, noise, noise, noise, groups, own)
-        (total, nats), white = (
-            _nats(statistics, none, noise, own, 0 * noise),
-            _nats(statistics, none, noise, none, 0 * noise)[1],
-        )
-        for g in range(groups):
-            table[0, i, g], table[1, i, g], table[2, i, g] = own[g], white[g] - nats[g], total
-    return table[0], table[1], table[2, :, 0]
+        _scoring(statistics, noise, noise, noise, len(own), own)
+        nats[i] = _nats(statistics, none, noise, own, 0 * noise)
+        for g, power in enumerate(own):
+            own[g] = 0
+            gains[i, g] = _nats(statistics, none, noise, own, 0 * noise) - nats[i] if power else 0.0
+            own[g] = powers[i, g] = power

@@ -11,11 +11,11 @@ from .fit import Fit
 
 _CONFIDENCE, _DEVIATIONS = 0.95, 1.645
 
-# The last group's diffuse power over the noise is zero, or else uniform in decibels. A last hypothesis is the likeliest.
+# The last group's diffuse power over the noise is zero, or else uniform in decibels. The likeliest noise comes last.
 _RATIOS_DB = np.r_[-24:-15:3, -15:15:1.5, 15:46:5]
 _NOISE_SHARES = np.r_[1, 1 / (1 + 10 ** (_RATIOS_DB / 10))]
 _IMPARTIAL = np.r_[3, np.gradient(_RATIOS_DB), 1.5] / np.ptp(_RATIOS_DB)
-_ODDS = np.r_[1, np.exp(-DIFFUSE_NATS) * _IMPARTIAL[1:]]
+_ODDS = [np.r_[1, odds * _IMPARTIAL[1:]] for odds in (0.03, 0.005)]  # lower where some BS directions stand out
 _SNR_DB, _SNR_SPREAD_DB = 15.0, 15.0  # the prior of the SNR, which decides only where nothing shows the noise
 
 
@@ -47,22 +47,24 @@ class DiffusePosterior:
     def _hypotheses(self) -> tuple[Array, ...]:
         """The plausible noise variances, their powers, those times their probability, and two sets of weights."""
         residual, data, likeliest = self.residual, self.residual.data, self.residual.covariance
-        if data.given_noise:
-            powers, gains, _ = profile(residual.statistics, noises := np.array([data.given_noise]))
-            return noises, powers, powers * expit(gains - 2 * DIFFUSE_NATS), np.ones(1), np.ones(1)
-        level = residual.statistics[0][-1].sum() + data.spare_energy
-        level = (
-            level / (data.counts[-1] * len(data.modes) + data.spare_count) if likeliest.powers[-1] else likeliest.noise
+        level = (residual.statistics[0][-1].sum() + data.spare_energy) / (
+            data.counts[-1] * len(data.modes) + data.spare_count
         )
-        noises = np.maximum(np.append(level * _NOISE_SHARES, likeliest.noise), data.least_noise)
-        powers, gains, nats = profile(residual.statistics, noises)
+        noises = np.append(_NOISE_SHARES * (level if likeliest.powers[-1] else likeliest.noise), likeliest.noise)
+        noises = noises[-1:] if data.given_noise else np.maximum(noises, data.least_noise)
+        (powers, gains), nats = np.empty((2, len(noises), data.rank + 1)), np.empty(len(noises))
+        profile(residual.statistics, noises, powers, gains, nats)
+        if data.given_noise:
+            return noises, powers, powers * expit(gains - 2 * DIFFUSE_NATS), np.ones(1), np.ones(1)
         powers[0, -1], nats[0], gains[:, -1] = 0, nats[0] + gains[0, -1], np.inf  # the odds decide on the last group
         share, information = residual.diffuse_share
         nats += information / 2 * (share - powers[:, -1] / (powers[:, -1] + noises)) ** 2
         signal = LowRank(self.fit.model.beams, self.fit.received).energy + powers @ data.counts * len(data.modes)
         nats += ((10 * np.log10(signal / (data.samples * noises) + 1e-30) - _SNR_DB) / _SNR_SPREAD_DB) ** 2 / 2
         likelihoods = np.exp(nats.min() - nats)
-        beliefs, impartial = (likelihoods * prior / (likelihoods @ prior) for prior in (_ODDS, _IMPARTIAL))
+        beliefs, impartial = (
+            likelihoods * prior / (likelihoods @ prior) for prior in (_ODDS[data.rank > 0], _IMPARTIAL)
+        )
         kept, likely_powers = beliefs + impartial > 1e-5, powers * expit(gains - 2 * DIFFUSE_NATS)
         return noises[kept], powers[kept], likely_powers[kept], beliefs[kept], impartial[kept]
 

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fresnelops.operators import Operator
 from fresnelops.operators.arrays import Array, energy
 
 from .pilots import PilotModes
@@ -15,16 +16,22 @@ class Observations:
     """`y` (F × M × modes), divided by `scale` to unit power a sample, with what it shows before any path is fitted.
 
     The antennas fall into `rank` + 1 groups: each principal direction that stands above the others, and the rest.
-    `least_noise` is that of noiseless data, which is their rounding.
+    `least_noise` is that of noiseless data, which is their rounding. Only `thorough` observations have what a diffuse
+    channel alone needs: the exact modes of any pilots, and directions across the band.
     """
 
-    def __init__(self, y: Array, modes: PilotModes, noise_variance: float | None, least_noise: float) -> None:
+    def __init__(
+        self, y: Array, sensing: Operator, noise_variance: float | None, least_noise: float, thorough: bool
+    ) -> None:
+        modes, self.thorough = PilotModes(sensing, needed=thorough), thorough
         self.modes, self.elements, self.pilots, self.samples = modes, modes.sensing.shape[1], y.shape[2], y.size
         self.scale, self.least_noise = float(np.sqrt(energy(y) / y.size)), least_noise
         self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, least_noise)
         self.y, self.constant = modes.to_modes(y / self.scale), modes.to_modes(np.ones(self.pilots, complex))
         self.spare_count = y.size - self.y.size  # samples outside the modes, where there are more pilots than elements
-        self.spare_energy = energy(y / self.scale - self.y @ np.transpose(modes.basis)) if self.spare_count else 0.0
+        self.spare_energy = (
+            0.0 if modes.basis is None else energy(y / self.scale - self.y @ modes.basis.T) * (y.size > self.y.size)
+        )
         self.entry_power = self.pilots / modes.total_gain  # of the channel, if `y` were all signal
         self._find_groups()
 
@@ -35,7 +42,7 @@ class Observations:
         self.snapshots, rows = self.subcarriers * modes, y.transpose(1, 0, 2).reshape(self.antennas, -1)
         self.directions, self.direction_energies, picked = _signal_subspace(rows, self.least_noise)  # M × rank
         self.rank, self.rest_energy = len(picked), energy(rows) - self.direction_energies.sum()
-        self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank])  # samples a mode
+        self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank], float)  # a mode
         self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # each row of `split`
         self.noise_gains = np.append(1 + picked / self.snapshots, 1)  # a direction was picked partly for its noise
         self.shows_noise = bool(self.given_noise or self.rank or 2 * self.spare_count > y.size)  # whatever a fit misses
@@ -47,7 +54,7 @@ class Observations:
         What paths miss is often the same on all subcarriers but for a factor, as errors of the elements are. Many
         subcarriers then hold no more evidence than one.
         """
-        if self.subcarriers == 1:
+        if self.subcarriers == 1 or not self.thorough:
             return None
         joint = copy(self)
         joint.y = self.y.reshape(1, -1, self.y.shape[2])

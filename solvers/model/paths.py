@@ -84,7 +84,8 @@ class PathSet:
         """A copy with these fields changed, and with the responses that follow from them."""
         if "geometry" in changes or "space" in changes:
             changes["responses"] = changes.get("space", self.space).responses(changes.get("geometry", self.geometry))
-        return PathSet(**dict(zip(self.__match_args__, (self.space, *self._arrays), strict=True), **changes))
+        fields: Any = zip(self.__match_args__, (self.space, *self._arrays), strict=True)
+        return PathSet(**dict(fields, **changes))
 
     def plus(self, step: Array) -> "PathSet":
         """With `step` added to the free parameters, path by path."""
@@ -94,7 +95,8 @@ class PathSet:
         steps, period = np.zeros(self.free.shape), aperture.angle_period * aperture.carrier_hz
         steps[self.free], period = step, np.inf if space.band.width_hz else period / space.band.response_hz[0]
         _advance(geometry, gains, steps, space.point_sources, period, aperture.shape, aperture.diameter_m)
-        return self.but(geometry=geometry, gains=gains)
+        shapes = self.spectra, self.visibility, self.shape_nats
+        return PathSet(space, geometry, gains, self.free, *shapes, space.responses(geometry))
 
     @cached_property
     def values(self) -> Array:
@@ -111,9 +113,10 @@ class PathSet:
     @cached_property
     def powers(self) -> Array:
         """Each path's mean power over the band and the aperture."""
-        weights = self.gains[:, None] * self.spectra
-        sums = (np.vecdot(weights, weights) * np.vecdot(self.visibility, self.visibility)).real
-        return sums / (self.spectra.shape[1] * self.visibility.shape[1])
+        _mean_powers(
+            self.gains, self.spectra, np.ascontiguousarray(self.visibility), powers := np.empty(len(self.gains))
+        )
+        return powers
 
 
 @kernel
@@ -146,15 +149,12 @@ def _add_paths(waves: Array, gains: Array, spectra: Array, lit: Array, start: in
                 row[n] += wave[n] * weight * visibility[n]
 
 
-def beamwidths_apart(aperture: Aperture, geometries: Array, other: Array) -> Array:
-    """How far the angles of some geometries differ from another's, along the axis on which they differ most."""
-    return _beamwidths_apart(geometries, other, aperture.shape, aperture.angle_period)
-
-
 @kernel
-def _beamwidths_apart(geometries: Array, other: Array, shape: tuple[int, int], period: float) -> Array:
-    apart = np.empty(len(geometries))
-    for i in range(len(apart)):
-        across, down = (geometries[i, 0] - other[0]) / period, (geometries[i, 1] - other[1]) / period
-        apart[i] = max(abs(across - np.rint(across)) * shape[1], abs(down - np.rint(down)) * shape[0])
-    return apart
+def _mean_powers(gains: Array, spectra: Array, visibility: Array, out: Array) -> None:
+    for path in range(len(out)):
+        over_band = over_aperture = 0.0
+        for value in spectra[path]:
+            over_band += value.real**2 + value.imag**2
+        for n in range(visibility.shape[1]):
+            over_aperture += visibility[path, n].real ** 2 + visibility[path, n].imag ** 2
+        out[path] = abs(gains[path]) ** 2 * over_band * over_aperture / (spectra.shape[1] * visibility.shape[1])

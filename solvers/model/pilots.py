@@ -11,7 +11,7 @@ from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES, tiles
 
 SINGLE = np.dtype(np.complex64)  # for derivatives and scans, which need few digits and so run twice as fast
 
-_CHEAP = 48  # modes, whose decomposition costs less than a step of the search
+_CHEAP = 64  # modes, whose decomposition costs less than a step of the search
 _MOST_MODES, _MOST_WORK = 4096, 1 << 37  # and multiplications for their Gram matrix: about a minute's work
 _UNEVEN = 1.5  # a variance of the strengths at which taking them as equal would mislead the search
 
@@ -104,7 +104,7 @@ def _mixing(modes: int, rows: int = 8) -> Array:
 
 
 def _times(rows: Array, matrix: Array | Operator) -> Array:
-    """Rows times a matrix, or an operator times each. A real matrix takes real and imaginary parts, at half the work."""
+    """Rows times a matrix, or an operator times each. A real matrix takes real and imaginary parts as columns."""
     flat = rows.reshape(-1, rows.shape[-1])
     if isinstance(matrix, Operator) or matrix.dtype == rows.dtype:
         product = matrix.matmat(flat.T).T if isinstance(matrix, Operator) else flat @ matrix

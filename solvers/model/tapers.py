@@ -4,7 +4,8 @@ A path's taper is its hard visible region plus radial basis functions of several
 With the other hop held, the observations are linear in those weights, so their posterior is an operator's.
 """
 
-from functools import lru_cache
+from functools import lru_cache, reduce
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -28,7 +29,7 @@ _HIGHEST_SNR = 1e10  # of one weight; beyond it, the single precision of the des
 @lru_cache(maxsize=4)
 def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
     """A row of ones and as many scales as fit into `most` functions; how they share variances; their first ones."""
-    scales = [(np.ones((1, aperture.elements)), np.eye(1), np.ones(1))]
+    scales: list[Any] = [(np.ones((1, aperture.elements)), np.eye(1), np.ones(1))]
     for intervals in _PLANE_SCALES if aperture.planar else _LINE_SCALES:
         down, across = (_basis_along(side, min(intervals, side - 1), aperture.planar) for side in aperture.shape)
         if len(down[0]) * len(across[0]) + sum(len(scale[0]) for scale in scales) <= most:
@@ -95,7 +96,7 @@ class Tapers:
         y = np.c_[fit.beside_direct_path(self.directions @ fit.data.y, roots).ravel(), matrix @ truths + noises]
         posterior = Dense(matrix).posterior(y, prior, 1.0)
         misses = (zip(carriers, self._tapers(active, miss), strict=True) for miss in (truths - posterior.mean[:, 1:]).T)
-        self.error = sum(energy(sum(a * (b * taper) for (a, b), taper in each)) / probes for each in misses)  # type: ignore[arg-type]
+        self.error = sum(energy(reduce(np.add, (a * (b * c) for (a, b), c in each))) / probes for each in misses)
 
         # MacKay's rule, pooled over neighbouring functions, since one weight says little about its variance.
         shown, determined = np.zeros((2, *active.shape))

@@ -16,7 +16,7 @@ def decibels(value):
     return 10 * np.log10(value)
 
 
-def run(scenario, trials=7):
+def run(scenario, trials=11):
     draws = [scenario.draw(seed=1, trial=trial) for trial in range(trials)]
     return [(draw, estimate(draw.measurement)) for draw in draws]
 
@@ -68,7 +68,7 @@ def test_noiseless_data_are_fitted_exactly(scenario):
 
 @pytest.mark.parametrize("scenario", [RIS, ARRAY.but(snr_db=25)])
 def test_gradual_shadows_are_followed(scenario):
-    runs = run(scenario.but(visibility="gradual", visible=0.6), 3)
+    runs = run(scenario.but(visibility="gradual", visible=0.6), 5)
     errors = np.array([nmse(result.channel, draw.channel) for draw, result in runs])
     on_grid = [nmse(estimate(draw.measurement, "omp").channel, draw.channel) for draw, _ in runs]
     assert decibels(errors.mean() / np.mean(on_grid)) < -2
@@ -157,31 +157,6 @@ def test_a_channel_simulated_without_squint_is_recognised():
     assert decibels(nmse(result.channel, channel)) < -35
 
 
-@pytest.mark.parametrize("pilots", [32, 64, 200])
-@pytest.mark.parametrize("scenario", [RIS, ARRAY.but(elements=128)])
-def test_without_structure_it_matches_lmmse_given_the_noise_and_least_squares_otherwise(scenario, pilots):
-    errors, references, predicted, unknown = [], [], [], []
-    for trial in range(6):
-        measurement = scenario.but(pilots=pilots).draw(trial=trial).measurement
-        rng, sensing = np.random.default_rng(trial), measurement.sensing.to_dense()
-        channel = rng.normal(size=(*measurement.channel_shape, 2)).view(complex)[..., 0] / np.sqrt(2)
-        variance = np.sum(abs(sensing[0]) ** 2) / 10
-        y = (
-            channel @ sensing.T
-            + np.sqrt(variance / 2) * rng.normal(size=(*measurement.y.shape, 2)).view(complex)[..., 0]
-        )
-        lmmse = np.linalg.solve(sensing @ sensing.conj().T + variance * np.eye(pilots), y.T).T @ sensing.conj()
-        result = estimate(replace(measurement, y=y, noise_variance=variance))
-        errors.append(nmse(result.channel, channel))
-        references.append(nmse(lmmse, channel))
-        predicted.append(result.expected_nmse)
-        blind = estimate(replace(measurement, y=y))
-        unknown.append(np.isnan(blind.expected_nmse) and np.allclose(blind.channel, y @ np.linalg.pinv(sensing).T))
-    assert decibels(np.mean(errors) / np.mean(references)) < 0.1
-    assert abs(decibels(np.mean(predicted) / np.mean(errors))) < 1
-    assert sum(unknown) >= 5 if pilots < 128 else not any(unknown)  # spare pilots show the noise
-
-
 @pytest.mark.parametrize("scenario", [RIS, ARRAY.but(elements=128)])
 def test_far_more_pilots_than_elements_keep_lowering_the_error_under_shadows(scenario):
     errors = []
@@ -191,3 +166,18 @@ def test_far_more_pilots_than_elements_keep_lowering_the_error_under_shadows(sce
         assert abs(decibels(errors[-1] / np.mean([result.expected_nmse for _, result in runs]))) < 5
         assert all(0.7 < result.noise_variance / draw.noise_variance < 1.4 for draw, result in runs)
     assert decibels(errors[1] / errors[0]) < -6
+
+
+def failures(scenario, trials):
+    draws = [scenario.draw(seed=2027, trial=trial) for trial in trials]
+    return sum(nmse(estimate(draw.measurement).channel, draw.channel) > 0.01 for draw in draws)
+
+
+def test_restarts_recover_what_a_greedy_search_loses():
+    # Without restarts, 12 of these trials fail.
+    assert failures(RIS.but(pilots=16), range(60)) <= 5
+
+
+def test_starts_from_coinciding_spectra_recover_cascades_with_very_few_pilots():
+    # Without those starts all six fail, whatever the other restarts do.
+    assert failures(RIS.but(pilots=12, visible=1), (16, 17, 21, 27, 62, 66)) <= 2

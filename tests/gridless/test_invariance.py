@@ -105,4 +105,5 @@ def test_any_size_gives_a_finite_channel(antennas, shape, pilots, subcarriers, k
     result = estimate(measurement, Gridless(effort=5))
     assert result.channel.shape == measurement.channel_shape
     assert np.isfinite(result.channel).all()
-    assert not result.expected_nmse < 0
+    assert 0 <= result.expected_nmse <= result.nmse_bound < np.inf
+    assert 0 <= result.noise_variance < np.inf

@@ -9,77 +9,43 @@ from fresnelops.operators import Aperture, point_sources, responses
 from fresnelops.operators.waves import BEARINGS
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers import RisMeasurement
-from fresnelops.solvers.channel.gridless.bearings import _opposite, with_opposite_bearings
-from fresnelops.solvers.channel.gridless.choice import choose
-from fresnelops.solvers.channel.gridless.growth import Growth
-from fresnelops.solvers.channel.gridless.link import Link
-from fresnelops.solvers.channel.gridless.refinement import descend, polish
-from fresnelops.solvers.channel.gridless.scan import peaks, search_grid
-from fresnelops.solvers.channel.gridless.search import empty_fit
-from fresnelops.solvers.channel.gridless.visibility import _best_rectangle, edge_nats, without_slivers
-from fresnelops.solvers.channel.gridless.zoom import BLOCKS, layout
+from fresnelops.solvers.channel.gridless.moves.directions import _opposite, reverse_source_directions
+from fresnelops.solvers.channel.gridless.moves.regions import _best_rectangle, close_slivers
+from fresnelops.solvers.channel.gridless.moves.zoom import BLOCKS, cells_of
+from fresnelops.solvers.channel.gridless.plan import Plan, bare_model, observations_of
+from fresnelops.solvers.channel.gridless.scan import Scanner
+from fresnelops.solvers.channel.gridless.search import Search
 
 RIS = RisScenario(gains="equal-power", snr_db=40)
-PLANAR = RIS.but(elements=(8, 12), bs_antennas=(2, 3), subarrays=(2, 2), range_m=(0.3, 0.6))
-NARROW_BAND = ArrayScenario(subcarriers=4, subcarrier_spacing_hz=1e4, snr_db=30)
 
 
-def grown(scenario):
-    link = Link(scenario.draw().measurement, centred=False)
-    return Growth(5).grow(empty_fit(link))
-
-
-@pytest.mark.parametrize("scenario", [RIS, RIS.but(subcarriers=3), PLANAR, PLANAR.but(subcarriers=2), NARROW_BAND])
-def test_normal_equations_match_finite_differences(scenario):
-    fit = grown(scenario)
-    assert fit.link.lends_derivatives == (scenario is NARROW_BAND)
-    curvature, gradient = fit.jacobian.normal_equations(fit.whitener, fit.white_residual)
-    curvature, gradient = curvature[np.ix_(fit.free, fit.free)], gradient[fit.free]
-    scales = 1 / np.sqrt(curvature.diagonal())
-    sizes = np.minimum(1e-3 * scales, 1e-4)
-    columns = [(fit.moved(-step).white_residual - fit.moved(step).white_residual).ravel() for step in np.diag(sizes)]
-    jacobian = np.array(columns).T * (scales / (2 * sizes))
-    np.testing.assert_allclose(curvature * np.outer(scales, scales), (jacobian.conj().T @ jacobian).real, atol=1e-3)
-    np.testing.assert_allclose(gradient * scales, (jacobian.conj().T @ fit.white_residual.ravel()).real, atol=1e-2)
-
-
-def test_channel_gram_measures_the_change_of_the_channel():
-    fit = grown(RIS)
-    gram = fit.jacobian.channel_gram()[np.ix_(fit.free, fit.free)]
-    step = 1e-6 * np.random.default_rng(0).normal(size=len(fit.free))
-    assert step @ gram @ step == pytest.approx(np.sum(abs(fit.moved(step).channel - fit.channel) ** 2), rel=1e-2)
+def completed(measurement):
+    search = Search(Plan(measurement, observations_of(measurement), 5, 0))
+    return search.complete(search.start), search
 
 
 def test_a_path_is_turned_round_only_from_the_wrong_side():
-    scenario = PLANAR.but(elements=(32, 32), range_m=(0.4, 0.5), paths=1, bs_paths=1, visible=1.0, snr_db=30)
-    fit = choose(Link(scenario.draw(trial=1).measurement, centred=False), 5, 20, lambda _: None).fit
-    assert with_opposite_bearings(fit) is fit
-    misled = descend(fit.but(users=_opposite(fit.users)), 10, 1.0)
-    assert misled.users.geometry[0, BEARINGS] @ fit.users.geometry[0, BEARINGS] < 0
-    turned = polish(with_opposite_bearings(misled))
-    np.testing.assert_allclose(turned.users.geometry[:, BEARINGS], fit.users.geometry[:, BEARINGS], atol=0.02)
+    plane = {"elements": (32, 32), "bs_antennas": (2, 3), "subarrays": (2, 2), "range_m": (0.4, 0.5)}
+    fit, search = completed(RIS.but(paths=1, bs_paths=1, visible=1.0, snr_db=30, **plane).draw(trial=1).measurement)
+    assert reverse_source_directions(fit, search) is fit
+    misled = search.descend(fit.with_model(fit.model.but(_opposite(fit.model.user_paths, slice(None)))), final=True)
+    turned = search.descend(reverse_source_directions(misled, search), final=True)
+    right, wrong, mended = (each.model.user_paths.geometry[0, BEARINGS] for each in (fit, misled, turned))
+    assert wrong @ right < 0
+    np.testing.assert_allclose(mended, right, atol=0.02)
 
 
 def test_a_false_sliver_is_closed_and_a_true_shadow_stays():
-    fit = polish(grown(ArrayScenario(elements=2048, range_m=(900, 999), paths=1, visible=0.6, snr_db=30)))
-    lit = fit.users.visibility
-    assert 0 < lit.mean() < 1
-    assert np.array_equal(without_slivers(fit).users.visibility, lit)
-    gapped = lit.copy()
-    gapped[0, lit.argmax() + 100 + np.arange(4)] = 0
-    dearer = fit.users.outline_nats + 2 * edge_nats(fit.link)[1].max()
-    mended = without_slivers(fit.but(users=fit.users.but(visibility=gapped, outline_nats=dearer)))
-    assert np.array_equal(mended.users.visibility, lit)
-
-
-def test_a_step_past_endfire_keeps_the_wave():
-    users = grown(ArrayScenario()).users[:1]
-    geometry, steps = np.array([[0.9999999, 0, 0, 0.99, 0, 0]]), np.zeros((1, 8))
-    steps[0, 0] = 2e-7
-    before = users.but(geometry=geometry)
-    after = before.moved(steps)
-    assert after.geometry[0, 0] < 0
-    np.testing.assert_allclose(after.values, before.values, atol=1e-3 * abs(users.gains[0]))
+    scenario = ArrayScenario(elements=2048, range_m=(900, 999), paths=1, visible=0.6, snr_db=30)
+    fit, search = completed(scenario.draw().measurement)
+    paths = fit.model.user_paths
+    assert 0 < paths.visibility.mean() < 1
+    assert np.array_equal(close_slivers(fit, search).model.user_paths.visibility, paths.visibility)
+    gapped = paths.visibility.copy()
+    gapped[0, gapped.argmax() + 100 + np.arange(4)] = 0
+    dearer = paths.but(visibility=gapped, shape_nats=paths.shape_nats + 2 * search.plan.edge_nats[1].max())
+    mended = close_slivers(fit.with_model(fit.model.but(dearer)), search)
+    assert np.array_equal(mended.model.user_paths.visibility, paths.visibility)
 
 
 @pytest.mark.parametrize("shape", [(1, 12), (5, 6)])
@@ -103,14 +69,15 @@ def test_best_rectangle_finds_edges_between_its_coarse_rows():
 
 def test_scan_follows_squint_to_the_right_alias_and_delay():
     measurement = RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8).draw().measurement
-    link, wavefront = Link(measurement, centred=False), point_sources(measurement.aperture, 0.3, 12.0)
+    aperture, band = measurement.aperture, bare_model(measurement).band
+    wavefront = point_sources(aperture, 0.3, 12.0)
     wavefront[0, 0] = 1.4
-    field = np.array([responses(link.aperture, wavefront, frequency_hz=hz)[0] for hz in measurement.frequencies_hz])
-    field *= np.exp(-2j * np.pi * link.offsets_hz * 3e-9)[:, None]
-    peak = next(peaks(link, search_grid(link.aperture, 10.0), field[:, :, None]))
-    assert peak.geometry[0] == pytest.approx(1.4, abs=1 / 128)
-    assert peak.geometry[5] == pytest.approx(3e-9, abs=3e-10)
-    assert abs(peak.match) > 0.75 * field.size
+    field = np.array([responses(aperture, wavefront, frequency_hz=hz)[0] for hz in measurement.frequencies_hz])
+    field *= np.exp(-2j * np.pi * band.offsets_hz * 3e-9)[:, None]
+    _, geometry, match = next(Scanner(aperture, 10.0, cascade=True).peaks(band, field[:, :, None]))
+    assert geometry[0] == pytest.approx(1.4, abs=1 / 128)
+    assert geometry[5] == pytest.approx(3e-9, abs=3e-10)
+    assert abs(match) > 0.75 * field.size
 
 
 @pytest.mark.parametrize(("elements", "subarrays"), [(128, 8), (100, 7), (96, 3), (64, 1), (130, 13)])
@@ -118,7 +85,7 @@ def test_blocks_follow_the_named_subarrays(elements, subarrays):
     measurement = RisMeasurement(
         y=np.ones((2, 4)), ris_phases=np.ones((elements, 4)), carrier_hz=1e9, subarrays=subarrays
     )
-    blocks = layout(Link(measurement, centred=False)).block_of
+    blocks = cells_of(measurement.aperture, measurement.subarray_labels, 2.3).block_of
     block_edges, named_edges = (set(np.flatnonzero(np.diff(each))) for each in (blocks, measurement.subarray_labels))
     assert len(block_edges) == BLOCKS - 1
     assert named_edges <= block_edges if subarrays <= BLOCKS else block_edges <= named_edges

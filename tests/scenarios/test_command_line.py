@@ -103,6 +103,14 @@ def test_the_report_puts_doubts_into_words():
     assert "poor" not in good
     assert "poor estimate: the error is about 40%" in report(expected_nmse=0.4)
     assert "Expected NMSE: unknown" in report()
+    assert "bound" not in good
+    doubtful = {"expected_nmse": 1e-3, "nmse_bound": 0.1}
+    assert "NMSE bound: -10.0 dB" in report(**doubtful)
+    assert "give noise_variance, or add spare pilots" in report(
+        **doubtful, bound_parts={"unexplained": 0.1, "unseen": 0}
+    )
+    assert "Other pilots" in report(**doubtful, bound_parts={"unexplained": 0.01, "unseen": 0.09})
+    assert "settle" not in report(expected_nmse=0.03, nmse_bound=0.1, bound_parts={"unexplained": 0.1})
     assert "without converging" in report(converged=False)
 
 

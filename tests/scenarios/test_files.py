@@ -246,10 +246,12 @@ def test_missing_and_ambiguous_variables_are_named(path, changes, options, messa
 def test_a_result_keeps_each_visible_region_once(path):
     trial = RisScenario(visibility="gradual", visible=0.5, direct_path_db=0).draw()
     paths = tuple(replace(each, standard_errors={"angle": 0.01}) for each in trial.paths)
-    result = Estimate(channel=trial.channel, paths=paths, direct_path=trial.direct_path, expected_nmse=0.5)
+    result = Estimate(
+        channel=trial.channel, paths=paths, direct_path=trial.direct_path, expected_nmse=0.5, nmse_bound=0.7
+    )
     save_result(path.with_suffix(".npz"), result)
     saved = np.load(path.with_suffix(".npz"))
-    assert (saved["format_version"], saved["expected_nmse"]) == (1, 0.5)
+    assert (saved["format_version"], saved["expected_nmse"], saved["nmse_bound"]) == (1, 0.5, 0.7)
     assert len(saved["visibility"]) == len(np.unique(saved["visibility"], axis=0)) <= 3
     np.testing.assert_allclose(saved["visibility"][saved["paths"]["region"]], [each.visibility for each in paths], 1e-6)
     np.testing.assert_array_equal(saved["paths"]["gain"], [each.gain for each in paths])

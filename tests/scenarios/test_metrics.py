@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.links import Link
 from fresnelops.scenarios import ArrayScenario, RisScenario, beamforming_gain, holdout, nmse, visibility_error
+from fresnelops.scenarios.report import describe_holdout
 from fresnelops.solvers import Estimate
 
 
@@ -65,3 +67,19 @@ def test_holdout_exposes_a_method_that_only_fits_what_it_sees():
     assert (np.ptp(np.reshape(shown, (5, 5, 4)).astype(int), axis=2) == 0).all()
     with pytest.raises(ValueError, match="5 here"):
         holdout(measurement, interpolate, folds=6)
+
+
+def test_holdout_endorses_no_estimate_against_a_noise_that_is_its_own_misfit():
+    link = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, snr_db=30, element_error_deg=20)
+    check = holdout(link.draw().measurement)
+    assert check.prediction_error < 2 * check.noise_share  # the method took the element errors for noise
+    assert check.least_noise_share < 2e-3
+    assert "all of it may be the estimate's own error" in describe_holdout(check)
+    assert "Most of that error" in describe_holdout(holdout(replace(link, known_noise=True).draw().measurement))
+
+
+@pytest.mark.parametrize("scenario", [RisScenario(), ArrayScenario(elements=64, pilots=200)])
+def test_holdout_endorses_an_estimate_where_the_data_show_the_noise(scenario):
+    check = holdout(scenario.draw().measurement)
+    assert 0.6 < check.least_noise_share * (1 + 10 ** (scenario.snr_db / 10)) < 1.2
+    assert "noise alone gives at least" in describe_holdout(check)

@@ -340,3 +340,16 @@ def test_a_shipped_sweep_runs_by_name(tmp_path, name):
     errors = quietly(sweep.but(trials=1, vary=middle), tmp_path).set_index("method")["nmse"]
     assert errors.notna().all()
     assert errors["gridless"] < errors["omp"]
+
+
+def test_a_folder_without_the_bound_opens_and_is_extended(tmp_path):
+    sweep = SMALL.but(methods=["gridless"], trials=1)
+    quietly(sweep, tmp_path, jobs=1)
+    table = pd.read_csv(tmp_path / "results.csv", dtype=str)
+    table.drop(columns="nmse_bound").to_csv(tmp_path / "results.csv", index=False)
+    assert load_results(tmp_path)["nmse_bound"].isna().all()
+    results = quietly(sweep.but(trials=2), tmp_path, jobs=1)
+    old, new = (results[results["trial"] == trial] for trial in (0, 1))
+    assert old["nmse"].tolist() == table["nmse"].map(float).tolist()
+    assert old["nmse_bound"].isna().all()
+    assert (new["nmse_bound"] >= new["expected_nmse"]).all()

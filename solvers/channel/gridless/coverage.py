@@ -36,10 +36,12 @@ class Coverage:
         return float(max(shares))
 
     def hidden_shadows(self, fit: Fit) -> float:
-        """The share of the coarse shadows on the strongest user path that the pilots hardly see.
+        """The share of the coarse shadows on the strongest user path that the pilots hardly see, less one.
 
         It is zero for random pilots. Those that skip part of the aperture, or add up distant elements, hide some.
         """
+        if self.unevenness < TUNING.uneven and fit.data.modes.element_gains.all():
+            return 0.0
         modes, centre, (paths, departures, _) = fit.data.modes, fit.data.subcarriers // 2, fit.model.blocks
         blocks = _blocks(
             self.aperture, 4 if fit.observations >= 32 * (1 + self.aperture.planar) * fit.data.subcarriers else 2
@@ -53,7 +55,7 @@ class Coverage:
         )
         gram = seen.conj().reshape(len(seen), -1) @ (beams.conj().T @ beams @ seen).reshape(len(seen), -1).T
         nominal = LowRank(beams[None], rows[None]).energy * modes.total_gain / blocks.size
-        return np.count_nonzero(np.linalg.eigvalsh(gram) < TUNING.blind_gain * nominal) / len(blocks)
+        return np.count_nonzero(np.linalg.eigvalsh(gram)[1:] < TUNING.blind_gain * nominal) / len(blocks)
 
 
 @lru_cache(maxsize=4)

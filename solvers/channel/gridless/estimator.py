@@ -64,17 +64,14 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        for modes_needed in (False, True):  # the pilots' modes matter only to a diffuse channel
-            search = Search(self.plan(measurement, observations_of(measurement, modes_needed)), on_step)
-            fit = search.complete(search.start)
-            found, (share, information) = len(fit.model.user_paths), fit.residual.diffuse_share
-            unexplained = (search.misfits(fit) or not found) and fit.data.modes.neglected_spread > search.tuning.spread
-            if not (fit.data.modes.can_be_refined and (unexplained or share * information**0.5 > search.tuning.quiet)):
+        for thorough in (False, True):
+            search = Search(self.plan(measurement, observations_of(measurement, thorough)), on_step)
+            if not search.looks_diffuse(fit := search.complete(search.start)):
                 break
         fit, finished = restarted(fit, search)
         posterior = average(fit, search)
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
-        converged = finished or posterior.fit is not fit or not (found and search.misfits(fit))
+        converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
         result = report(measurement, posterior, converged=converged, iterations=steps + 1)
         if callback:
             callback(result)

@@ -4,7 +4,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array
 
-from ...model import Fit, Observations, PilotModes
+from ...model import Fit, Observations
 from ...model.covariance import Covariance
 from ...model.diffuse import DiffusePosterior
 from ..measurement import Measurement
@@ -15,6 +15,6 @@ def least_noise(measurement: Measurement, residual: Array) -> float:
     """The lower 95% limit of the noise variance, if the rest of a residual (F × M × P) may be a white channel."""
     if not residual.any():
         return 0.0
-    data = Observations(residual, PilotModes(measurement.sensing), None, np.finfo(float).eps)
+    data = Observations(residual, measurement.sensing, None, 1e-15, thorough=False)
     empty = Fit.of(bare_model(measurement), Covariance(data, 1.0, np.zeros(data.rank + 1)))
     return data.scale**2 * DiffusePosterior(empty).least_noise

@@ -1,5 +1,6 @@
 """From a measurement to the moves that suit it. No other part of the search asks what kind of problem it has."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from math import log
@@ -8,7 +9,7 @@ import numpy as np
 
 from fresnelops.operators.budget import TILE_ENTRIES
 
-from ...model import Band, ChannelModel, Observations, PathSpace, PilotModes
+from ...model import Band, ChannelModel, Observations, PathSpace
 from ..measurement import Measurement
 from .coverage import Coverage
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
@@ -20,12 +21,9 @@ from .score import Score
 from .tuning import TUNING
 
 
-def observations_of(measurement: Measurement, modes_needed: bool = False) -> Observations:
-    modes, rounding = (
-        PilotModes(measurement.sensing, modes_needed),
-        1e-13 if measurement.y.dtype.char in "fF" else 1e-15,
-    )
-    return Observations(measurement.observations, modes, measurement.noise_variance, rounding)
+def observations_of(measurement: Measurement, thorough: bool = False) -> Observations:
+    rounding = 1e-13 if measurement.y.dtype.char in "fF" else 1e-15
+    return Observations(measurement.observations, measurement.sensing, measurement.noise_variance, rounding, thorough)
 
 
 class Plan:
@@ -75,8 +73,10 @@ class Plan:
             ("correct", regions.change_lit_blocks, line and small),
             ("add", add_bs_path.add_to_either_hop, cascade),
             ("add", add_user_path.add_user_paths, not cascade),
-            ("add", partial(band.free_subcarrier_gains, together=not cascade), wideband),
+            ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
+            ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
             ("add", freedom.free_bs_response_early, antennas),
+            ("widen", partial(band.free_subcarrier_gains, together=True), wideband and not cascade),
             ("widen", freedom.add_direct_path, direct),
             ("widen", freedom.free_bs_curvatures, cascade),
             ("widen", freedom.free_bs_response, antennas),
@@ -92,6 +92,7 @@ class Plan:
             ("finish", partial(band.choose_squint, early=False), wideband),
             ("finish", freedom.take_freedom_back, cascade),
             ("restart", directions.restart_from_other_directions, cascade and planar),
+            ("restart", restart.restart_with_free_response, data.rank and not scarce),
             ("restart", close_paths.untangle_clusters, line),
             (
                 "restart",
@@ -104,9 +105,9 @@ class Plan:
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
-        self.moves = {
-            stage: [move for own, move, applies in table if own == stage and applies] for stage, _, _ in table
-        }
+        self.moves: dict[str, list[Callable]] = defaultdict(list)
+        for stage, move, applies in table:
+            self.moves[stage] += [move] * bool(applies)
 
 
 def bare_model(measurement: Measurement) -> ChannelModel:

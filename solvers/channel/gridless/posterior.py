@@ -29,9 +29,9 @@ class ChannelPosterior(NamedTuple):
         return dict(zip(("paths", "unexplained", "unseen"), limits.tolist(), strict=True))
 
 
-def _belief(fit: Fit, other: Fit, search: Search, stage: str = "") -> float:
+def _belief(fit: Fit, other: Fit, search: Search, stage: str = "", lead: float = 0.0) -> float:
     """The probability of `fit`, if it and `other` were the only two."""
-    return float(expit(search.advantage(fit, other) / search.tuning.temperatures[stage == "alias"]))
+    return float(expit((search.advantage(fit, other) + lead) / search.tuning.temperatures[stage == "alias"]))
 
 
 def average(fit: Fit, search: Search) -> ChannelPosterior:
@@ -39,7 +39,9 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
     if not len(fit.model.user_paths):
         return _with_diffuse(fit, fit.model.channel, 0.0)
     least, tapered = search.tuning.least_weight, list(search.offers(fit, "taper"))
-    beliefs = np.array([_belief(each, fit, search) for each, _ in tapered])
+    # What hard edges leave is more likely a shadow than a white channel, which so gets no credit for it.
+    lead = fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
+    beliefs = np.array([_belief(each, fit, search, lead=lead) for each, _ in tapered])
     belief, errors = beliefs.max(initial=0), np.array([error + 1e-100 for _, error in tapered])
     # Fits from different starts err differently, so their mean is better than the likeliest.
     shares = (beliefs >= min(belief, 0.5)) / errors**2
@@ -54,7 +56,7 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         share, total = weight / (total + weight), total + weight
         error += share * (own - error + (1 - share) * paths.plus(mean, -1).energy)
         mean = mean.plus(paths, share, 1 - share)
-    for stage, rival in ((stage, rival) for stage in spreads for rival in search.offers(fit, stage)):
+    for stage, rival in ((name, each) for name in spreads for each in search.offers(fit, name)):
         # Each differs from the fit in one part, which is decided on its own: so their differences add up.
         if (weight := _belief(rival, fit, search, stage)) > least:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
@@ -113,14 +115,13 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     unseen += found * blind / max(1 - blind, 1 / fit.data.elements)
     empty = empty if empty.model.direct == model.direct else empty.with_model(empty.model.but(direct=model.direct))
     trust, uneven = _belief(fit, empty, search), hidden or search.plan.uneven
-    if uneven:
-        excess = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0)
-        trust *= tuning.patch_trust ** (excess + (model.tapered or search.misfits(fit)))
-    elif trust > 1 - tuning.least_weight and posterior.path_error < tuning.least_weight * found:
+    flaws = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0) + (model.tapered or search.misfits(fit))
+    trust *= tuning.patch_trust**flaws if uneven else 1
+    if not uneven and trust > 1 - tuning.least_weight and posterior.path_error < tuning.least_weight * found:
         return posterior._replace(unseen_error=unseen)
     plain = _with_diffuse(empty, empty.model.channel, 0.0)
     added = posterior.mean.plus(plain.mean, -1).energy + 1e-300
-    trust *= min(1, tuning.plausible * plain.diffuse_error / added) if uneven else 1
+    trust *= min(1, tuning.plausible * plain.diffuse_error / added) if uneven and (flaws or fit.data.rank < 2) else 1
     kept = trust * min(1, max(0, 1.1 - posterior.path_error / added))
     unseen += tuning.hidden_shadows * min(2 * hidden, 1) * max(found, plain.diffuse_error)
     unseen = trust * unseen + (1 - trust) * (plain.diffuse_error + trust * added)

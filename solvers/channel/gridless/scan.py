@@ -13,9 +13,9 @@ from fresnelops.operators.rings import covering_rings
 from fresnelops.operators.threads import shares, threaded_map
 from fresnelops.operators.waves import ANGLES, DELAY
 
-from ...model import SINGLE, Band, beamwidths_apart
+from ...model import SINGLE, Band
 
-_SHORTLIST = 48  # the cells with most energy over the band, on which delays are tried
+_SHORTLIST = 96  # the most cells, by their energy over the band, on which delays are tried
 
 
 class Scanner(NamedTuple):
@@ -61,20 +61,14 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     for tile, matched in grid.matches(block):
         threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
 
-    delays, steering = _delays(band.offsets_hz.tobytes())
-    count = min(_SHORTLIST, len(energies))
-    while energies[strongest := energies.argmax()] >= 0:
-        shortlist = energies.argpartition(-count)[-count:] if len(field) > 1 else np.array([strongest])
-        shortlist = shortlist[energies[shortlist] >= 0]
-        coherent = spectra.take(shortlist, axis=0) @ steering
-        row, delay = divmod(int(abs(coherent).argmax()), len(delays))
-        entry, match = int(shortlist[row]), complex(coherent[row, delay])
-        angle, column = divmod(entry, batch)
-        geometry = np.empty(6)
+    (delays, steering), beams = _delays(band.offsets_hz.tobytes()), (grid.aperture.shape, grid.aperture.angle_period)
+    least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
+    while energies[strongest := int(energies.argmax())] >= 0:
+        entry, delay, match = _take_peak(energies, spectra, steering, strongest, float(least), angles, beams)
+        (angle, column), geometry = divmod(entry, batch), np.empty(6)
         geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
         geometry[ANGLES] = angles[angle]
         yield column, geometry, match
-        energies.reshape(-1, batch)[beamwidths_apart(grid.aperture, angles, geometry) < 4] = -1
 
 
 @lru_cache(maxsize=16)
@@ -139,3 +133,27 @@ def _keep_strongest(matched: Array, first_ring: int, cells: Array, signs: Array,
                     energies[entry], rings[entry] = total, first_ring + ring
                     for f in range(subcarriers):
                         spectra[entry, f] = signs[angle, f] * matched[ring, cells[angle, f], column * subcarriers + f]
+
+
+@kernel
+def _take_peak(
+    energies: Array, spectra: Array, steering: Array, first: int, least: float, angles: Array, beams: Any
+) -> Any:
+    """The entry, delay and value of the best match over the band. Angles within four beamwidths are then struck out."""
+    best, most, batch, ((rows, columns), period) = (first, 0, 0j), np.float32(-1), len(energies) // len(angles), beams
+    for i in range(-1, len(energies) * (len(steering) > 1)):
+        entry = first if i < 0 else i
+        if i < 0 or (energies[entry] >= least and len(steering) * energies[entry] > most):  # or no delay could beat it
+            sums = np.zeros(steering.shape[1], np.complex64)
+            for f, value in enumerate(spectra[entry]):
+                for delay in range(len(sums)):
+                    sums[delay] += value * steering[f, delay]
+            for delay, total in enumerate(sums):
+                if total.real**2 + total.imag**2 > most:
+                    best, most = (entry, delay, complex(total)), total.real**2 + total.imag**2
+    horizontal, vertical = angles[best[0] // batch]
+    for angle in range(len(angles)):
+        across, down = (angles[angle, 0] - horizontal) / period, (angles[angle, 1] - vertical) / period
+        if max(abs(across - np.rint(across)) * columns, abs(down - np.rint(down)) * rows) < 4:
+            energies[angle * batch : (angle + 1) * batch] = -1
+    return best

@@ -9,6 +9,7 @@ A move is a function of a fit and the `Search`. What it gives depends on its sta
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -34,12 +35,16 @@ class Search:
 
     def __init__(self, plan: "Plan", on_step: Callable[[Fit], None] = lambda _: None) -> None:
         self.plan, self.tuning, self.advantage, self.on_step = plan, plan.tuning, plan.score.advantage, on_step
-        self.rng, self.effort = np.random.default_rng(0), 0.0  # spent on restarts, in small trial fits
+        self.effort = 0.0  # spent on restarts, in small trial fits
         self.restarts: int | None = None  # how many have succeeded, once they have begun
         self.bs_path_bias, self.failed_repairs = 1.0, 0  # on the merit of new BS paths; in squares of paths tried
         self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()  # with one part more or less
         empty = Fit.of(plan.bare, Covariance(plan.data, 1.0, np.zeros(plan.data.rank + 1)))
         self.start = self.previous = self._at_rest = self.revised(self.reweighed(empty), "begin")
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(0)
 
     def revised(self, fit: Fit, stage: str) -> Fit:
         for move in self.plan.moves[stage]:
@@ -47,13 +52,21 @@ class Search:
         return fit
 
     def offers(self, fit: Fit, stage: str) -> Iterator[Any]:
-        return (offer for move in self.plan.moves.get(stage, ()) for offer in move(fit, self))
+        return (offer for move in self.plan.moves[stage] for offer in move(fit, self))
 
     def first_better(self, trials: Iterable[Fit], fit: Fit) -> Fit:
         return next((trial for trial in trials if self.advantage(trial, fit) > 0), fit)
 
     def misfits(self, fit: Fit, grossly: bool = False) -> bool:
         return fit.residual.likeliest.excess > (self.tuning.gross_misfit if grossly else self.tuning.misfit)
+
+    def looks_diffuse(self, fit: Fit) -> bool:
+        """Whether the fit may leave, or stand in for, a diffuse channel that thorough observations would show."""
+        tuning, modes, (share, information) = self.tuning, fit.data.modes, fit.residual.diffuse_share
+        unexplained = self.misfits(fit) or not 1 < len(fit.model) <= tuning.rich_paths
+        coloured = share * information**0.5 > tuning.quiet or (unexplained and modes.neglected_spread > tuning.spread)
+        repeated = fit.data.subcarriers > 1 and (unexplained or fit.residual.band_correlation > tuning.misfit)
+        return repeated or (coloured and modes.can_be_refined)
 
     def may_be_lost(self, fit: Fit) -> bool:
         """Whether much is left over, where few pilots and no knowledge of the noise would hide a misfit."""
@@ -95,8 +108,9 @@ class Search:
             return fit
         grown = fit if (pruned := self.prune(fit)) is fit else self.grow(pruned)
         fit = grown if grown is self._at_rest else self.revised(grown, "settle")
-        if fit is grown:  # one short step shows whether it is there already
-            fit = levenberg_marquardt(self.revised(fit, "release"), 1, self.tuning.refit_nats / 2)
+        if fit is grown:  # one short step shows whether it is there already, and does not change the covariance
+            fit = levenberg_marquardt(released := self.revised(fit, "release"), 1, self.tuning.refit_nats / 2)
+            fit.inverse_hessian = released.inverse_hessian
         fit = fit if abs(grown.cost - fit.cost) < self.tuning.change_nats else self.settle(fit, final=True)
         self.runners_up[fit] = self.runners_up.pop(grown, [])
         return fit
@@ -111,13 +125,15 @@ class Search:
             )
             if full or self.is_rich(fit) or not (grown := self.step(fit)):
                 break
-            if self._improves(fit := grown, best):
+            before, fit = fit, grown
+            if self._improves(fit, best):
                 best, setbacks = fit, 0
                 if self.restarts is None:
                     self.on_step(best)
                 continue
             setbacks, _ = setbacks + 1, self.runners_up.setdefault(best, [fit])
-            if not (self.misfits(fit) or self.may_be_lost(best)) or setbacks > (1 if len(fit.model) > few else few):
+            lost = len(fit.model) <= few and (self.misfits(fit, grossly=True) or self.may_be_lost(best))
+            if len(fit.model) <= len(before.model) or setbacks > (few if lost else self.misfits(fit)):
                 break
         return best
 

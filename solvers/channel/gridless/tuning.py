@@ -24,7 +24,7 @@ class Tuning:
     change_nats: float = 1.0  # what a discrete change or a restart must gain
     grid_loss_nats: float = 3.0  # what a scan loses of a weak path, and descent wins back
     window_loss_nats: float = 9.0  # the most that a closer look wins for a partly visible path
-    clear_nats: float = 6.0  # the margin from which paths are added together
+    clear_nats: float = 3.0  # the margin in a scan from which paths are added together; twice this after a closer look
     weak_path_discount_nats: float = 3.0  # beside tapers, since a chance match is shrunk there
     shrinkage_nats: float = 2.5  # a path that explains this much has half its gain in the posterior mean
     temperatures: tuple[float, float] = (2.0, 10.0)  # for a factor e of weight in the mean; aliases are fitted roughly
@@ -40,16 +40,18 @@ class Tuning:
 
     # Ratios of powers
     contrast: float = 10.0  # between two directions' weights; more would null a beam that is slightly off
-    batch_ratio: float = 8.0  # the most by which paths that are added together may differ
+    batch_ratio: float = 12.0  # the most by which paths that are added together may differ
     patch_ratio: float = 8.0  # a path this much weaker than its neighbour may only patch it
     same_beam: float = 0.6  # the squared correlation from which two BS paths arrive together
     known_beam: tuple[float, float] = (0.35, 0.7)  # on the merit of such a BS path, with one user path and with more
     stray_beams: float = 1.3  # the residual outside the signal's directions, over the data there
+    stray_start: float = 0.45  # the best beam over the strongest direction, below which no beam is tried
     alias_correlation: float = 0.4  # the squared correlation through the pilots from which another angle is tried
     blind_gain: float = 0.05  # what the pilots see with less than this share of their mean gain is unseen
     uneven: float = 0.25  # the relative variance of their gain over the directions, from which they count as few
     spread: float = 0.1  # that of the pilots' squared singular values, from which they matter to a diffuse channel
     poor_fit: float = 0.05  # the share of the power left over that warrants effort where nothing shows the noise
+    lost: float = 0.2  # the share left over from which a free BS response is tried afresh
     good_nmse: float = 0.004  # below it, one tapered fit is enough
     taper_gain: float = 30.0  # the most that tapers may lower a noise which nothing shows
     taper_error: float = 2.0  # on their posterior's error, since their variances were learned from the same data

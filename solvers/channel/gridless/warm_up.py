@@ -1,4 +1,4 @@
-"""Compiling every kernel at once. Some are needed by one measurement in ten, and would stall a run long after the first."""
+"""Compiling every kernel at once. Some are rarely needed, and would stall a run long after the first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -5,21 +5,27 @@ from functools import lru_cache
 
 import numpy as np
 
-from fresnelops.operators import Aperture, FarFieldDictionary, responses
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators import FarFieldDictionary
+from fresnelops.operators.arrays import Array, energy, power
 
-from ....model import SINGLE, ChannelModel, Fit
+from ....model import SINGLE, ChannelModel, Fit, PathSet, PathSpace
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
 
 
-def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0) -> Fit:
-    """A fit without user paths, with its one BS path on the strongest beam or a later one."""
-    geometries, combiners = _beams(empty.model.arrivals.space.aperture, empty.model.band.response_hz)
-    chosen = _distinct_beams(combiners, empty.data.joined(empty.residual.parts), rank + 1)[-1:]
-    model = empty.model.but(arrivals=empty.model.arrivals.but(geometry=geometries[chosen]))
+def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool = False) -> Fit:
+    """A fit without user paths, with its one BS path on the strongest beam or a later one.
+
+    Where no beam is anything like the data's strongest direction, the response is free from the start.
+    """
+    data, y = empty.data, empty.data.joined(empty.residual.parts)
+    matched = power(_beams(empty, False)[1] @ y).sum(axis=(0, 2)).max() / data.antennas
+    free = free or bool(data.rank and matched < search.tuning.stray_start * data.direction_energies[0])
+    arrivals, combiners = _beams(empty, free)
+    arrival = arrivals[_distinct_beams(combiners, y, rank + 1)[-1:]]
+    model = empty.model.but(arrivals=arrival, response_unknowns=free * data.antennas)
     # Weights that differ between directions would null a beam that is still on the grid.
     return search.reweighed(Fit(model, empty.covariance, empty.received, empty.residual, empty.direct_parts), 1.0)
 
@@ -29,7 +35,7 @@ def add_to_either_hop(fit: Fit, search: Search) -> Iterator[Proposal]:
     yield (user := next(add_user_paths(fit, search)))
     if len(fit.model.user_paths):
         yield (bs := propose_bs_path(fit, search))
-        if min(user.margin, bs.margin) > search.tuning.clear_nats / 2 and not twin_bs_paths(bs.model, search).any():
+        if min(user.margin, bs.margin) > search.tuning.clear_nats and not twin_bs_paths(bs.model, search).any():
             yield Proposal(bs.model.but(user.model.user_paths), user.margin + bs.margin)
 
 
@@ -44,10 +50,10 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
     shortfall = np.linalg.solve(gram, (beams_h @ residual * received_h).sum(axis=(0, 2)))
     residual -= (model.beams * shortfall) @ received
 
-    geometries, combiners = _beams(arrivals.space.aperture, model.band.response_hz)
-    if (affordable := _SCANNED_ENTRIES // (data.subcarriers * data.elements)) < len(geometries):
-        beams = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
-        geometries, combiners = geometries[beams], combiners[:, beams]
+    beams, combiners = _beams(fit, bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2)
+    if (affordable := _SCANNED_ENTRIES // (data.subcarriers * data.elements)) < len(beams):
+        chosen = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
+        beams, combiners = beams[chosen], combiners[:, chosen]
     energies = power(matched := combiners @ residual).sum(axis=(0, 2))
     # A weak path on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
     quiet = 1 / np.sqrt(energies + 0.2 * energies.max() + 1e-300)
@@ -63,7 +69,7 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
     if power(combiners[0, beam] @ model.beams[0]).max() > data.antennas**2 / 2:
         nats *= search.tuning.known_beam[len(user_paths) > 1 or search.bs_path_bias > 1]
     departures = departures.but(gains=departures.gains * (1 + shortfall)) + departures.space.paths(geometry[None], gain)
-    grown = model.but(user_paths, departures, arrivals + arrivals.space.paths(geometries[[beam]]))
+    grown = model.but(user_paths, departures, arrivals + beams[beam : beam + 1])
     return Proposal(grown, nats * search.bs_path_bias - search.plan.score.bs_path)
 
 
@@ -83,10 +89,17 @@ def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
     return chosen
 
 
-@lru_cache(maxsize=4)
-def _beams(aperture: Aperture, frequencies_hz: tuple[float, ...]) -> tuple[Array, Array]:
-    """A grid of arrivals (beams × 6), and the combiners (F × beams × M) that match them."""
-    grid = FarFieldDictionary(aperture, oversampling=2 if aperture.elements > 1 else 1)
-    wavefronts = grid.wavefronts(np.arange(grid.shape[1]))
-    combiners = np.stack([responses(aperture, wavefronts, frequency_hz=hz).conj() for hz in frequencies_hz])
-    return np.pad(wavefronts, ((0, 0), (0, 1))), combiners
+def _beams(fit: Fit, free: bool) -> tuple[PathSet, Array]:
+    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them."""
+    if not free:
+        return _grid_beams(fit.model.arrivals.space)
+    beams = fit.model.arrivals.space.paths(np.zeros((fit.data.rank, 6)))
+    beams = beams.but(visibility=np.sqrt(fit.data.antennas) * fit.data.directions.T.copy())
+    return beams, beams.values.conj().swapaxes(0, 1)
+
+
+@lru_cache(maxsize=2)
+def _grid_beams(space: PathSpace) -> tuple[PathSet, Array]:
+    grid = FarFieldDictionary(space.aperture, oversampling=2 if space.aperture.elements > 1 else 1)
+    beams = space.paths(np.c_[grid.wavefronts(np.arange(grid.shape[1])), np.zeros(grid.shape[1])])
+    return beams, beams.responses.conj().swapaxes(0, 1)

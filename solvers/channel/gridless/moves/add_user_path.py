@@ -16,15 +16,23 @@ from ..search import Proposal, Search
 from .zoom import Zoom
 
 
-def candidates(fit: Fit, search: Search, masks: bool = True, least: float = -np.inf) -> Iterator[tuple[PathSet, float]]:
+def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False) -> Iterator[tuple[PathSet, float]]:
     """Paths that are well apart, strongest first, each with its margin in nats.
 
-    With `masks`, some blocks of a line may be dark. After the first, they end where the scan's margin is under `least`.
+    With `masks`, some blocks of a line may be dark. If `clear`, they end where a scan's margin is small, by itself or
+    beside the first one's.
     """
-    plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
-    for count, (_, geometry, match) in enumerate(plan.scanner.peaks(space.band, field[:, :, None])):
-        if count and abs(match) ** 2 < (plan.score.user_path + least) * sensing_gain.sum():
+    plan, tuning, space, (field, sensing_gain) = (
+        search.plan,
+        search.tuning,
+        fit.model.user_paths.space,
+        fit.matched_field,
+    )
+    least, total_gain = -np.inf, sensing_gain.sum() + 1e-300
+    for _, geometry, match in plan.scanner.peaks(space.band, field[:, :, None]):
+        if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
             return
+        least = max(least, tuning.clear_nats, margin / tuning.batch_ratio) if clear else least
         path = _scanned_path(space, geometry)
         if plan.cells and (masks or plan.scarce):
             zoom = Zoom(plan.cells, path, sensing_gain)
@@ -38,11 +46,11 @@ def candidates(fit: Fit, search: Search, masks: bool = True, least: float = -np.
 def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
     """The best one; and several, where they clearly differ, since refining them together saves most of the steps."""
     tuning, model = search.tuning, fit.model
-    path, first = next(found := candidates(fit, search, least=tuning.clear_nats - tuning.grid_loss_nats))
+    path, first = next(found := candidates(fit, search, clear=True))
     yield Proposal(model.but(paths := model.user_paths + path), total := first)
     room = min(tuning.batch_paths, search.plan.most_paths - len(model)) - 1
-    for path, margin in islice(found, room * (first > tuning.clear_nats and not search.plan.scarce)):
-        if margin < max(tuning.clear_nats, first / tuning.batch_ratio):
+    for path, margin in islice(found, max(room, 0) * (first > 2 * tuning.clear_nats and not search.plan.scarce)):
+        if margin < max(2 * tuning.clear_nats, first / tuning.batch_ratio):
             break
         paths, total = paths + path, total + margin
     if total > first:
@@ -85,7 +93,7 @@ def _best_matched(fit: Fit, paths: PathSet, field: Array, exactly: bool = False)
         norms += 0.1 * norms.mean() + 1e-300  # a wave that is hardly seen would need an implausible gain
     gains = np.vecdot(paths.responses, field * paths.visibility[:, None]).sum(axis=1) / norms
     best = int((nats := abs(gains) ** 2 * norms - paths.shape_nats).argmax())
-    return paths.but(gains=gains)[best : best + 1], float(nats[best])
+    return (paths if len(paths) == 1 else paths[[best]]).but(gains=gains[best : best + 1]), float(nats[best])
 
 
 @lru_cache(maxsize=8)

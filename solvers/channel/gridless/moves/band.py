@@ -38,6 +38,16 @@ def free_subcarrier_gains(fit: Fit, search: Search, together: bool) -> Iterator[
         yield Proposal(_rescaled(fit, chosen), margins[chosen].sum())
 
 
+def free_patched_subcarrier_gains(fit: Fit, search: Search) -> Iterator[Proposal]:
+    """A path whose gains follow no delay shows as the same path again, at another delay."""
+    angles, aperture = fit.model.user_paths.geometry[:, ANGLES], fit.model.user_paths.space.aperture
+    close = abs(angles[:, None] - angles) @ aperture.shape[::-1] < aperture.angle_period
+    if len(
+        repeats := np.flatnonzero((close & (fit.model.user_paths.powers[:, None] < fit.model.user_paths.powers)).any(1))
+    ):
+        yield from free_subcarrier_gains(fit.with_model(fit.model.without(repeats)), search, together=True)
+
+
 def refit_subcarrier_gains(fit: Fit, search: Search) -> Fit:
     trial = fit.with_model(_rescaled(fit, np.flatnonzero(fit.model.selective))) if fit.model.selective.any() else fit
     return trial if trial.cost < fit.cost - search.tuning.change_nats else fit
@@ -62,7 +72,7 @@ def begin_with_likelier_squint(empty: Fit, search: Search) -> Fit:
     """Where squint is wide, even the first scan needs to know of it."""
     starts = empty, empty.with_model(empty.model.with_other_squint())
     own, other = (sum(max(nats, 0) for _, nats in islice(candidates(each, search, masks=False), 3)) for each in starts)
-    return starts[other > 1.2 * own + search.tuning.clear_nats]
+    return starts[other > 1.2 * own + 2 * search.tuning.clear_nats]
 
 
 def choose_squint(fit: Fit, search: Search, early: bool) -> Fit:

@@ -12,7 +12,7 @@ import numpy as np
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
-from ....model import Fit, beamwidths_apart
+from ....model import Fit
 from ..search import Search
 from .add_bs_path import twin_bs_paths
 from .genetic import evolve
@@ -74,7 +74,7 @@ def _untangled(fit: Fit, search: Search, group: Array, counts: range, generation
     assert cells
     search.effort += sum(count**2 for count in counts) * generations / 8
     zoom = Zoom(cells, paths[group[:1]], sensing_gain)
-    beamwidths = beamwidths_apart(paths.space.aperture, paths.geometry, paths.geometry[group[0]])
+    beamwidths = abs(zoom.seen(paths)[0][:, 0]) / np.pi
     patches = (beamwidths < CELLS / 2.5) & (paths.powers < 0.05 * paths.powers[group[0]]) & (len(field) == 1)
     patches[group] = False
     group = np.append(group, np.flatnonzero(patches))

@@ -90,7 +90,7 @@ def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rou
 
 
 def _with_weaker_paths(fit: Fit, search: Search, tapers: Tapers) -> Fit:
-    """Up to three more on the hop of `tapers`, judged by what is left: the tapers have absorbed part of the variance."""
+    """Up to three more on the hop of `tapers`, judged by what is left: tapers absorb part of the variance."""
     hop, tuning, left = (
         tapers.hop,
         search.tuning,
@@ -107,7 +107,10 @@ def _with_weaker_paths(fit: Fit, search: Search, tapers: Tapers) -> Fit:
             break
         newest = len(model) - 1 if hop else len(model.user_paths) - 1
         grown = _refined(fit, model, [newest, *range(len(model), len(model.free) * hop)], 2)
-        if fit.cost - grown.cost < search.plan.score[hop] - tuning.weak_path_discount_nats:
+        if (
+            fit.cost - grown.cost
+            < (search.plan.score.bs_path if hop else search.plan.score.user_path) - tuning.weak_path_discount_nats
+        ):
             break
         tapers.admit((fit := grown).model.blocks[hop][-1:])
     if hop and fit.data.antennas > 1:

@@ -54,8 +54,10 @@ def refit_bs_response(fit: Fit, search: Search) -> Fit:
     if not fit.model.response_unknowns:
         return fit
     trial = fit.with_model(with_free_bs_response(fit)[0])
-    before, after = (each.cost + each.model.arrivals.shape_nats.sum() for each in (fit, trial))
-    return trial if after < before - search.tuning.change_nats else fit
+    repriced = abs(
+        trial.model.arrivals.shape_nats - fit.model.arrivals.shape_nats
+    ).max()  # its price grows with the SNR
+    return trial if max(fit.cost - trial.cost, repriced) > search.tuning.change_nats else fit
 
 
 def take_freedom_back(fit: Fit, search: Search) -> Fit:

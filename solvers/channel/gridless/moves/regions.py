@@ -40,7 +40,7 @@ def redraw_regions(fit: Fit, search: Search) -> Fit:
 
 
 def close_slivers(fit: Fit, search: Search) -> Fit:
-    """Close all narrow gaps at once: two paths that cancel along a stretch can both go dark, and neither gains alone."""
+    """Close all narrow gaps at once: two paths that cancel on a stretch can both go dark, and neither gains alone."""
     paths, dearest = fit.model.user_paths, search.plan.edge_nats[1].max()
     if paths.shape_nats.max() < 2 * dearest:
         return fit
@@ -88,7 +88,7 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 @kernel
 def _log_odds(responses: Array, weights: Array, visibility: Array, field: Array, sensing_gain: Array) -> Array:
     """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out."""
-    odds = np.zeros(visibility.shape)
+    odds: Array = np.zeros(visibility.shape)
     for path in range(len(odds)):
         for f, weight in enumerate(weights[path]):
             own = weight.real**2 + weight.imag**2
@@ -136,11 +136,13 @@ def _draw(odds: Array, row_nats: Array, column_nats: Array) -> tuple[Array, Arra
     From all lit and from all dark, flip the best rectangle while one pays for its edges; keep the better end.
     """
     visibility, nats, columns = np.ones(odds.shape), np.zeros(len(odds)), len(column_nats) - 1
+    lit, gains = np.empty(odds.shape[1]), np.empty(odds.shape[1])
     for path in range(len(odds)):
         best = -np.inf
         for start in (1.0, 0.0):
-            lit, gains = np.full(odds.shape[1], start), (1 - 2 * start) * odds[path]
-            score, spent = start * odds[path].sum(), 0.0
+            score, spent = 0.0, 0.0
+            for n in range(len(lit)):
+                lit[n], gains[n], score = start, (1 - 2 * start) * odds[path, n], score + start * odds[path, n]
             for _ in range(8):
                 gain, top, bottom, left, right = _best_rectangle(gains.reshape(-1, columns), row_nats, column_nats)
                 if gain <= 0:
@@ -150,7 +152,7 @@ def _draw(odds: Array, row_nats: Array, column_nats: Array) -> tuple[Array, Arra
                 for row in range(top, bottom):
                     for n in range(row * columns + left, row * columns + right):
                         lit[n], gains[n] = 1 - lit[n], -gains[n]
-            if score > best and lit.sum() > 0:
+            if score > best and sum(lit) > 0:
                 best, nats[path] = score, spent
                 for n in range(len(lit)):
                     visibility[path, n] = lit[n]

@@ -46,7 +46,7 @@ def _is_patched(fit: Fit, search: Search) -> bool:
 
 def reassign_between_hops(fit: Fit, search: Search) -> Iterator[Fit]:
     """Along one beam, a further user path and a further BS path look alike until both hops have several paths."""
-    model, misfit, twins = fit.model, search.misfits(fit), twin_bs_paths(fit.model, search)
+    model, misfit, twins = fit.model, search.misfits(fit, grossly=True), twin_bs_paths(fit.model, search)
     users, bs_paths, powers = len(model.user_paths), len(model.departures), model.user_paths.powers
     weaker, twinned = np.argsort(powers)[:-1], users + np.flatnonzero(twins)
     for applies, dropped, bs_path_bias in (
@@ -57,6 +57,16 @@ def reassign_between_hops(fit: Fit, search: Search) -> Iterator[Fit]:
     ):
         if applies:
             yield search.complete(search.settle(fit.with_model(model.without(dropped))), bs_path_bias)
+
+
+def restart_with_free_response(fit: Fit, search: Search) -> Iterator[Fit]:
+    """Where much is left over, errors at the base station may have kept the first paths from paying."""
+    if (
+        not search.restarts
+        and search.misfits(fit, True)
+        and fit.residual.energies.sum() > search.tuning.lost * fit.data.y.size
+    ):
+        yield search.complete(aim_at_strongest_beam(search.start, search, free=True))
 
 
 def restart_at_random(fit: Fit, search: Search) -> Iterator[Fit]:

@@ -65,8 +65,10 @@ class Zoom:
         self.cells, self.path, self._sensing_gain = cells, path, sensing_gain
 
     def sums(self, field: Array) -> tuple[Array, Array]:
-        """A field over the band and the elements (F × N), as sums over the cells, and the roots of the sensing gain's."""
-        return _sum_cells(self.path.responses[0], field, self._sensing_gain, self.cells.cuts)
+        """A field (F × N) as sums over the cells, and the roots of the sensing gain's."""
+        sums, roots = np.empty(CELLS, complex), np.empty(CELLS)
+        _sum_cells(self.path.responses[0], field, self._sensing_gain, self.cells.cuts, sums, roots)
+        return sums, roots
 
     def prior_nats(self, curvature_offsets: Array) -> Array:
         curvature = self.path.geometry[0, CURVATURE] + self.cells.geometry[1, CURVATURE] * curvature_offsets
@@ -97,21 +99,20 @@ class Zoom:
 
     def paths(self, offsets: Array, gains: Array | float, lit: Array) -> PathSet:
         """The paths with these offsets (count × 2), gains and lit blocks (count × 8, ones and zeros)."""
-        paths = self.path.space.paths(self.path.geometry + offsets @ self.cells.geometry, gains)
-        nats = self.cells.edge_nats * (lit[:, 1:] != lit[:, :-1]).sum(axis=1)
-        return paths.but(visibility=lit.take(self.cells.block_of, axis=1), shape_nats=nats)
+        space, cells, geometry = self.path.space, self.cells, self.path.geometry + offsets @ self.cells.geometry
+        free, spectra = (each.repeat(len(lit), 0) for each in (self.path.free, self.path.spectra**0))
+        region = lit.take(cells.block_of, axis=1), cells.edge_nats * (lit[:, 1:] != lit[:, :-1]).sum(axis=1)
+        return PathSet(space, geometry, gains * spectra[:, 0], free, spectra, *region, space.responses(geometry))
 
 
 @kernel
-def _sum_cells(response: Array, field: Array, sensing_gain: Array, cuts: Array) -> tuple[Array, Array]:
-    sums, roots = np.empty(CELLS, np.complex128), np.empty(CELLS)
+def _sum_cells(response: Array, field: Array, sensing_gain: Array, cuts: Array, sums: Array, roots: Array) -> None:
     for cell in range(CELLS):
         total, weight = 0j, 1e-100
         for f in range(len(field)):
             for n in range(np.uintp(cuts[cell]), np.uintp(cuts[cell + 1])):
                 total, weight = total + np.conj(response[f, n]) * field[f, n], weight + sensing_gain[f, n]
         sums[cell], roots[cell] = total, np.sqrt(weight)
-    return sums, roots
 
 
 @kernel

@@ -1,0 +1,96 @@
+"""Links off the papers' model, for tests and benchmarks: rich or faint channels, codebooks and imperfect hardware."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import dft, hadamard
+
+from fresnelops.operators import Aperture, point_sources, responses
+from fresnelops.solvers import ArrayMeasurement, Measurement, RisMeasurement
+
+from .measure import CARRIER_HZ
+
+KINDS = ("phases", "one-bit", "on-off", "dft", "hadamard", "identity", "symmetric")
+
+
+class Draw(NamedTuple):
+    measurement: Measurement
+    channel: np.ndarray
+    noise_variance: float
+
+    def ridge(self):
+        """The LMMSE estimate of a white channel, told its power and the noise."""
+        measurement, damping = self.measurement, self.noise_variance / np.mean(abs(self.channel) ** 2)
+        sensing = measurement.sensing.to_dense()
+        inverse = np.linalg.inv(sensing @ sensing.conj().T + damping * np.eye(len(sensing)))
+        return measurement.from_cube(measurement.observations @ inverse.T @ sensing.conj())
+
+
+@dataclass(frozen=True)
+class Link:
+    """With no `antennas` it is an array link. A hop with no paths is independent Rayleigh fading."""
+
+    shape: tuple[int, int] = (1, 128)
+    antennas: int = 16
+    pilots: int = 64
+    kind: str = "phases"
+    snr_db: float = 20
+    paths: int = 3
+    bs_paths: int = 3
+    range_m: float = 10
+    subcarriers: int = 1
+    element_error_deg: float = 0
+    antenna_error_deg: float = 0
+    specular: bool = False
+    known_noise: bool = False
+
+    def draw(self, seed=0, trial=0):
+        rng, surface = np.random.default_rng([seed, trial]), Aperture(self.shape, CARRIER_HZ)
+        offsets_hz = 15e6 * (np.arange(self.subcarriers) - self.subcarriers // 2)
+
+        def gaussian(*shape):
+            return rng.normal(size=(*shape, 2)) @ [1, 1j] / np.sqrt(2)
+
+        def waves(aperture, count, range_m):
+            """F × count × elements."""
+            angles = rng.uniform(-1, 1, (2, count)) * [[0.8], [0.4 * aperture.planar]]
+            sources = point_sources(aperture, angles[0], range_m * rng.uniform(1, 2, count), angles[1])
+            return np.array([responses(aperture, sources, frequency_hz=CARRIER_HZ + hz) for hz in offsets_hz])
+
+        def gains(count):
+            return (gaussian(count) * np.exp(2j * np.pi * np.outer(offsets_hz, rng.uniform(0, 25e-9, count))))[:, None]
+
+        def errors(count, degrees):
+            return np.exp(np.radians(degrees) * rng.normal(size=(count, 2)) @ [0.3, 1j])
+
+        user = gains(self.paths) @ waves(surface, self.paths, self.range_m)
+        user = user if self.paths else gaussian(self.subcarriers, 1, surface.elements)
+        hop = gaussian(self.subcarriers, self.antennas, surface.elements) if self.antennas else 1
+        if self.antennas and self.bs_paths:
+            count = 1 if self.specular else self.bs_paths
+            arrivals = waves(Aperture(self.antennas, CARRIER_HZ), count, np.inf).mT * gains(count)
+            departures = waves(surface, count, np.inf) ** (not self.specular)
+            hop = errors(self.antennas, self.antenna_error_deg)[:, None] * arrivals @ departures
+        cube = hop * (1 + user / 5 if self.specular else user) * errors(surface.elements, self.element_error_deg)
+
+        pilots = self._pilots(rng, surface.elements)
+        variance = np.mean(abs(cube) ** 2) * np.sum(abs(pilots) ** 2) / self.pilots / 10 ** (self.snr_db / 10)
+        y = cube @ pilots + np.sqrt(variance) * gaussian(*cube.shape[:2], self.pilots)
+        y, channel = (np.moveaxis(each, 0, -1) if self.subcarriers > 1 else each[0] for each in (y, cube))
+        known = {
+            "carrier_hz": CARRIER_HZ,
+            "array_shape": self.shape,
+            "noise_variance": variance if self.known_noise else None,
+        }
+        known["subcarrier_hz"] = CARRIER_HZ + offsets_hz if self.subcarriers > 1 else None
+        if self.antennas:
+            return Draw(RisMeasurement(y=y, ris_phases=pilots, **known), channel, variance)
+        return Draw(ArrayMeasurement(y=y[0], combiner=pilots.conj(), **known), channel[0], variance)
+
+    def _pilots(self, rng, elements):
+        if self.kind in ("dft", "hadamard", "identity"):
+            return {"dft": dft, "hadamard": hadamard, "identity": np.eye}[self.kind](elements)[:, : self.pilots] + 0j
+        levels = {"phases": np.exp(2j * np.pi * np.arange(997) / 997), "on-off": [0j, 1]}.get(self.kind, [1 + 0j, -1])
+        pilots = rng.choice(levels, (elements, self.pilots))
+        return pilots * pilots[::-1] if self.kind == "symmetric" else pilots
