@@ -12,9 +12,9 @@ from joblib import Parallel, delayed
 from fresnelops.scenarios import nmse
 from fresnelops.solvers import Gridless, estimate
 
-from .accuracy import ARRAY, FOLDER, PLANE, RIS, decibels
+from .accuracy import ARRAY, PLANE, RIS, decibels
 from .links import Link
-from .measure import table
+from .measure import table, write_into
 
 PLANAR = RIS.but(elements=(32, 32), bs_antennas=(4, 4), pilots=128, snr_db=10, hints=False, **PLANE)
 MIRRORED = Link(shape=(16, 16), antennas=1, pilots=256, kind="symmetric", bs_paths=1, range_m=1)
@@ -78,4 +78,4 @@ if __name__ == "__main__":
     header = ["Move", "Link", "Trials", "Mean with", "Mean without", "Trials 3 dB worse, better"]
     with Parallel(n_jobs=-1) as parallel:
         text = table(header, rows(parallel, parser.parse_args().trials), text_columns=2)
-    (FOLDER / "ablation.md").write_text(text, encoding="utf-8")
+    write_into("gridless.md", "ablation", text)

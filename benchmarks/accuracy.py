@@ -1,11 +1,10 @@
-"""Mean errors on simulated links: the table of docs/gridless.md, and that of docs/choosing-a-method.md.
+"""Mean errors on simulated links: two tables of docs/gridless.md, and that of docs/choosing-a-method.md.
 
 python -m benchmarks.accuracy [--trials N]
 """
 
 import argparse
 import time
-from pathlib import Path
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -13,9 +12,9 @@ from joblib import Parallel, delayed
 from fresnelops.scenarios import ArrayScenario, RisScenario, cramer_rao_bound, nmse, oracle_ls
 from fresnelops.solvers import METHODS, estimate
 
-from .measure import table
+from .links import OFF_THE_MODEL, any_link
+from .measure import table, write_into
 
-FOLDER = Path(__file__).parents[1] / "docs" / "measured"
 RIS, ARRAY = RisScenario(gains="equal-power"), ArrayScenario()
 PLANE = {"subarrays": (2, 2), "range_m": (1, 2), "visibility": "interval", "visible": 0.7}
 
@@ -74,6 +73,25 @@ def gridless(parallel, trials):
     return table(["Link", "Trials", "Mean", "Median", "Worst", "CRB", "Oracle LS", "Honest", "Median ms"], rows)
 
 
+def off_the_model_trial(link, trial):
+    rng = np.random.default_rng(trial)
+    draw = (link or any_link(lambda values: values[rng.integers(len(values))])).draw(seed=2027, trial=trial)
+    result = estimate(draw.measurement)
+    return nmse(result.channel, draw.channel), nmse(draw.ridge(), draw.channel), result.expected_nmse, result.nmse_bound
+
+
+def off_the_model(parallel, trials):
+    rows = []
+    for name, link in (OFF_THE_MODEL | {"Anything": None}).items():
+        count = max(2, trials // (50 if link else 2))
+        errors, ridge, expected, bound = np.transpose(
+            parallel(delayed(off_the_model_trial)(link, t) for t in range(count))
+        )
+        levels = errors.mean(), ridge.mean(), (errors / ridge).max(), expected.mean(), bound.mean()
+        rows.append([name, str(count), *map(decibels, levels), f"{np.mean(errors <= bound):.0%}"])
+    return table(["Link", "Trials", "Mean", "Ridge", "Worst over ridge", "Expected", "Bound", "Bounded"], rows)
+
+
 def comparison(parallel, trials):
     rows = []
     for method, estimator in METHODS.items():
@@ -93,5 +111,9 @@ if __name__ == "__main__":
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     with Parallel(n_jobs=-1) as parallel:
-        for part in (gridless, comparison):
-            (FOLDER / f"{part.__name__}.md").write_text(part(parallel, trials), encoding="utf-8")
+        for page, part in (
+            ("gridless.md", gridless),
+            ("gridless.md", off_the_model),
+            ("choosing-a-method.md", comparison),
+        ):
+            write_into(page, part.__name__, part(parallel, trials))

@@ -1,6 +1,6 @@
 """Links off the papers' model, for tests and benchmarks: rich or faint channels, codebooks and imperfect hardware."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,3 +94,46 @@ class Link:
         levels = {"phases": np.exp(2j * np.pi * np.arange(997) / 997), "on-off": [0j, 1]}.get(self.kind, [1 + 0j, -1])
         pilots = rng.choice(levels, (elements, self.pilots))
         return pilots * pilots[::-1] if self.kind == "symmetric" else pilots
+
+
+ARRAY = Link(shape=(1, 256), antennas=0, pilots=128, paths=4)
+TESTBED = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, range_m=1)
+OFF_THE_MODEL = {
+    "256 BS antennas, 24 pilots": Link(antennas=256, pilots=24),
+    "Array at −10 dB": replace(ARRAY, snr_db=-10, pilots=256),
+    "Cascade at −18 dB": Link(snr_db=-18),
+    "Rayleigh array": replace(ARRAY, paths=0),
+    "Rayleigh hops, 2 N pilots": Link(paths=0, bs_paths=0, pilots=256),
+    "30 BS paths, 4 antennas": Link(shape=(1, 64), antennas=4, pilots=128, bs_paths=30, snr_db=30),
+    "BS errors of 10°": Link(snr_db=30, antenna_error_deg=10),
+    "BS errors of 120°": Link(snr_db=30, antenna_error_deg=120, bs_paths=2),
+    "Element errors of 20°, 2 N pilots": replace(TESTBED, kind="one-bit", pilots=512, snr_db=30, element_error_deg=20),
+    "Element errors of 20°, Hadamard pilots": replace(TESTBED, snr_db=30, element_error_deg=20),
+    "Element errors of 90°, 16 subcarriers": replace(
+        ARRAY, shape=(1, 64), pilots=16, subcarriers=16, element_error_deg=90
+    ),
+    "Specular, one element at a time": Link(shape=(1, 64), antennas=8, kind="identity", specular=True),
+    "Half the DFT beams": replace(ARRAY, shape=(1, 48), pilots=24, kind="dft"),
+    "A quarter of a Hadamard matrix": replace(TESTBED, pilots=64),
+    "Point-symmetric patterns": replace(TESTBED, kind="symmetric"),
+}
+
+
+def any_link(pick):
+    """With each setting chosen by `pick` from a tuple. Orthogonal pilots come with the noise, which they may hide."""
+    shape, kind = pick(((1, 16), (1, 32), (1, 64), (4, 8), (8, 8))), pick(KINDS)
+    orthogonal = kind in ("dft", "hadamard", "identity")
+    return Link(
+        shape=shape,
+        antennas=pick((0, 1, 3, 16)),
+        pilots=int(shape[0] * shape[1] * pick((0.5, 1) if orthogonal else (0.25, 0.5, 1, 2.5))),
+        kind=kind,
+        snr_db=pick((20, -10, 5, 45)),
+        paths=pick((2, 1, 6, 25, 0)),
+        bs_paths=pick((2, 1, 12, 0)),
+        range_m=pick((20, 1)),
+        subcarriers=pick((1, 3)),
+        element_error_deg=pick((0, 15)),
+        antenna_error_deg=pick((0, 15)),
+        known_noise=orthogonal or pick((False, True)),
+    )

@@ -1,10 +1,12 @@
 """How a time, a peak of memory and a table are made."""
 
 import multiprocessing
+import re
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -86,3 +88,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
         print(*row, sep=" | ", flush=True)
         lines.append(row)
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def write_into(page: str, name: str, text: str) -> None:
+    """Replace what stands between `<!-- name -->` and the next `<!-- end -->` on a page of the manual."""
+    path = Path(__file__).parents[1] / "docs" / page
+    before, after = re.split(rf"<!-- {name} -->.*?<!-- end -->", path.read_text("utf-8"), flags=re.DOTALL)
+    path.write_text(f"{before}<!-- {name} -->\n\n{text}\n<!-- end -->{after}", "utf-8")

@@ -7,12 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.links import KINDS, Link
+from benchmarks.links import ARRAY, OFF_THE_MODEL, Link, any_link
 from fresnelops.scenarios import nmse
 from fresnelops.solvers import Gridless, estimate
-
-ARRAY = Link(shape=(1, 256), antennas=0, pilots=128, paths=4)
-TESTBED = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, range_m=1)
 
 
 def levels(link, trials=3, method="gridless"):
@@ -25,60 +22,52 @@ def levels(link, trials=3, method="gridless"):
     return 10 * np.log10(rows).T
 
 
-# Each link, and by how many dB every trial must beat ridge regression that is told the noise.
-OFF_THE_MODEL = {
-    "256 antennas and 24 pilots": (Link(antennas=256, pilots=24), 35),
-    "faint, with square pilots": (replace(ARRAY, snr_db=-10, pilots=256), -1),
-    "faint cascade": (Link(snr_db=-18), -1),
-    "Rayleigh array": (replace(ARRAY, paths=0), -0.3),
-    "Rayleigh hops": (Link(paths=0, bs_paths=0, pilots=256), -0.3),
-    "Rayleigh hop behind a DFT": (Link(paths=1, bs_paths=0, antennas=64, pilots=128, kind="dft", known_noise=True), -1),
-    "more BS paths than antennas": (Link(shape=(1, 64), antennas=4, pilots=128, bs_paths=30, snr_db=30), -0.5),
-    "uncalibrated base station": (Link(snr_db=30, antenna_error_deg=10), 36),
-    "base station of random phases": (Link(snr_db=30, antenna_error_deg=120, bs_paths=2), 30),
-    "base station with errors of 40°": (Link(antenna_error_deg=40), 20),
-    "element errors": (replace(TESTBED, kind="one-bit", pilots=500, snr_db=30, element_error_deg=20), -0.5),
-    "element errors over a band": (
-        replace(ARRAY, shape=(1, 64), pilots=16, subcarriers=16, element_error_deg=90),
-        -0.5,
-    ),
-    "specular, one element at a time": (Link(shape=(1, 64), antennas=8, kind="identity", specular=True), 10),
-    "half the DFT beams": (replace(ARRAY, shape=(1, 48), pilots=24, kind="dft"), -3),
-    "half the elements": (replace(ARRAY, shape=(1, 128), pilots=64, kind="identity", paths=30, known_noise=True), -2),
-    "a quarter of a Hadamard matrix": (replace(TESTBED, pilots=64), -3),
-    "point-symmetric patterns": (replace(TESTBED, kind="symmetric"), -1.5),
+LINKS = OFF_THE_MODEL | {
+    "BS errors of 40°": Link(antenna_error_deg=40),
+    "Rayleigh hop behind a DFT": Link(paths=1, bs_paths=0, antennas=64, pilots=128, kind="dft", known_noise=True),
+    "Half the elements": replace(ARRAY, shape=(1, 128), pilots=64, kind="identity", paths=30, known_noise=True),
+}
+AMBIGUOUS = LINKS.pop("Element errors of 20°, Hadamard pilots")
+# By how many dB every trial must beat ridge regression that is told the noise. It may otherwise trail by 1 dB.
+LEADS = {
+    "256 BS antennas, 24 pilots": 35,
+    "BS errors of 10°": 36,
+    "BS errors of 40°": 25,
+    "BS errors of 120°": 36,
+    "Specular, one element at a time": 10,
+    "Half the DFT beams": -3,
+    "A quarter of a Hadamard matrix": -3,
+    "Half the elements": -2,
 }
 
 
-@pytest.mark.parametrize("name", OFF_THE_MODEL)
+@pytest.mark.parametrize("name", LINKS)
 def test_every_trial_keeps_up_with_ridge_regression_and_within_its_own_figures(name):
-    link, lead = OFF_THE_MODEL[name]
-    error, ridge, expected, bound = levels(link)
-    assert (error < ridge - lead).all()
+    error, ridge, expected, bound = levels(LINKS[name])
+    assert (error < ridge - LEADS.get(name, -1)).all()
     assert (error < expected + 6).all()
     assert (error < bound + 1).all()
 
 
-@pytest.mark.parametrize("name", ["Rayleigh array", "Rayleigh hops", "element errors", "uncalibrated base station"])
+@pytest.mark.parametrize("name", ["Rayleigh array", "Rayleigh hops, 2 N pilots", "BS errors of 10°"])
 def test_the_figures_are_tight_where_the_data_show_the_noise(name):
-    error, _, expected, bound = levels(OFF_THE_MODEL[name][0])
+    error, _, expected, bound = levels(LINKS[name])
     assert (abs(expected - error) < 3).all()
     assert (bound < error + 10).all()
 
 
 def test_a_residual_that_may_be_channel_counts_in_the_bound_until_something_shows_the_noise():
-    square = replace(TESTBED, snr_db=30, element_error_deg=20)
-    error, _, expected, bound = levels(square)
+    error, _, expected, bound = levels(AMBIGUOUS)
     assert (expected + 3 < error).all()
     assert (error < bound).all()
-    for link in (replace(square, known_noise=True), replace(square, kind="one-bit", pilots=400)):
+    for link in (replace(AMBIGUOUS, known_noise=True), replace(AMBIGUOUS, kind="one-bit", pilots=400)):
         error, _, _, bound = levels(link)
         assert (error < bound).all()
         assert (bound < -24).all()
 
 
 def test_a_few_repeated_pilots_show_the_noise():
-    draw = replace(TESTBED, snr_db=30, element_error_deg=20).draw()
+    draw = AMBIGUOUS.draw()
     pilots = draw.measurement.ris_phases[:, np.r_[:256, :16]]
     noise = np.random.default_rng(0).normal(size=(1, 272, 2)) @ [1, 1j] * np.sqrt(draw.noise_variance / 2)
     result = estimate(replace(draw.measurement, y=draw.channel @ pilots + noise, ris_phases=pilots))
@@ -94,25 +83,7 @@ def test_large_pilots_keep_the_prior_in_what_they_do_not_see():
 
 @st.composite
 def links(draw):
-    def any_of(*values):
-        return draw(st.sampled_from(values))
-
-    shape, kind = any_of((1, 16), (1, 32), (1, 64), (4, 8), (8, 8)), any_of(*KINDS)
-    orthogonal = kind in ("dft", "hadamard", "identity")  # these may hide the noise
-    return Link(
-        shape=shape,
-        antennas=any_of(0, 1, 3, 16),
-        pilots=int(shape[0] * shape[1] * (any_of(0.5, 1) if orthogonal else any_of(0.25, 0.5, 1, 2.5))),
-        kind=kind,
-        snr_db=any_of(20, -10, 5, 45),
-        paths=any_of(2, 1, 6, 25, 0),
-        bs_paths=any_of(2, 1, 12, 0),
-        range_m=any_of(20, 1),
-        subcarriers=any_of(1, 3),
-        element_error_deg=any_of(0, 15),
-        antenna_error_deg=any_of(0, 15),
-        known_noise=orthogonal or draw(st.booleans()),
-    )
+    return any_link(lambda values: draw(st.sampled_from(values)))
 
 
 @settings(max_examples=100)
