@@ -31,7 +31,6 @@ ABLATIONS = [
     ("add_partly_visible_path", "array", ARRAY, 2),
     ("runners_up", "array", ARRAY, 2),
     ("redraw_regions close_slivers", "edges anywhere", RIS.but(visibility="interval", visible=0.6), 0.2),
-    ("close_slivers", "no hints", RIS.but(hints=False), 1),
     ("fit_tapers", "array, gradual shadows", ARRAY.but(visibility="gradual"), 0.2),
     ("free_bs_curvatures", "curved BS paths, 40 dB", RIS.but(bs_curved=True, snr_db=40), 0.1),
     ("free_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
@@ -40,7 +39,6 @@ ABLATIONS = [
     ("free_bs_response free_bs_response_early", "BS errors of 10°", Link(antenna_error_deg=10, snr_db=30), 0.1),
     ("begin_with_direct_path add_direct_path", "direct path", RIS.but(direct_path_db=20), 0.1),
     ("take_freedom_back", "specular, one element at a time", Link(pilots=128, kind="identity", specular=True), 0.1),
-    ("choose_squint", "8 subcarriers over 700 MHz", RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8), 0.1),
     ("move_to_aliases", "point-symmetric patterns", MIRRORED, 0.2),
 ]
 

@@ -56,6 +56,20 @@ def test_the_figures_are_tight_where_the_data_show_the_noise(name):
     assert (bound < error + 10).all()
 
 
+def test_paths_that_only_tie_with_a_direct_path_are_grown_further():
+    draw = replace(OFF_THE_MODEL["Specular, one element at a time"], paths=2).draw(trial=68)
+    result = estimate(draw.measurement)
+    assert result.direct_path is None
+    assert nmse(result.channel, draw.channel) < 1e-3
+
+
+def test_symmetric_patterns_give_the_even_part_of_the_channel_and_count_the_odd_part_as_error():
+    draw = OFF_THE_MODEL["Point-symmetric patterns"].draw(trial=45)
+    result, even = estimate(draw.measurement), (draw.channel + draw.channel[:, ::-1]) / 2
+    assert nmse(result.channel, even) < 0.03
+    assert 0.5 < result.expected_nmse / nmse(result.channel, draw.channel) < 2
+
+
 def test_a_residual_that_may_be_channel_counts_in_the_bound_until_something_shows_the_noise():
     error, _, expected, bound = levels(AMBIGUOUS)
     assert (expected + 3 < error).all()

@@ -46,10 +46,8 @@ class Coverage:
         blocks = _blocks(
             self.aperture, 4 if fit.observations >= 32 * (1 + self.aperture.planar) * fit.data.subcarriers else 2
         )
-        beams, rows = (
-            fit.model.beams[centre],
-            paths.responses[paths.powers.argmax(), centre] * departures.values[:, centre],
-        )
+        beams = fit.model.beams[centre]
+        rows = paths.responses[paths.powers.argmax(), centre] * departures.values[:, centre]
         seen = np.concatenate(
             [modes.observe(blocks[tile, None] * rows.astype(SINGLE)) for tile in tiles(len(blocks), rows.size)]
         )

@@ -51,11 +51,9 @@ class Gridless(Estimator):
     @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         if not measurement.y.any():
-            nothing, noise = (
-                measurement.from_cube(np.zeros((1, 1, np.prod(measurement.channel_shape)))),
-                measurement.noise_variance,
-            )
-            return Estimate(channel=nothing, noise_variance=noise or 0.0, expected_nmse=1.0, nmse_bound=1.0)
+            nothing = measurement.from_cube(np.zeros((1, 1, np.prod(measurement.channel_shape))))
+            noise = measurement.noise_variance or 0.0
+            return Estimate(channel=nothing, noise_variance=noise, expected_nmse=1.0, nmse_bound=1.0)
         steps = 0
 
         def on_step(fit: Fit) -> None:

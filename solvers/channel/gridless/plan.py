@@ -33,10 +33,8 @@ class Plan:
         aperture, labels, tuning = measurement.aperture, measurement.subarray_labels, TUNING
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
-        self.scanner, self.coverage = (
-            Scanner(aperture, measurement.nearest_range_m, cascade),
-            Coverage(data.modes, aperture),
-        )
+        self.scanner = Scanner(aperture, measurement.nearest_range_m, cascade)
+        self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
         line, grid = not aperture.planar and aperture.elements >= tuning.zoom_elements, self.scanner.grid
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None

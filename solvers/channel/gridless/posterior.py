@@ -58,7 +58,9 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         mean = mean.plus(paths, share, 1 - share)
     for stage, rival in ((name, each) for name in spreads for each in search.offers(fit, name)):
         # Each differs from the fit in one part, which is decided on its own: so their differences add up.
-        if (weight := _belief(rival, fit, search, stage)) > least:
+        if (weight := _belief(rival, fit, search, stage)) > 1 - least and stage == "alias":
+            return average(rival, search)  # it has aliases of its own
+        if weight > least:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
             spreads[stage] += weight * (1 - weight) * difference.energy
     posterior = _with_diffuse(tapered[beliefs.argmax()][0] if belief > 0.5 else fit, mean, error + spreads["doubt"])
@@ -81,9 +83,8 @@ def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
         * factors[users:, None, None]
         * user_paths.but(gains=user_paths.gains * factors[:users]).sums()
     )
-    return LowRank(
-        model.beams, rows.swapaxes(0, 1)
-    ), fit.parameter_error * 2 * model.unknowns / model.free.sum() + too_weak
+    error = fit.parameter_error * 2 * model.unknowns / model.free.sum() + too_weak
+    return LowRank(model.beams, rows.swapaxes(0, 1)), error
 
 
 def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
@@ -91,10 +92,8 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
     data, diffuse, energy = fit.data, DiffusePosterior(fit), paths.energy
     error *= max(diffuse.residual.covariance.loudest / fit.residual.covariance.loudest, 1)  # subcarriers repeat it
     error = min(error + diffuse.noise * data.elements / data.modes.total_gain * fit.model.response_unknowns, energy)
-    mean, least_energy = (
-        diffuse.added_to(paths, 0.01 * (error + diffuse.error)),
-        energy - error / 2 + diffuse.least_energy,
-    )
+    mean = diffuse.added_to(paths, 0.01 * (error + diffuse.error))
+    least_energy = energy - error / 2 + diffuse.least_energy
     return ChannelPosterior(mean, diffuse, fit, error * diffuse.share_left, diffuse.error, 0.0, least_energy)
 
 
@@ -104,13 +103,8 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     So the mean moves toward the estimate without paths: as far as that is the likelier model, as a patchwork of wrong
     paths could match uneven pilots too, and as what the paths add to it is implausibly large or is their own error.
     """
-    fit, model, tuning, found, empty = (
-        posterior.fit,
-        posterior.fit.model,
-        search.tuning,
-        posterior.least_energy,
-        search.start,
-    )
+    fit, model, found = posterior.fit, posterior.fit.model, posterior.least_energy
+    tuning, empty = search.tuning, search.start
     hidden, blind = search.plan.coverage.hidden_shadows(fit), search.plan.coverage.blind_directions(model)
     unseen += found * blind / max(1 - blind, 1 / fit.data.elements)
     empty = empty if empty.model.direct == model.direct else empty.with_model(empty.model.but(direct=model.direct))

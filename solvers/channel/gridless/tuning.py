@@ -47,6 +47,7 @@ class Tuning:
     stray_beams: float = 1.3  # the residual outside the signal's directions, over the data there
     stray_start: float = 0.45  # the best beam over the strongest direction, below which no beam is tried
     alias_correlation: float = 0.4  # the squared correlation through the pilots from which another angle is tried
+    symmetry: float = 0.5  # that of the pilots with their own mirror image, from which the channel's is tried
     blind_gain: float = 0.05  # what the pilots see with less than this share of their mean gain is unseen
     uneven: float = 0.25  # the relative variance of their gain over the directions, from which they count as few
     spread: float = 0.1  # that of the pilots' squared singular values, from which they matter to a diffuse channel

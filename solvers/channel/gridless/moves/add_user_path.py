@@ -22,12 +22,8 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
     With `masks`, some blocks of a line may be dark. If `clear`, they end where a scan's margin is small, by itself or
     beside the first one's.
     """
-    plan, tuning, space, (field, sensing_gain) = (
-        search.plan,
-        search.tuning,
-        fit.model.user_paths.space,
-        fit.matched_field,
-    )
+    plan, tuning, space = search.plan, search.tuning, fit.model.user_paths.space
+    field, sensing_gain = fit.matched_field
     least, total_gain = -np.inf, sensing_gain.sum() + 1e-300
     for _, geometry, match in plan.scanner.peaks(space.band, field[:, :, None]):
         if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
@@ -60,10 +56,8 @@ def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
 def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Proposal]:
     """The best path among those that light one of `parts` of each side."""
     plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
-    (window, places), edges = (
-        _windows(space.aperture, parts, plan.tuning.window_elements),
-        2 * plan.tuning.named_edge_nats,
-    )
+    window, places = _windows(space.aperture, parts, plan.tuning.window_elements)
+    edges = 2 * plan.tuning.named_edge_nats
     place, geometry, match = next(plan.scanner._replace(aperture=window).peaks(space.band, field[:, places]))
     lit = places[:, place]
     if abs(match) ** 2 > (plan.score.user_path + edges - plan.tuning.window_loss_nats) * sensing_gain[:, lit].sum():

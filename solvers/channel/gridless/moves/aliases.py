@@ -7,17 +7,22 @@ import numpy as np
 from scipy import fft
 
 from fresnelops.operators import Aperture
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
 from fresnelops.operators.waves import ANGLES, BEARINGS, within_horizon
 
-from ....model import SINGLE, ChannelModel, Fit
+from ....model import SINGLE, ChannelModel, Fit, PathSet
 from ..search import Search
 
 
 def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
-    """The fit with one path at its alias, path by path; and one grown from the alias of the strongest pair."""
+    """The fit's mirror image; or each path in turn at its alias, and a fit grown from the strongest pair's alias."""
     model, (user_paths, departures, _), found = fit.model, fit.model.blocks, False
+    if power(np.vdot(sketch := fit.data.modes.sketch, sketch[:, ::-1]) / energy(sketch)) > search.tuning.symmetry:
+        mirrored = fit.with_model(model.but(_mirrored(user_paths), _mirrored(departures)))
+        if abs(search.advantage(mirrored, fit)) < search.tuning.temperatures[1]:
+            yield mirrored  # the mean of the two is the even part, which covers each path's own mirror image
+            return
     for moved in (each for hop in range(1 + (len(departures) > 1)) for each in _at_aliases(fit, search, model, hop)):
         found = True
         yield search.descend(fit.with_model(moved), final=True)
@@ -25,6 +30,12 @@ def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
         weaker = np.r_[np.argsort(user_paths.powers)[:-1], len(user_paths) + np.argsort(departures.powers)[:-1]]
         for moved in _at_aliases(fit, search, model.without(weaker), 0):
             yield search.complete(search.settle(search.reweighed(fit.with_model(moved))))
+
+
+def _mirrored(paths: PathSet) -> PathSet:
+    geometry = paths.geometry.copy()
+    geometry[:, ANGLES], geometry[:, BEARINGS] = -geometry[:, ANGLES], -geometry[:, BEARINGS]
+    return paths.but(geometry=geometry, visibility=paths.visibility[:, ::-1].copy())
 
 
 def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iterator[ChannelModel]:

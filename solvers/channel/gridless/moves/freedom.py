@@ -54,9 +54,7 @@ def refit_bs_response(fit: Fit, search: Search) -> Fit:
     if not fit.model.response_unknowns:
         return fit
     trial = fit.with_model(with_free_bs_response(fit)[0])
-    repriced = abs(
-        trial.model.arrivals.shape_nats - fit.model.arrivals.shape_nats
-    ).max()  # its price grows with the SNR
+    repriced = abs(trial.model.arrivals.shape_nats - fit.model.arrivals.shape_nats).max()  # it grows with the SNR
     return trial if max(fit.cost - trial.cost, repriced) > search.tuning.change_nats else fit
 
 
@@ -69,7 +67,7 @@ def take_freedom_back(fit: Fit, search: Search) -> Fit:
         model, arrivals = fit.model.but(**{name: False}), fit.model.arrivals
         exact = arrivals if model.response_unknowns else arrivals.space.paths(arrivals.geometry).but(free=arrivals.free)
         trial = search.settle(search.reweighed(fit.with_model(model.but(arrivals=exact)), 1.0))
-        while (deficit := search.advantage(fit, trial)) > search.tuning.change_nats and (grown := search.step(trial)):
+        while (deficit := search.advantage(fit, trial)) >= 0 and (grown := search.step(trial)):
             if search.advantage(grown, trial) <= deficit / 2:
                 break
             trial = grown
