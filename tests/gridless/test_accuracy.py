@@ -174,7 +174,7 @@ def failures(scenario, trials):
 
 
 def test_restarts_recover_what_a_greedy_search_loses():
-    # Without restarts, 12 of these trials fail.
+    # Without restarts, 18 of these trials fail.
     assert failures(RIS.but(pilots=16), range(60)) <= 5
 
 
