@@ -18,7 +18,7 @@ from ..search import Search
 def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
     """The fit's mirror image; or each path in turn at its alias, and a fit grown from the strongest pair's alias."""
     model, (user_paths, departures, _), found = fit.model, fit.model.blocks, False
-    if power(np.vdot(sketch := fit.data.modes.sketch, sketch[:, ::-1]) / energy(sketch)) > search.tuning.symmetry:
+    if abs(np.vdot(sketch := fit.data.modes.sketch, sketch[:, ::-1]) / energy(sketch)) ** 2 > search.tuning.symmetry:
         mirrored = fit.with_model(model.but(_mirrored(user_paths), _mirrored(departures)))
         if abs(search.advantage(mirrored, fit)) < search.tuning.temperatures[1]:
             yield mirrored  # the mean of the two is the even part, which covers each path's own mirror image
