@@ -1,13 +1,13 @@
 """Whether each kernel vectorises, read from the code that Numba makes for it, and how long that takes to make."""
 
 import re
-import sys
 import time
 from collections.abc import Iterator
 
 import numba
 from numba.core.dispatcher import Dispatcher
 
+from fresnelops.operators.jit import COMPILED
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers import METHODS, estimate
 
@@ -23,10 +23,7 @@ def _used_kernels() -> Iterator[Dispatcher]:
         for method in METHODS.values():
             if not method.obstacle(measurement):
                 estimate(measurement, method)
-    for name, module in sorted(sys.modules.items()):
-        for value in vars(module).values() if name.startswith("fresnelops.") else ():
-            if isinstance(value, Dispatcher) and value.__module__ == name and value.signatures:
-                yield value
+    yield from sorted((each for each in COMPILED if each.signatures), key=lambda each: each.__module__)
 
 
 def kernels() -> str:

@@ -1,16 +1,16 @@
 """Geometry, dictionaries and operator algebra. Every operator is a matrix-free SciPy `LinearOperator`."""
 
+from .algebra import Dense, Operator, as_operator
 from .aperture import Aperture, subarray_labels
 from .arrays import unvec, vec
-from .base import Operator
 from .cascade import GainOperator, UncompressedGainOperator, VisibilityOperator
 from .dictionaries import FarFieldDictionary, PolarDictionary, WaveDictionary
 from .elementary import BlockDiagonal, Diagonal, RealForm, ReplacedColumns, SelectedColumns
 from .masked import MaskedDictionary, SubarrayDictionary
-from .matrices import Dense, as_operator
 from .pilots import PhaseCodes, SubsampledDft
 from .posterior import Posterior
 from .products import ColumnKhatriRao, Kronecker, KroneckerLift, RowKhatriRao
+from .stacks import HStack
 from .waves import chirps, point_sources, responses
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Diagonal",
     "FarFieldDictionary",
     "GainOperator",
+    "HStack",
     "Kronecker",
     "KroneckerLift",
     "MaskedDictionary",

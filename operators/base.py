@@ -1,7 +1,9 @@
-"""The operator base class: products with arrays, shortcuts with slow defaults, and the algebra."""
+"""What every operator does with arrays: products, and shortcuts with slow defaults."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,11 @@ from scipy.sparse.linalg import LinearOperator
 
 from .arrays import Array, as_indices, inexact, like, power, product_dtype
 from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
-from .posterior import Posterior, gaussian_posterior, hermitian_gram, in_double_precision
+from .posterior import Posterior, gaussian_posterior, hadamard_gram, hermitian_gram, in_double_precision
 
 
-class Operator(LinearOperator):
-    """A matrix-free matrix A that SciPy and PyLops both accept.
-
-    A subclass writes two block products, `_forward` (A X) and `_backward` (Aᴴ Y). Each is given a 2-D array that
-    already has the type of the result, and must not change it. A product has the precision of its operand, so
-    complex64 stays complex64.
-
-    The other public methods are shortcuts with correct, slow defaults. Override those that the structure makes
-    cheap: solvers call them and never ask for an operator's type.
-    """
+class OperatorBase(LinearOperator):
+    """The part of `Operator` that returns arrays: its products, and its shortcuts with their defaults."""
 
     shape: tuple[int, int]
     dtype: np.dtype[Any]
@@ -98,10 +92,16 @@ class Operator(LinearOperator):
     def gram(self, indices: ArrayLike) -> Array:
         """The dense matrix A[:, indices]ᴴ A[:, indices]."""
         indices = as_indices(indices)
+        if factors := self._column_factors(indices):
+            return hadamard_gram(*factors)
         if self.shape[0] * len(indices) <= DENSE_ENTRIES:
             return hermitian_gram(self.columns(indices))
         each = tiles(len(indices), self._longest_side)
         return np.hstack([self._backward(self.columns(indices[tile]))[indices] for tile in each])
+
+    def _column_factors(self, indices: Array) -> tuple[Array, Array] | None:
+        """Matrices a and b where these columns are known to be aᵢ ⊗ bᵢ, and the two are small enough to store."""
+        return None
 
     def unitary_scale(self) -> float | None:
         """c where A is known to be c times a unitary matrix, and None otherwise."""
@@ -116,6 +116,10 @@ class Operator(LinearOperator):
 
     def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
         """`gram(indices)` and A[:, indices]ᴴ Y, in the precision of `y` where they fit."""
+        if factors := self._column_factors(indices):
+            a, b = like(factors[0], y), like(factors[1], y)
+            halfway = (a.conj().T @ y.reshape(len(a), -1)).reshape(len(indices), len(b), y.shape[1])
+            return hadamard_gram(a, b), np.vecdot(b.T[:, None], halfway.mT)
         # A Gram matrix loses too much in single precision, so there the columns are lifted for as long as they fit.
         if self.shape[0] * len(indices) > (DENSE_ENTRIES if self.dtype.char in "fF" else STORED_ENTRIES):
             return self.gram(indices), self.rmatmat(y)[indices]
@@ -127,12 +131,6 @@ class Operator(LinearOperator):
         rows, count = self.shape
         require_memory(rows * count * self.dtype.itemsize, f"Storing {self!r}", "use its products or `columns`")
         return self.columns(np.arange(count))
-
-    def stored(self, entries: int = STORED_ENTRIES) -> Operator:
-        """The same operator, readied for many products: as a stored matrix if it has at most `entries` entries."""
-        if self.shape[0] * self.shape[1] > entries:
-            return self
-        return Stored(self.to_dense(), self)
 
     # Products with arrays. PyLops passes a `pool`, which block products have no use for.
 
@@ -152,90 +150,24 @@ class Operator(LinearOperator):
         return self._backward(self._operand(X, self.shape[0]))
 
     def matvec(self, x: ArrayLike) -> Array:
-        """A x, for a vector or a single column."""
-        x = np.asarray(x)
-        return self.matmat(x[:, None])[:, 0] if x.ndim == 1 else self.matmat(x)
+        """A x, for a vector, a single column, or vectors that are stacked as rows: (…, columns) to (…, rows)."""
+        return self._each_vector(self.matmat, np.asarray(x), self.shape[1])
 
     def rmatvec(self, x: ArrayLike) -> Array:
-        """Aᴴ x, for a vector or a single column."""
-        x = np.asarray(x)
-        return self.rmatmat(x[:, None])[:, 0] if x.ndim == 1 else self.rmatmat(x)
+        """Aᴴ x, for a vector, a single column, or vectors that are stacked as rows: (…, rows) to (…, columns)."""
+        return self._each_vector(self.rmatmat, np.asarray(x), self.shape[0])
+
+    def _each_vector(self, product: Callable[[Array], Array], x: Array, length: int) -> Array:
+        if x.ndim == 1:
+            return product(x[:, None])[:, 0]
+        if x.shape == (length, 1):
+            return product(x)
+        if x.shape[-1:] != (length,):
+            raise ValueError(
+                f"{self!r} needs vectors of {length} entries along the last axis, and got shape {x.shape}; "
+                "multiply a matrix with @ or matmat"
+            )
+        y = product(x.reshape(prod(x.shape[:-1]), length).T)
+        return y.T.reshape(*x.shape[:-1], len(y))
 
     _matmat, _rmatmat, _matvec, _rmatvec = matmat, rmatmat, matvec, rmatvec
-
-    # Algebra
-
-    def _adjoint(self) -> Operator:
-        return Adjoint(self)
-
-    def _transpose(self) -> Operator:
-        return self.H.conj()
-
-    def conj(self) -> Operator:
-        """The complex conjugate A*."""
-        return Conjugate(self)
-
-    def dot(self, x: Any) -> Any:
-        """An array for an array; an operator for a scalar or for any other operator."""
-        if isinstance(x, np.ndarray) and x.ndim:
-            return self.matvec(x)
-        if hasattr(x, "matvec"):
-            return Product(self, as_operator(x))
-        return Scaled(self, x) if np.ndim(x) == 0 else self.matmat(x) if issparse(x) else self.matvec(x)
-
-    __matmul__ = __mul__ = dot
-
-    def __rmatmul__(self, x: Any) -> Any:
-        if hasattr(x, "matvec"):
-            return Product(as_operator(x), self)
-        if np.ndim(x) == 0:
-            return Scaled(self, x)
-        return self.H.dot(np.transpose(x).conj()).conj().T
-
-    __rmul__ = __rmatmul__
-
-    def __truediv__(self, divisor: complex) -> Operator:
-        return Scaled(self, 1 / divisor)
-
-    def __neg__(self) -> Operator:
-        return Scaled(self, -1)
-
-    def __add__(self, other: Any) -> Operator:
-        return Sum(self, as_operator(other))
-
-    __radd__ = __add__
-
-    def __sub__(self, other: Any) -> Operator:
-        return Sum(self, -as_operator(other))
-
-    def __rsub__(self, other: Any) -> Operator:
-        return Sum(as_operator(other), -self)
-
-    # What PyLops expects of an operator
-
-    clinear, explicit, forceflat = True, False, None
-
-    @property
-    def dims(self) -> tuple[int]:
-        return (self.shape[1],)
-
-    @property
-    def dimsd(self) -> tuple[int]:
-        return (self.shape[0],)
-
-    def apply_columns(self, cols: ArrayLike) -> Any:
-        """A[:, cols] as a PyLops operator."""
-        import pylops
-
-        return pylops.MatrixMult(self.columns(cols), dtype=self.dtype)
-
-    def eigs(self, *args: Any, **options: Any) -> Array:
-        """The largest eigenvalues, as `pylops.LinearOperator.eigs` gives them."""
-        import pylops
-
-        return pylops.aslinearoperator(self).eigs(*args, **options)
-
-
-# These subclass `Operator`, whose methods return them, so they can be imported only now.
-from .composites import Adjoint, Conjugate, Product, Scaled, Sum  # noqa: E402
-from .matrices import Stored, as_operator  # noqa: E402

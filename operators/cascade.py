@@ -5,19 +5,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .algebra import Operator, Product, as_operator
 from .arrays import Array, as_indices
-from .base import Operator
-from .composites import Product
 from .masked import MaskedDictionary, SubarrayDictionary
-from .matrices import as_operator
 from .products import ColumnKhatriRao, Kronecker, RowKhatriRao
 
 
-def _through_pilots(ris_phases: Any, dictionary: Operator) -> Product:
+def _sensing(ris_phases: Any, dictionary: Operator) -> Operator:
     pilots = as_operator(ris_phases)
     if pilots.shape[0] != dictionary.shape[0]:
         raise ValueError(f"ris_phases must be {dictionary.shape[0]} elements × pilots, and has shape {pilots.shape}")
-    return Product(pilots.T.stored(), dictionary)
+    return pilots.T
+
+
+def _through_pilots(ris_phases: Any, dictionary: Operator) -> Product:
+    return Product(_sensing(ris_phases, dictionary).stored(), dictionary)
 
 
 class GainOperator(Kronecker):
@@ -64,13 +66,14 @@ class VisibilityOperator(Operator):
         gains = gains.reshape(atoms, bs_angles)
         active = np.flatnonzero(gains.any(axis=1))
         self._indices = (active[:, None] * count + np.arange(count)).ravel()
-        seen = _through_pilots(ris_phases, pieces).columns(self._indices)
+        seen = pieces._seen_by(_sensing(ris_phases, pieces), active)
         dtype = np.result_type(seen.dtype, far_field.dtype, gains.dtype)
-        at_bs = far_field.matmat(gains[active].T.astype(dtype)).repeat(count, axis=1)
+        at_bs = far_field.matmat(gains[active].T.astype(dtype))
 
         # A last column of zeros stands for every atom without a gain.
-        self._live = ColumnKhatriRao(*(np.hstack([part, np.zeros((len(part), 1), dtype)]) for part in (seen, at_bs)))
-        self._slot = np.full(atoms * count, len(self._indices))
+        factors = [np.zeros((len(part), len(self._indices) + 1), dtype) for part in (seen, at_bs)]
+        factors[0][:, :-1], factors[1][:, :-1] = seen, at_bs.repeat(count, axis=1)
+        self._live, self._slot = ColumnKhatriRao(*factors), np.full(atoms * count, len(self._indices))
         self._slot[self._indices] = np.arange(len(self._indices))
         super().__init__((self._live.shape[0], atoms * count), dtype)
 
@@ -83,8 +86,8 @@ class VisibilityOperator(Operator):
     def columns(self, indices: ArrayLike) -> Array:
         return self._live.columns(self._slot[as_indices(indices)])
 
+    def _column_factors(self, indices: Array) -> tuple[Array, Array] | None:
+        return self._live._column_factors(self._slot[indices])
+
     def column_norms(self) -> Array:
         return self._live.column_norms()[self._slot]
-
-    def gram(self, indices: ArrayLike) -> Array:
-        return self._live.gram(self._slot[as_indices(indices)])

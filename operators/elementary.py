@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .algebra import Operator, as_operator
 from .arrays import Array, as_indices, inexact, like
-from .base import Operator
-from .matrices import as_operator
+from .foreign import from_real_vectors
 from .posterior import Posterior, in_double_precision
 
 
@@ -172,10 +172,14 @@ class ReplacedColumns(Operator):
 
 
 class RealForm(Operator):
-    """[Re A; Im A], the real matrix of (43): it maps a real x to the real parts of A x, then its imaginary parts."""
+    """[Re A; Im A], the real matrix of (43): it maps a real x to the real parts of A x, then its imaginary parts.
+
+    A may be a SciPy or PyLops operator that takes only real vectors, such as a real FFT.
+    """
 
     def __init__(self, operator: Any) -> None:
-        self.operator = as_operator(operator)
+        foreign = hasattr(operator, "matvec") and not isinstance(operator, Operator)
+        self.operator = as_operator(from_real_vectors(operator) if foreign else operator)
         rows, count = self.operator.shape
         super().__init__((2 * rows, count), np.finfo(self.operator.dtype).dtype)
 
@@ -203,3 +207,10 @@ class RealForm(Operator):
 
     def gram(self, indices: ArrayLike) -> Array:
         return self.operator.gram(indices).real
+
+    def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
+        if y.dtype.kind == "c":
+            return super()._normal_equations(indices, y)
+        rows = self.operator.shape[0]
+        gram, matched = self.operator._normal_equations(indices, y[:rows] + 1j * y[rows:])
+        return gram.real, matched.real

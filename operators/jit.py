@@ -6,33 +6,50 @@ notice a change in another file, so a kernel calls only helpers of its own file.
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.extending import overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything in fastmath but the promise that no value is infinite or NaN.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz", "arcp", "afn"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz", "arcp", "afn"},
+}
 
-
-class _QuickCache(FunctionCache):
-    """Numba's cache, less the loading of the whole compiler before a look-up: a fifth of a short run of the program.
-
-    Machine code needs only the runtime, and on a miss the compiler loads itself.
-    """
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+COMPILED: list[Any] = []
+"""Numba's dispatcher of every kernel, which shows the types that it was compiled for."""
 
 
 def kernel(function: Function) -> Function:
-    """Compile `function` on first use, and keep the machine code on disk where a folder is writable."""
-    dispatcher: Any = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # Numba found nowhere to write
-        dispatcher._cache = _QuickCache(function)
-    return cast(Function, dispatcher)
+    """Compile `function` on first use, and keep the machine code on disk.
+
+    Where the cache is read-only, full or damaged, the kernel is compiled in memory.
+    """
+    if numba.config.DISABLE_JIT:
+        return function
+    try:
+        compiled, cached = numba.njit(cache=True, **_OPTIONS)(function), True
+    except RuntimeError:  # Numba found nowhere to write
+        compiled, cached = numba.njit(**_OPTIONS)(function), False
+    COMPILED.append(compiled)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled, cached
+        try:
+            return compiled(*arguments)
+        except Exception:  # a damaged file can raise anything, and an error of the kernel's own is raised again below
+            if not cached:
+                raise
+        with suppress(OSError):
+            compiled.recompile()  # empties the cache's index, so that the next run can fill it again
+        compiled, cached = numba.njit(**_OPTIONS)(function), False
+        return compiled(*arguments)
+
+    overload(call, jit_options=_OPTIONS, strict=False)(lambda *_: function)  # lets other kernels call it
+    return cast(Function, call)

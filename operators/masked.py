@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .algebra import Dense, Operator, as_operator
 from .aperture import subarray_labels
 from .arrays import Array, as_indices, like, power
-from .base import Operator
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
+from .contractions import contract, cut
 from .dictionaries.grid import GridDictionary
 from .elementary import ReplacedColumns
-from .matrices import Dense, as_operator
 from .products import repeated_columns
 
 _COLUMNS_PER_TRANSFORM = 32  # about as many stored columns as one more transform costs
@@ -43,31 +44,30 @@ class SubarrayDictionary(Operator):
         elements, atoms = self.dictionary.shape
         super().__init__((elements, atoms * self.subarrays), self.dictionary.dtype)
 
-    def _groups(self, batch: int) -> Iterator[tuple[slice, Array, Array]]:
-        """A few subarrays at a time, with their elements and each element's subarray within the group."""
+    def _groups(self, batch: int) -> Iterator[slice]:
+        """A few subarrays at a time."""
         # A transform is fastest while its block stays in the cache; other dictionaries gain by width.
         entries = 4 * CACHED_ENTRIES if isinstance(self.dictionary, GridDictionary) else TILE_ENTRIES
-        for group in tiles(self.subarrays, max(self.dictionary.shape) * batch, entries):
-            lit = np.flatnonzero((self.labels >= group.start) & (self.labels < group.stop))
-            yield group, lit, self.labels[lit] - group.start
+        return tiles(self.subarrays, max(self.dictionary.shape) * batch, entries)
 
     def _synthesise(self, gains: Callable[[slice], Array], like_x: Array) -> Array:
         """The product whose operand, atoms × subarrays × batch, `gains` gives for a few subarrays at a time."""
         (elements, atoms), batch = self.dictionary.shape, like_x.shape[1]
         y = np.empty((elements, batch), like_x.dtype)
-        for group, lit, own in self._groups(batch):
+        for group in self._groups(batch):
             width = group.stop - group.start
             waves = self.dictionary._forward(gains(group).reshape(atoms, width * batch))
-            y[lit] = waves.reshape(elements, width, batch)[lit, own]
+            lit = np.flatnonzero((self.labels >= group.start) & (self.labels < group.stop))
+            y[lit] = waves.reshape(elements, width, batch)[lit, self.labels[lit] - group.start]
         return y
 
     def _analyse(self, y: Array) -> Iterator[tuple[slice, Array]]:
         """The adjoint product, atoms × subarrays × batch, for a few subarrays at a time."""
-        (elements, atoms), batch = self.dictionary.shape, y.shape[1]
-        for group, lit, own in self._groups(batch):
+        (elements, atoms), batch, y = self.dictionary.shape, y.shape[1], np.ascontiguousarray(y)
+        for group in self._groups(batch):
             width = group.stop - group.start
             pieces = np.zeros((elements, width, batch), y.dtype)
-            pieces[lit, own] = y[lit]
+            cut(y, self.labels, group.start, pieces)
             matched = self.dictionary._backward(pieces.reshape(elements, width * batch))
             yield group, matched.reshape(atoms, width, batch)
 
@@ -86,6 +86,17 @@ class SubarrayDictionary(Operator):
         pieces = repeated_columns(self.dictionary, atom)
         pieces *= self.labels[:, None] == subarray
         return pieces
+
+    def _seen_by(self, sensing: Operator, atoms: Array) -> Array:
+        """`sensing` times all pieces of these atoms. Subarrays that are runs of elements cost one product together."""
+        if (self.labels[1:] < self.labels[:-1]).any():
+            return (sensing @ self).columns((atoms[:, None] * self.subarrays + np.arange(self.subarrays)).ravel())
+        runs = [slice(*ends) for ends in pairwise(np.searchsorted(self.labels, np.arange(self.subarrays + 1)).tolist())]
+        seen = np.empty((sensing.shape[0], len(atoms), self.subarrays), np.promote_types(sensing.dtype, self.dtype))
+        for tile in tiles(len(atoms), self.shape[0]):
+            waves = self.dictionary.columns(atoms[tile]).astype(seen.dtype, copy=False)
+            seen[:, tile] = sensing._partial_products(waves, runs)
+        return seen.reshape(len(seen), len(atoms) * self.subarrays)
 
     def column_norms(self) -> Array:
         elements, atoms = self.dictionary.shape
@@ -154,7 +165,7 @@ class MaskedDictionary(Operator):
             return self._with_exceptions._backward(y)
         x = np.zeros((self.shape[1], y.shape[1]), y.dtype)
         for group, matched in self._pieces._analyse(y):
-            x += np.einsum("kq,qkb->qb", like(self.visibility[group], y), matched)
+            contract(np.ascontiguousarray(self.visibility[group].T, y.real.dtype), np.ascontiguousarray(matched), x)
         return x
 
     def columns(self, indices: ArrayLike) -> Array:

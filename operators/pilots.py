@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import fft
 
+from .algebra import Operator, Tiled
 from .arrays import Array, as_indices, complex_dtype, like
-from .base import Operator
 from .budget import CACHED_ENTRIES, tiles
 from .jit import kernel
-from .matrices import Tiled
 from .threads import shares, threaded_map
 
 

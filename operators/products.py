@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .algebra import Operator, as_operator
 from .arrays import Array, as_indices, like
-from .base import Operator
 from .budget import DENSE_ENTRIES, STORED_ENTRIES, tiles
-from .matrices import as_operator
+from .contractions import contract, contract_lifted, spread
 from .posterior import Posterior, in_double_precision
 
 _FEW_COLUMNS = 96  # one posterior on so many is quicker than the fixed cost of several smaller ones
@@ -39,9 +39,15 @@ def _outer_columns(a: Array, b: Array) -> Array:
     return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])
 
 
+def _stored_factors(a: Operator, of_a: Array, b: Operator, of_b: Array) -> tuple[Array, Array] | None:
+    return (a.columns(of_a), b.columns(of_b)) if max(a.shape[0], b.shape[0]) * len(of_a) <= DENSE_ENTRIES else None
+
+
 def _along_fast_index(product: Any, x: Array, slow: int, fast: int) -> Array:
     """(I ⊗ B) X for the block product of B, with X of `slow` · `fast` rows."""
     batch = x.shape[1]
+    if batch == 1:
+        return product(x.reshape(slow, fast).T).T.reshape(-1, 1)
     mapped = product(x.reshape(slow, fast, batch).swapaxes(0, 1).reshape(fast, slow * batch))
     return mapped.reshape(len(mapped), slow, batch).swapaxes(0, 1).reshape(slow * len(mapped), batch)
 
@@ -89,6 +95,10 @@ class Kronecker(Operator):
         of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
         return _outer_columns(repeated_columns(self.a, of_a), repeated_columns(self.b, of_b))
 
+    def _column_factors(self, indices: Array) -> tuple[Array, Array] | None:
+        of_a, of_b = np.divmod(indices, self.b.shape[1])
+        return _stored_factors(self.a, of_a, self.b, of_b)
+
     def _combination(self, indices: Array, weights: Array) -> Array:
         (b_rows, b_columns), batch = self.b.shape, weights.shape[1]
         of_a, of_b = np.divmod(indices, b_columns)
@@ -98,8 +108,12 @@ class Kronecker(Operator):
         halfway = _along_fast_index(self.b._forward, x, len(in_a), b_columns).reshape(len(in_a), b_rows * batch)
         return self.a._combination(in_a, halfway).reshape(self.shape[0], batch)
 
-    def column_norms(self) -> Array:
+    @cached_property
+    def _norms(self) -> Array:
         return np.outer(self.a.column_norms(), self.b.column_norms()).ravel()
+
+    def column_norms(self) -> Array:
+        return self._norms.copy()
 
     def gram(self, indices: ArrayLike) -> Array:
         of_a, of_b = np.divmod(as_indices(indices), self.b.shape[1])
@@ -157,16 +171,16 @@ class ColumnKhatriRao(Operator):
 
     def _rows_of_b(self, rows: slice, operand: Array) -> Array:
         """Those rows of B, transposed."""
-        if self._small_b is not None:
-            return like(self._small_b[:, rows], operand)
-        return like(self.b.T.columns(np.arange(rows.start, rows.stop)), operand)
+        stored = self._small_b
+        chosen = self.b.T.columns(np.arange(rows.start, rows.stop)) if stored is None else stored[:, rows]
+        return np.ascontiguousarray(chosen, operand.dtype)
 
     def _forward(self, x: Array) -> Array:
         (count, batch), a_rows, b_rows = x.shape, self.a.shape[0], self.b.shape[0]
-        y = np.empty((a_rows, b_rows, batch), x.dtype)
+        x, y = np.ascontiguousarray(x), np.empty((a_rows, b_rows, batch), x.dtype)
         for rows in tiles(b_rows, max(count, a_rows) * batch):
-            weighted = self._rows_of_b(rows, x)[:, :, None] * x[:, None]
-            width = weighted.shape[1]
+            width = rows.stop - rows.start
+            spread(self._rows_of_b(rows, x), x, weighted := np.empty((count, width, batch), x.dtype))
             y[:, rows] = self.a._forward(weighted.reshape(count, width * batch)).reshape(a_rows, width, batch)
         return y.reshape(self.shape[0], batch)
 
@@ -176,11 +190,19 @@ class ColumnKhatriRao(Operator):
         for rows in tiles(b_rows, max(count, a_rows) * batch):
             width = rows.stop - rows.start
             matched = self.a._backward(y[:, rows].reshape(a_rows, width * batch)).reshape(count, width, batch)
-            x += (self._rows_of_b(rows, y).conj()[:, None] @ matched)[:, 0]
+            contract(self._rows_of_b(rows, y), np.ascontiguousarray(matched), x)
         return x
 
     def columns(self, indices: ArrayLike) -> Array:
         return _outer_columns(self.a.columns(indices), self.b.columns(indices))
+
+    def _column_factors(self, indices: Array) -> tuple[Array, Array] | None:
+        return _stored_factors(self.a, indices, self.b, indices)
+
+    def _combination(self, indices: Array, weights: Array) -> Array:
+        if 2 * len(indices) > self.shape[1] or not (factors := self._column_factors(indices)):
+            return super()._combination(indices, weights)
+        return ColumnKhatriRao(*factors)._forward(weights)
 
     def column_norms(self) -> Array:
         return self.a.column_norms() * self.b.column_norms()
@@ -237,8 +259,10 @@ class KroneckerLift(Operator):
 
     def _backward(self, y: Array) -> Array:
         (rows, columns), (a_rows, a_columns) = self.b_shape, self.a.shape
-        lifted = y.reshape(columns, a_columns, rows, a_rows, y.shape[1])
-        return np.einsum("jlikb,kl->jib", lifted, like(self.a, y).conj()).reshape(self.shape[1], y.shape[1])
+        x = np.zeros((columns, rows, y.shape[1]), y.dtype)
+        lifted = np.ascontiguousarray(y).reshape(columns, a_columns, rows, a_rows, y.shape[1])
+        contract_lifted(np.ascontiguousarray(self.a.T, y.dtype), lifted, x)
+        return x.reshape(self.shape[1], y.shape[1])
 
     def column_norms(self) -> Array:
         return np.full(self.shape[1], np.linalg.norm(self.a))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -20,8 +21,8 @@ SHARE_ENTRIES = 1 << 16
 
 MOST_SHARES = 16
 
-_in_use, _holding = Lock(), Lock()
-_taken_from_blas = 0
+_holding = Lock()  # one thread at a time may take the cores
+_taken_from_blas = ContextVar("taken_from_blas", default=0)  # by the current thread
 
 
 @cache
@@ -38,16 +39,29 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def thread_count() -> int:
-    """How many threads a map would use now: the fewer of BLAS's and `NUMBA_NUM_THREADS`, or one inside a map."""
-    if _in_use.locked():
-        return 1
-    of_blas = (library.num_threads for library in _blas().lib_controllers)
-    return _taken_from_blas or min([numba.config.NUMBA_NUM_THREADS, *of_blas])
+    """How many threads a map would use now: the fewer of BLAS's and `NUMBA_NUM_THREADS`, or one inside a map.
+
+    A BLAS that threadpoolctl does not know, such as Apple's, shows no cap. The count is then one, unless
+    `NUMBA_NUM_THREADS` is set.
+    """
+    if taken := _taken_from_blas.get():
+        return taken
+    caps = [library.num_threads for library in _blas().lib_controllers]
+    return min([numba.config.NUMBA_NUM_THREADS, *caps]) if caps or "NUMBA_NUM_THREADS" in os.environ else 1
 
 
 def threads_taken_from_blas() -> int:
     """Inside `own_threads`, how many ways a large BLAS call must be split to use the cores; zero elsewhere."""
-    return 0 if _in_use.locked() else _taken_from_blas
+    return _taken_from_blas.get()
+
+
+@contextmanager
+def _taking(threads: int) -> Iterator[None]:
+    token = _taken_from_blas.set(threads)
+    try:
+        yield
+    finally:
+        _taken_from_blas.reset(token)
 
 
 @contextmanager
@@ -57,16 +71,13 @@ def own_threads() -> Iterator[None]:
     BLAS's threads spin for a while after each call, on the cores that a map needs. So wrap this around a computation
     whose large products are all operators' own.
     """
-    global _taken_from_blas
     if (threads := thread_count()) < 2 or not _holding.acquire(blocking=False):
         yield
         return
     try:
-        _taken_from_blas = threads
-        with _blas().limit(limits=1):
+        with _taking(threads), _blas().limit(limits=1):
             yield
     finally:
-        _taken_from_blas = 0
         _holding.release()
 
 
@@ -77,13 +88,10 @@ def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     any nested map keep to one thread.
     """
     items = list(items)
-    if len(items) > 1 and (threads := thread_count()) > 1:
+    if len(items) > 1:
         with own_threads():
-            if _in_use.acquire(blocking=False):
-                try:
-                    return _shared_out(work, items, threads - 1)
-                finally:
-                    _in_use.release()
+            if (threads := threads_taken_from_blas()) > 1:
+                return _shared_out(work, items, threads - 1)
     return [work(item) for item in items]
 
 
@@ -94,8 +102,10 @@ def _shared_out(work: Callable[[Item], Result], items: list[Item], helpers: int)
 
     def drain() -> None:
         try:
-            for index in remaining:
-                results[index] = work(items[index])
+            # A cap on MKL, or on a BLAS that uses OpenMP, holds only in the thread that sets it.
+            with _taking(1), _blas().limit(limits=1):
+                for index in remaining:
+                    results[index] = work(items[index])
         finally:
             list(remaining)  # after an error or an interrupt, no thread starts another item
 

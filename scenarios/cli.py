@@ -4,7 +4,6 @@ import gc
 import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Iterable
-from importlib.util import LazyLoader, find_spec, module_from_spec
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, NoReturn
@@ -111,17 +110,6 @@ def _parse(words: list[str]) -> Namespace:
     return parser.parse_args(words)
 
 
-def _defer(*names: str) -> None:
-    """Load these parts of NumPy only on first use. Importing SciPy fetches them all, which takes a tenth of a run."""
-    import numpy
-
-    for name in names:
-        if f"numpy.{name}" not in sys.modules and (spec := find_spec(f"numpy.{name}")) and spec.loader:
-            spec.loader = LazyLoader(spec.loader)
-            sys.modules[spec.name] = vars(numpy)[name] = module = module_from_spec(spec)
-            spec.loader.exec_module(module)
-
-
 def main(words: list[str] | None = None) -> None:
     """Run the command line. A user's mistake ends it with one line and a non-zero status."""
     arguments = vars(_parse(sys.argv[1:] if words is None else words))
@@ -134,7 +122,6 @@ def main(words: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not lose a result
     # What imports create lives to the end, so the collector is kept from searching it, now and later.
     gc.disable()
-    _defer("f2py", "testing")
     from . import commands
 
     gc.freeze()

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.constants import speed_of_light
 
+from ..algebra import Operator
 from ..aperture import Aperture
 from ..arrays import Array, as_indices
-from ..base import Operator
 from ..budget import TILE_ENTRIES
 from ..elementary import Diagonal, ReplacedColumns
 from ..waves import ANGLES, chirps, phasors

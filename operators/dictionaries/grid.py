@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy import fft
 
+from ..algebra import Operator
 from ..aperture import Aperture, counted, positive
 from ..arrays import Array, complex_dtype
-from ..base import Operator
 from ..budget import CACHED_ENTRIES, TILE_ENTRIES, tiles
 from ..jit import kernel
 from ..threads import MOST_SHARES, shares, thread_count, threaded_map

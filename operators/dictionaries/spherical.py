@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.constants import speed_of_light
 
+from ..algebra import Tiled
 from ..aperture import Aperture, positive
 from ..arrays import Array, as_indices, complex_dtype
-from ..matrices import Tiled
 from ..waves import ANGLE, CURVATURE, NO_PARAMETERS, VERTICAL_ANGLE, as_wavefronts, path_lengths, phasors
 
 Parameter = Literal["angle", "vertical_angle", "curvature"]

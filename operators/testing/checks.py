@@ -1,15 +1,16 @@
 """The laws that every operator obeys, checked with random products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ..algebra import Operator, as_operator
 from ..arrays import Array, energy, product_dtype
-from ..base import Operator
 from ..budget import STORED_ENTRIES
-from ..matrices import as_operator
+from ..foreign import NotAMatrixError
 
 _PROBES = 3
 _SAMPLED_COLUMNS = 24
@@ -17,6 +18,15 @@ _POSTERIOR_SIDE = 256
 _TOLERANCES = {np.dtype(np.float32): 2e-4, np.dtype(np.float64): 1e-9}
 
 
+@contextmanager
+def _refusals_as_failures() -> Iterator[None]:
+    try:
+        yield
+    except NotAMatrixError as error:
+        raise AssertionError(error) from None
+
+
+@_refusals_as_failures()
 def assert_same_operator(a: Any, b: Any, *, rtol: float | None = None, atol: float = 0.0, seed: int = 0) -> None:
     """Raise `AssertionError` unless A and B are the same matrix, without building either.
 
@@ -32,6 +42,7 @@ def assert_same_operator(a: Any, b: Any, *, rtol: float | None = None, atol: flo
     judge.same(a.rmatmat(y), b.rmatmat(y), "Aᴴ y differs from Bᴴ y", terms=len(y))
 
 
+@_refusals_as_failures()
 def check_operator(
     operator: Any, reference: Any = None, *, rtol: float | None = None, atol: float = 0.0, seed: int = 0
 ) -> None:
@@ -112,6 +123,7 @@ def _check_products(
     mix = judge.draw(_PROBES, np.complex128)
     judge.same(block(x @ mix), y @ mix, f"{name} is not linear", count, _norm(y) * _norm(mix))
     judge.same(vector(x[:, 1]), y[:, 1], f"{name} x differs from its column of {name} X", count, _norm(y))
+    judge.same(vector(x.T), y.T, f"{name} x differs for vectors that are stacked as rows", count)
     judge.same(block(np.asfortranarray(x)), y, f"{name} X depends on how X lies in memory", count)
     for operand in (x.astype(np.complex64), x.real, x.real.astype(np.float32)):
         got, dtype = block(operand), product_dtype(own, operand.dtype)

@@ -11,12 +11,11 @@ from hypothesis.extra import numpy as numpy_st
 from numpy.typing import DTypeLike
 from scipy.linalg import block_diag, khatri_rao
 
+from ..algebra import Dense, Operator
 from ..aperture import Aperture
 from ..arrays import Array
-from ..base import Operator
 from ..dictionaries import FarFieldDictionary, PolarDictionary, WaveDictionary
 from ..elementary import BlockDiagonal, Diagonal, ReplacedColumns, SelectedColumns
-from ..matrices import Dense
 from ..products import ColumnKhatriRao, Kronecker, RowKhatriRao
 from ..waves import point_sources
 

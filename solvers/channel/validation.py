@@ -5,21 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 from math import isclose, isfinite, pi, prod
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy.constants import speed_of_light
 from scipy.sparse import issparse
 
+from fresnelops.operators import Operator
 from fresnelops.operators.arrays import Array, inexact
 from fresnelops.operators.budget import tiles
-
-if TYPE_CHECKING:
-    from .measurement import Measurement
 
 LOWEST_CARRIER_HZ = 1e6
 WIDEST_SPACING_WAVELENGTHS = 16
 _LEAST_DEGREES = 90  # whole numbers that reach a quarter turn are taken for angles
+
+
+class Measured(Protocol):
+    """What the checks read of every measurement. The fields of one link alone are looked up by name."""
+
+    link: ClassVar[str]
+    pilots_name: ClassVar[str]
+
+    @property
+    def y(self) -> Array: ...
+
+    @property
+    def subcarrier_hz(self) -> Array | None: ...
+
+    @property
+    def pilots(self) -> Operator: ...
+
+    @property
+    def subarray_labels(self) -> Array | None: ...
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:
@@ -53,7 +70,7 @@ def numeric(name: str, values: Any) -> Array:
     return array
 
 
-def cleaned(measurement: Measurement) -> dict[str, Any]:
+def cleaned(measurement: Measured) -> dict[str, Any]:
     """The fields in their plain types, each checked by itself."""
     fields: dict[str, Any] = {
         name: clean(name, value)
@@ -72,7 +89,7 @@ def cleaned(measurement: Measurement) -> dict[str, Any]:
     return fields
 
 
-def check_sizes(measurement: Measurement) -> None:
+def check_sizes(measurement: Measured) -> None:
     """That the fields agree with each other."""
     _check_band(measurement)
     _check_pilot_count(measurement)
@@ -100,7 +117,7 @@ def check_sizes(measurement: Measurement) -> None:
             raise ValueError("with rf_chains, a combiner column of zeros cannot be whitened; drop it and its row of y")
 
 
-def may_be_phase_codes(measurement: Measurement) -> bool:
+def may_be_phase_codes(measurement: Measured) -> bool:
     """Whether RIS phases that are read as coefficients count upward from 0 or 1, as codes would."""
     phases = getattr(measurement, "ris_phases", None)
     if not isinstance(phases, np.ndarray) or phases.dtype.kind not in "iuf" or getattr(measurement, "phase_bits", None):
@@ -109,7 +126,7 @@ def may_be_phase_codes(measurement: Measurement) -> bool:
     return bool(levels[0] >= 0 and levels[-1] > 1 and len(levels) > 2 and (levels % 1 == 0).all())
 
 
-def _check_band(measurement: Measurement) -> None:
+def _check_band(measurement: Measured) -> None:
     y, band = measurement.y, measurement.subcarrier_hz
     axes, layout = (2, "BS antennas x pilots") if measurement.link == "ris" else (1, "combiner outputs")
     subcarriers = 1 if band is None else len(band)
@@ -132,7 +149,7 @@ def _check_band(measurement: Measurement) -> None:
     )
 
 
-def _check_pilot_count(measurement: Measurement) -> None:
+def _check_pilot_count(measurement: Measured) -> None:
     name, shape, cascade = measurement.pilots_name, measurement.y.shape, measurement.link == "ris"
     (elements, count), observed = measurement.pilots.shape, shape[cascade]
     if observed == count:

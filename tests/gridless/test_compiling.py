@@ -3,14 +3,13 @@ import sys
 
 LOADED_LATE = """
 import sys
-from numba.core.dispatcher import Dispatcher
+from fresnelops.operators.jit import COMPILED
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers import estimate
 from fresnelops.solvers.channel.gridless.warm_up import warm_up
 
 def loaded():
-    modules = [module for name, module in sys.modules.items() if ".gridless." in name or ".model." in name]
-    kernels = [each for module in modules for each in vars(module).values() if isinstance(each, Dispatcher)]
+    kernels = [each for each in COMPILED if ".gridless." in each.__module__ or ".model." in each.__module__]
     return {(kernel.__name__, signature) for kernel in kernels for signature in kernel.signatures}
 
 warm_up()

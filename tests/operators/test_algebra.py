@@ -1,7 +1,9 @@
 import pickle
+from typing import ClassVar
 
 import numpy as np
 import pytest
+import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +13,7 @@ from fresnelops.operators import (
     Dense,
     Diagonal,
     FarFieldDictionary,
+    HStack,
     Kronecker,
     MaskedDictionary,
     Operator,
@@ -22,7 +25,6 @@ from fresnelops.operators import (
     unvec,
     vec,
 )
-from fresnelops.operators.narrow import suits_gauss, suits_real
 from fresnelops.operators.posterior import inverse_cholesky
 from fresnelops.operators.testing import assert_same_operator, check_operator
 from fresnelops.operators.testing.strategies import expressions
@@ -61,6 +63,14 @@ def test_an_empty_block_gives_an_empty_block(expression):
     assert (expression.operator.H @ np.zeros((rows, 0))).shape == (columns, 0)
 
 
+class Counted(Dense):
+    rows_seen: ClassVar = []
+
+    def posterior(self, y, prior_variance, noise_variance):
+        self.rows_seen.append(len(y))
+        return super().posterior(y, prior_variance, noise_variance)
+
+
 def test_vec_stacks_columns():
     assert vec([[1, 2], [3, 4], [5, 6]]).tolist() == [1, 3, 5, 2, 4, 6]
     assert unvec([1, 3, 5, 2, 4, 6], (3, 2)).tolist() == [[1, 2], [3, 4], [5, 6]]
@@ -74,25 +84,38 @@ def test_stored_matrices_of_any_type_and_layout(dtype, order):
     check_operator(Dense(matrix), matrix.astype(complex))
 
 
-@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
-@pytest.mark.parametrize(
-    ("rows", "columns", "batch"), [(64, 256, 32), (101, 1000, 29), (1000, 130, 61), (5, 4096, 32), (701, 600, 25)]
-)
-def test_gauss_products(rows, columns, batch, dtype):
-    matrix, x, y = (gaussian(*shape).astype(dtype) for shape in [(rows, columns), (columns, batch), (batch, rows)])
-    stored = Dense(matrix).stored()
-    assert suits_gauss(matrix, x)
-    for got, expected in (stored @ x, matrix @ x), (stored.H @ y.T, matrix.conj().T @ y.T):
-        assert got.dtype == dtype
-        np.testing.assert_allclose(got, expected, atol=50 * np.finfo(dtype).eps * abs(expected).max())
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize("others", [0, 3])
+def test_a_stack_keeps_the_structure_of_its_first_block(real, others):
+    a, b, c = (m.real if real else m for m in (gaussian(6, 30), gaussian(6, others), gaussian(4, others)))
+    grid, rows_seen = Kronecker(Counted(a), np.eye(4) if real else FarFieldDictionary(4)), Counted.rows_seen
+    stack = HStack([grid, ColumnKhatriRao(b, c)])
+    check_operator(stack, np.hstack([grid.to_dense(), scipy.linalg.khatri_rao(b, c)]))
+    rows_seen.clear()
+    stack.posterior(gaussian(24, 1), np.ones(stack.shape[1]), 0.1)
+    assert rows_seen == ([] if real else [6] * 4)
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize(("rows", "columns", "batch"), [(64, 256, 32), (7, 2000, 29), (301, 130, 61)])
-def test_narrow_real_products(rows, columns, batch, dtype):
-    matrix, x = gaussian(rows, columns).real.astype(dtype), gaussian(batch, columns).real.astype(dtype).T
-    assert suits_real(matrix, x)
-    np.testing.assert_allclose(Dense(matrix) @ x, matrix @ x, atol=50 * np.finfo(dtype).eps * abs(matrix @ x).max())
+def test_a_stack_of_unlike_blocks():
+    blocks = [
+        gaussian(12, 5).real,
+        Kronecker(gaussian(3, 2), gaussian(4, 2)),
+        Kronecker(gaussian(2, 2), gaussian(6, 3)),
+    ]
+    check_operator(HStack(blocks), np.hstack([blocks[0], *(block.to_dense() for block in blocks[1:])]))
+    check_operator(HStack(blocks[1:]))
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (3, 4), (4, 1)])
+def test_matvec_reads_stacked_vectors_as_rows_and_the_operator_sign_reads_columns(shape):
+    matrix = gaussian(*shape)
+    for stack in (shape[1],), (2, 5), (0,):
+        x, y = gaussian(*stack, shape[1]), gaussian(*stack, shape[0])
+        if x.shape != (shape[1], 1):  # a single column stays one, as in SciPy
+            np.testing.assert_allclose(Dense(matrix).matvec(x), x @ matrix.T)
+        np.testing.assert_allclose(Dense(matrix).rmatvec(y), y @ matrix.conj())
+    square = gaussian(shape[1], shape[1])
+    np.testing.assert_allclose(Dense(matrix) @ square.tolist(), matrix @ square)
 
 
 @pytest.mark.parametrize("dtype", [np.complex128, np.complex64, np.float64])
@@ -110,7 +133,8 @@ def test_a_large_pilot_matrix_is_streamed(dtype, order):
 @pytest.mark.parametrize("indices", [[-1, 0], [True, False, False, True, False, True], np.array([5, 2], np.uint8), []])
 def test_indices_mean_what_they_mean_in_numpy(indices):
     polar = PolarDictionary(3, carrier_hz=28e9)
-    for operator in polar, FarFieldDictionary(6), BlockDiagonal([np.ones((2, 2)), gaussian(3, 4)]), polar.H @ polar:
+    blocks = [np.ones((3, 2)), gaussian(3, 4)]
+    for operator in polar, FarFieldDictionary(6), BlockDiagonal(blocks), HStack(blocks), polar.H @ polar:
         np.testing.assert_allclose(operator.columns(indices), operator.to_dense()[:, indices], atol=1e-12)
         with pytest.raises(IndexError):
             operator.columns([6])
@@ -132,18 +156,11 @@ def test_an_operator_may_return_its_operand():
 
 def test_the_posterior_splits_over_a_unitary_factor_through_scalings_and_adjoints():
     sensing, unitary = gaussian(5, 9), FarFieldDictionary(4)
-    calls = []
-
-    class Counted(Dense):
-        def posterior(self, y, prior_variance, noise_variance):
-            calls.append(y.shape)
-            return super().posterior(y, prior_variance, noise_variance)
-
     for factor in unitary, unitary.H, unitary.stored(), 2j * unitary.T, unitary @ unitary:
         operator = 3 * Kronecker(Counted(sensing), factor)
-        calls.clear()
+        Counted.rows_seen.clear()
         operator.posterior(gaussian(20, 2), np.ones(36), 0.1)
-        assert calls == [(5, 2)] * 4
+        assert Counted.rows_seen == [5] * 4
         check_operator(operator)
 
 
@@ -183,7 +200,7 @@ def test_a_tall_gram_matrix_is_built_without_its_columns(monkeypatch):
 
 
 def test_a_wide_block_passes_through_a_product_in_parts(monkeypatch):
-    monkeypatch.setattr("fresnelops.operators.composites.DENSE_ENTRIES", 20)
+    monkeypatch.setattr("fresnelops.operators.algebra.DENSE_ENTRIES", 20)
     check_operator(Dense(gaussian(4, 9)) @ Dense(gaussian(9, 5)), gaussian(4, 9) @ gaussian(9, 5))
 
 
@@ -216,6 +233,8 @@ def test_storing_more_than_the_machine_holds_is_refused_at_once():
         (lambda a: RowKhatriRao(a, a.H), "equal row counts"),
         (lambda a: ReplacedColumns(a, [1, 1], np.ones((3, 2))), "distinct"),
         (lambda a: BlockDiagonal([]), "at least one"),
+        (lambda a: HStack([a, a.H]), "equal row counts"),
+        (lambda a: a.matvec(np.ones((4, 2))), "last axis.*matmat"),
         (lambda a: Diagonal(np.eye(2)), "vector"),
         (lambda a: Dense([["a"]]), "numeric"),
     ],

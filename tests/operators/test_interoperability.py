@@ -16,6 +16,7 @@ from fresnelops.operators import (
     MaskedDictionary,
     Operator,
     PolarDictionary,
+    RealForm,
     as_operator,
 )
 from fresnelops.operators.testing import assert_same_operator, check_operator
@@ -115,6 +116,63 @@ def test_a_foreign_operator_that_declares_the_wrong_type_keeps_its_imaginary_par
 )
 def test_pylops_own_operators(foreign):
     check_operator(as_operator(foreign), foreign.todense())
+
+
+def partial_fft(**changed):
+    """Written for vectors: on a block it transforms along the wrong axis, without an error."""
+
+    def back(values):
+        spectrum = np.zeros((8, *values.shape[1:]), complex)
+        spectrum[:5] = values
+        return 8 * np.fft.ifft(spectrum)
+
+    products = {"matvec": lambda v: np.fft.fft(v)[:5], "rmatvec": back, "dtype": complex}
+    return LinearOperator((5, 8), **products | changed)
+
+
+def in_place(v):
+    v *= 2
+    return v
+
+
+@pytest.mark.parametrize(
+    ("foreign", "matrix"),
+    [
+        (partial_fft(), np.fft.fft(np.eye(8))[:5]),
+        (partial_fft(dtype=float), np.fft.fft(np.eye(8))[:5]),
+        (LinearOperator((2, 2), lambda v: v * [1, 2], lambda v: v * [1, 2], dtype=float), np.diag([1, 2])),
+        (LinearOperator((3, 3), lambda v: np.convolve(v, [2]), in_place, dtype=float), 2 * np.eye(3)),
+    ],
+)
+def test_operators_that_were_written_for_vectors(foreign, matrix):
+    check_operator(as_operator(foreign), matrix)
+
+
+@pytest.mark.parametrize(
+    ("foreign", "cause"),
+    [
+        (pylops.signalprocessing.FFT(8, real=True), "only over the real numbers"),
+        (pylops.Real(8), "only over the real numbers"),
+        (pylops.Conj(8), "only over the real numbers"),
+        (partial_fft(rmatvec=lambda v: partial_fft().rmatvec(v).real), "adjoint .* only over the real numbers"),
+        (partial_fft(rmatvec=lambda v: np.fft.ifft(v, 8)), "multiply rmatvec by 8$"),
+        (partial_fft(rmatvec=lambda v: np.fft.fft(v, 8)), "conjugate transpose"),
+        (partial_fft(rmatvec=None), "no adjoint"),
+        (partial_fft(matvec=lambda v: np.fft.fft(v)[:5] + 1), "not linear"),
+    ],
+)
+def test_an_operator_that_is_no_matrix_is_refused_with_the_cause(foreign, cause):
+    with pytest.raises(ValueError, match=cause):
+        as_operator(foreign).rmatvec(np.ones(foreign.shape[0]))
+
+
+@pytest.mark.parametrize("foreign", [pylops.signalprocessing.FFT(8, real=True), pylops.Conj(8), partial_fft()])
+def test_the_real_form_takes_an_operator_on_real_vectors(foreign):
+    check_operator(RealForm(foreign), RealForm.stack(np.transpose([foreign @ unit for unit in np.eye(8)])))
+
+
+def test_an_operator_without_an_adjoint_still_multiplies():
+    np.testing.assert_allclose(as_operator(partial_fft(rmatvec=None)) @ np.eye(8), np.fft.fft(np.eye(8))[:5])
 
 
 def test_importing_operators_stays_light():

@@ -1,9 +1,11 @@
 import multiprocessing
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 from fresnelops.operators import Aperture, Dense, PhaseCodes, PolarDictionary, SubsampledDft, WaveDictionary, chirps
 from fresnelops.operators.threads import own_threads, shares, thread_count, threaded_map
@@ -93,3 +95,42 @@ def test_shares_cover_every_item_once(count, each):
     pieces = shares(count, each)
     assert 1 <= len(pieces) <= 16
     assert [0, *(piece.stop for piece in pieces)] == [*(piece.start for piece in pieces), count]
+
+
+class LocalBlas(threading.local):
+    """As MKL: a cap holds only in the thread that sets it."""
+
+    num_threads = 2
+
+    @property
+    def lib_controllers(self):
+        return [self]
+
+    @contextmanager
+    def limit(self, limits):
+        before, self.num_threads = self.num_threads, limits
+        yield
+        self.num_threads = before
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_caps_hold_where_each_thread_has_its_own(monkeypatch):
+    blas, barrier = LocalBlas(), threading.Barrier(2, timeout=30)
+    monkeypatch.setattr("fresnelops.operators.threads._blas", lambda: blas)
+    assert threaded_map(lambda _: (barrier.wait(), blas.num_threads)[1], "ab") == [1, 1]
+
+    def capped():
+        with blas.limit(1):
+            return thread_count()
+
+    with own_threads(), ThreadPoolExecutor(1) as other:
+        assert other.submit(capped).result() == 1
+
+
+@pytest.mark.usefixtures("two_threads")
+def test_without_a_known_blas_threads_are_used_only_on_request(monkeypatch):
+    monkeypatch.setattr("fresnelops.operators.threads._blas", lambda: ThreadpoolController().select(prefix="none"))
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    assert thread_count() == 1
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "2")
+    assert meet() == [("a", 1), ("b", 1)]

@@ -153,19 +153,15 @@ def test_a_line_says_so_only_while_kernels_first_compile(tmp_path):
     assert (first.count("Compiling"), second) == (1, "")
 
 
-def test_a_warm_run_loads_neither_the_compiler_nor_unused_parts_of_numpy(tmp_path):
+def test_a_command_runs_without_the_compiler(tmp_path):
     save_problem(tmp_path / "p.npz", RisScenario(elements=16, pilots=20, bs_antennas=3).draw().measurement)
     code = f"""
-import sys
 from fresnelops.scenarios.cli import main
-main(["estimate", {str(tmp_path / "p.npz")!r}])
-print("loaded:", [name for name in ("numba.np.linalg", "numpy.f2py.crackfortran") if name in sys.modules])
-import numpy.testing
-numpy.testing.assert_equal(1, 1)
+for method in "gridless", "omp", "ts-jbe":
+    main(["estimate", {str(tmp_path / "p.npz")!r}, "--method", method])
 """
-    first, warm = python(code), python(code)
-    assert (first.returncode, warm.returncode, warm.stderr) == (0, 0, "")
-    assert warm.stdout.endswith("loaded: []\n")
+    done = python(code, NUMBA_DISABLE_JIT="1")
+    assert (done.returncode, done.stderr, done.stdout.count("NMSE") > 0) == (0, "", True)
 
 
 @pytest.mark.parametrize(

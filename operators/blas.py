@@ -1,0 +1,68 @@
+"""Products through BLAS with a matrix that is stored, or whose rows are made a tile at a time."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .arrays import Array
+from .budget import CACHED_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
+from .threads import MOST_SHARES, shares, threaded_map, threads_taken_from_blas
+
+Rows: TypeAlias = Callable[[slice, np.dtype[Any]], Array]  # some rows of a matrix A, in a given type
+
+_THREADED_WORK = 1 << 23  # multiplications, about 0.3 ms, with the reading of the matrix counted as eight columns
+
+
+def in_operand_order(matrix: Array, x: Array, multiply: Callable[[Array, Array], Array] = np.matmul) -> Array:
+    """A X. Callers that hold a block as rows get rows back, which saves them a copy and BLAS a transposition."""
+    return multiply(x.T, matrix.T).T if x.flags.fnc else multiply(matrix, x)
+
+
+def shared_product(matrix: Array, x: Array) -> Array:
+    """`in_operand_order`, split between the threads that were taken from BLAS if it is large."""
+    if matrix.size * (8 + x.shape[1]) < _THREADED_WORK or (threads := threads_taken_from_blas()) < 2:
+        return in_operand_order(matrix, x)
+    multiply = np.dot if matrix.flags.c_contiguous else np.matmul  # `dot` frees the GIL, but copies strided rows
+    return np.concatenate(
+        threaded_map(lambda rows: in_operand_order(rows, x, multiply), np.array_split(matrix, threads))
+    )
+
+
+def part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
+    """A real matrix times a complex block, whose real and imaginary parts pass as columns of their own."""
+    return np.ascontiguousarray(real_product(np.ascontiguousarray(x).view(x.real.dtype))).view(x.dtype)
+
+
+def row_tiles(share: slice, columns: int) -> Iterator[slice]:
+    """Small enough to stay in the last cache until BLAS reads them, but with rows enough to free the GIL."""
+    entries = min(max(4 * CACHED_ENTRIES, 128 * columns), TILE_ENTRIES)
+    return tiles(share.stop, columns, entries, start=share.start)
+
+
+def tiles_times(rows_of: Rows, shape: tuple[int, int], x: Array) -> Array:
+    """A X."""
+    y = np.empty((shape[0], x.shape[1]), x.dtype)
+
+    def fill(share: slice) -> None:
+        for rows in row_tiles(share, shape[1]):
+            np.dot(rows_of(rows, x.dtype), x, y[rows])
+
+    threaded_map(fill, shares(*shape))
+    return y
+
+
+def times_tiles(
+    rows_of: Rows, shape: tuple[int, int], y: Array, prepared: Callable[[Array], Array] = np.asarray
+) -> Array:
+    """prepared(Y)ᵀ A, since BLAS is faster with the narrow factor first."""
+
+    def partial_sum(share: slice) -> Array:
+        x = np.zeros((y.shape[1], shape[1]), y.dtype)
+        for rows in row_tiles(share, shape[1]):
+            x += np.dot(prepared(y[rows]).T, rows_of(rows, y.dtype))
+        return x
+
+    most = min(MOST_SHARES, DENSE_ENTRIES // (1 + shape[1] * y.shape[1]))
+    return reduce(np.add, threaded_map(partial_sum, shares(*shape, most)))
