@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,9 @@ class HStack(Operator):
         self.blocks = [as_operator(block) for block in blocks]
         if len({block.shape[0] for block in self.blocks}) != 1:
             raise ValueError(f"a horizontal stack needs blocks with equal row counts, and got {self.blocks}")
-        self._edges = [0]
-        for block in self.blocks:
-            self._edges.append(self._edges[-1] + block.shape[1])
+        self._edges = np.array([0, *accumulate(block.shape[1] for block in self.blocks)])
         dtype = reduce(np.promote_types, (block.dtype for block in self.blocks))
-        super().__init__((self.blocks[0].shape[0], self._edges[-1]), dtype)
+        super().__init__((self.blocks[0].shape[0], int(self._edges[-1])), dtype)
 
     def _forward(self, x: Array) -> Array:
         parts = (x[start:stop] for start, stop in pairwise(self._edges))
@@ -38,12 +36,14 @@ class HStack(Operator):
 
     def _by_block(self, indices: Array) -> Iterator[tuple[Operator, Array, Array]]:
         """The blocks that `indices` reach, each with its places among them and its own column numbers."""
-        if len(indices) and not 0 <= indices.min() <= indices.max() < self.shape[1]:
-            indices = np.arange(self.shape[1])[indices]  # as NumPy reads or refuses them
-        owners = np.searchsorted(self._edges, indices, side="right")
-        for number, block in enumerate(self.blocks):
-            if len(places := (owners == number + 1).nonzero()[0]):
-                yield block, places, indices[places] - self._edges[number]
+        owners = self._edges.searchsorted(indices, side="right")
+        reached = sorted(set(owners.tolist()))
+        if reached and not 0 < reached[0] <= reached[-1] <= len(self.blocks):
+            yield from self._by_block(np.arange(self.shape[1])[indices])  # as NumPy reads or refuses them
+            return
+        for number in reached:
+            places = (owners == number).nonzero()[0]
+            yield self.blocks[number - 1], places, indices[places] - self._edges[number - 1]
 
     def columns(self, indices: ArrayLike) -> Array:
         indices = as_indices(indices)
@@ -75,7 +75,7 @@ class HStack(Operator):
         """With many active columns in A₁ and a few others B, by Woodbury's identity on C = A₁ Γ₁ A₁ᴴ + σ²I."""
         first, count, sides = self.blocks[0], self._edges[1], y.shape[1]
         others = count + prior_variance[count:].nonzero()[0]
-        if 2 * len(others) > self.shape[0] or np.count_nonzero(prior_variance[:count]) <= self.shape[0] // 4:
+        if 2 * len(others) > self.shape[0] or np.count_nonzero(prior_variance[:count] != 0) <= self.shape[0] // 4:
             return super().posterior(y, prior_variance, noise_variance)
         y, deviation = in_double_precision(y, self), np.sqrt(prior_variance[others], dtype=float)
         data = np.hstack([y, like(self.columns(others), y) * deviation])

@@ -7,8 +7,9 @@ from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, get_type_hints
+from typing import Any, get_args, get_type_hints
 
+from fresnelops.solvers import SOLVERS, Solver
 from fresnelops.solvers.channel.methods import Method, named_method
 from fresnelops.solvers.channel.validation import did_you_mean
 
@@ -24,7 +25,7 @@ def resolve_method(use: Any, options: Mapping[str, Any], folders: Iterable[Path]
     if not callable(method):
         raise ValueError(f"{use} is not callable; give a function from a measurement to a channel or an Estimate")
     if options or inspect.isclass(method):
-        return _configured(str(use), method, options)
+        return _configured(str(use), method, options, folders)
     return use if isinstance(use, str) and ":" not in use else method
 
 
@@ -39,7 +40,7 @@ def _imported(reference: str, folders: Iterable[Path]) -> Any:
         raise ValueError(f"cannot load {reference}: {type(error).__name__}: {error}; {hint}") from error
 
 
-def _configured(name: str, method: Any, options: Mapping[str, Any]) -> Any:
+def _configured(name: str, method: Any, options: Mapping[str, Any], folders: Iterable[Path]) -> Any:
     constructed, declared = inspect.isclass(method), is_dataclass(method)
     if declared:
         known = [field.name for field in fields(method) if field.init]
@@ -50,7 +51,7 @@ def _configured(name: str, method: Any, options: Mapping[str, Any]) -> Any:
     for option in options.keys() - known:
         raise ValueError(f"{name} has no option {option!r}; {did_you_mean(option, known)}")
     if declared:
-        options = {option: _field_value(name, method, option, value) for option, value in options.items()}
+        options = {option: _field_value(name, method, option, value, folders) for option, value in options.items()}
     try:
         if constructed:
             return method(**options)
@@ -59,13 +60,36 @@ def _configured(name: str, method: Any, options: Mapping[str, Any]) -> Any:
         raise ValueError(f"cannot configure {name}: {error}") from None
 
 
-def _field_value(name: str, method: Any, option: str, value: Any) -> Any:
+def _field_value(name: str, method: Any, option: str, value: Any, folders: Iterable[Path]) -> Any:
     """A value from a file in the type that the dataclass declares. A table configures a part, such as a solver."""
     from .settings import checked_value
 
-    if isinstance(value, dict) and is_dataclass(part := getattr(method, option, None)):
-        return _configured(f"the {option} of {name}", part, value)
     if not isinstance(value, str | int | float | list | dict):
         return value
-    types = get_type_hints(method if inspect.isclass(method) else type(method))
-    return checked_value(f"the option {option} of {name}", value, types[option])
+    declared = get_type_hints(method if inspect.isclass(method) else type(method))[option]
+    if Solver in (declared, *get_args(declared)) and (
+        isinstance(value, str) or (isinstance(value, dict) and "use" in value)
+    ):
+        return _solver(f"the {option} of {name}", value, folders, optional=declared is not Solver)
+    if isinstance(value, dict) and is_dataclass(part := getattr(method, option, None)):
+        return _configured(f"the {option} of {name}", part, value, folders)
+    return checked_value(f"the option {option} of {name}", value, declared)
+
+
+def _solver(name: str, value: Any, folders: Iterable[Path], optional: bool) -> Solver | None:
+    """From a name or `module:object`, alone or as `use` in a table of its options."""
+    options = dict(value) if isinstance(value, dict) else {"use": value}
+    use = str(options.pop("use"))
+    if optional and use.lower() == "none" and not options:
+        return None
+    # A solver may also go by the name of its class.
+    known = {spelling.lower(): solver for key, solver in SOLVERS.items() for spelling in (key, type(solver).__name__)}
+    if ":" not in use and use.lower() not in known:
+        raise ValueError(
+            f"{name} cannot be {use!r}; {did_you_mean(use, SOLVERS)} Choose from {', '.join(SOLVERS)}, "
+            "or give your own as module:object"
+        )
+    solver = _imported(use, folders) if ":" in use else known[use.lower()]
+    if not (issubclass(solver, Solver) if inspect.isclass(solver) else isinstance(solver, Solver)):
+        raise ValueError(f"{name} cannot be {use}, which is not a Solver; derive it from fresnelops.solvers.Solver")
+    return _configured(use, solver, options, folders)

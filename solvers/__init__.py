@@ -1,7 +1,8 @@
 """Generic sparse solvers over any linear operator, and the channel estimators that are built from them."""
 
-from .channel.assbl import Assbl, HierarchicalPrior
+from .channel.assbl import Assbl
 from .channel.baselines import LeastSquaresChannel, OnGrid
+from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
 from .channel.gridless import Gridless
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
@@ -9,14 +10,17 @@ from .channel.methods import METHODS, estimate
 from .channel.p_sigw import PSigw, PSomp
 from .channel.result import Estimate, Path
 from .channel.ts_jbe import TsJbe, TwoStage
+from .sparse.hierarchical import HierarchicalPrior, HierarchicalSBL
 from .sparse.l1 import L1
 from .sparse.least_squares import LeastSquares
+from .sparse.names import SOLVERS
 from .sparse.omp import OMP
 from .sparse.priors import Belief, BernoulliGaussian, BinaryMarkov, Prior
 from .sparse.problem import Problem, Solution
 from .sparse.sbl import SBL, PatternCoupledSBL
 from .sparse.solver import Solver
 from .sparse.subspaces import EnergySubspace, NoiseSubspace
+from .sparse.thorough import SparseSolver
 from .sparse.turbo import TurboLMMSE
 from .sparse.vbi import VBI, ThreeLayerPrior
 
@@ -25,6 +29,7 @@ __all__ = [
     "METHODS",
     "OMP",
     "SBL",
+    "SOLVERS",
     "VBI",
     "ArrayMeasurement",
     "Assbl",
@@ -36,6 +41,7 @@ __all__ = [
     "Estimator",
     "Gridless",
     "HierarchicalPrior",
+    "HierarchicalSBL",
     "LeastSquares",
     "LeastSquaresChannel",
     "Measurement",
@@ -50,9 +56,11 @@ __all__ = [
     "RisMeasurement",
     "Solution",
     "Solver",
+    "SparseSolver",
     "ThreeLayerPrior",
     "TsJbe",
     "TurboLMMSE",
     "TwoStage",
     "estimate",
+    "removing_direct_path",
 ]

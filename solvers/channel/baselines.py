@@ -1,16 +1,18 @@
 """Baselines that are one generic solver on one linear model."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fresnelops.operators import BlockDiagonal, Kronecker, Operator, PolarDictionary
+from fresnelops.operators.arrays import power
 from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES
 
 from ..sparse.least_squares import LeastSquares
 from ..sparse.omp import OMP
 from ..sparse.problem import Solution
 from ..sparse.solver import Solver
+from .direct_path import removing_direct_path
 from .estimator import Callback, Estimator
 from .grids import bs_grid, polar_grid
 from .measurement import Measurement
@@ -27,6 +29,7 @@ class LeastSquaresChannel(Estimator):
     def memory_bytes(self, measurement: Measurement) -> float:
         return 3 * super().memory_bytes(measurement) + 16.0 * 6 * TILE_ENTRIES
 
+    @removing_direct_path
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         subcarriers, antennas, pilots = measurement.observations.shape
         y = measurement.observations.reshape(-1, pilots).T
@@ -55,7 +58,7 @@ class OnGrid(Estimator):
         squint: Whether each subcarrier has the atoms of its own wavelength, or all have the carrier's.
     """
 
-    solver: Solver = field(default_factory=OMP)
+    solver: Solver = field(default_factory=lambda: OMP(thorough=False))
     oversampling: int = 2
     bs_oversampling: int = 4
     squint: bool = True
@@ -81,6 +84,7 @@ class OnGrid(Estimator):
         unknowns = polar.shape[1] * at_bs.shape[1] * len(measurement.frequencies_hz)
         return super().memory_bytes(measurement) + 150.0 * unknowns + 16.0 * 2 * DENSE_ENTRIES
 
+    @removing_direct_path
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         polar, at_bs = self.grids(measurement)
         subcarriers = len(measurement.frequencies_hz)
@@ -93,15 +97,17 @@ class OnGrid(Estimator):
 
         def described(solution: Solution) -> Estimate:
             gains = solution.x.reshape(subcarriers, -1) if len(models) > 1 else solution.x.reshape(-1, subcarriers).T
-            active = np.flatnonzero(gains.any(axis=0))
-            gains = gains[:, active]
-            cells, bs_cells = np.divmod(active, at_bs.shape[1])
+            by_cell = gains.reshape(subcarriers, polar.shape[1], -1)
+            lit = np.flatnonzero(by_cell.any(axis=(0, 2)))
             cube = np.empty((subcarriers, at_bs.shape[0], polar.shape[0]), complex)
-            for f, gain in enumerate(gains):
+            for f, gain in enumerate(by_cell):
                 atoms, bs_atoms = factors[f % len(factors)]
-                spread = np.zeros((polar.shape[1], at_bs.shape[0]), complex)
-                np.add.at(spread, cells, (bs_atoms.columns(bs_cells) * gain).T)
-                cube[f] = atoms.matmat(spread).T
+                cube[f] = atoms.combination(lit, bs_atoms.matmat(gain[lit].T).T).T
+            active = np.flatnonzero(gains.any(axis=0))
+            if len(active) > y.shape[1] // 2:  # the answer is not sparse, and only its clear entries are paths
+                variances = solution.variance.reshape(len(models), -1).mean(axis=0)
+                active = np.flatnonzero(power(gains).mean(axis=0) > np.log(len(variances)) * variances)
+            gains, (cells, bs_cells) = gains[:, active], np.divmod(active, at_bs.shape[1])
             bs_fronts = at_bs.wavefronts(bs_cells) if measurement.link == "ris" else None
             return summarise(
                 measurement,
@@ -118,7 +124,7 @@ class OnGrid(Estimator):
             return described(
                 self.solver.solve(models[0], y.T, noise_variance=measurement.noise_variance, callback=report)
             )
-        solver = replace(self.solver, blocks=np.tile(np.arange(models[0].shape[1]), subcarriers))
+        solver = self.solver.knowing(blocks=np.tile(np.arange(models[0].shape[1]), subcarriers))
         return described(
             solver.solve(BlockDiagonal(models), y.ravel(), noise_variance=measurement.noise_variance, callback=report)
         )

@@ -30,9 +30,10 @@ METHODS: dict[str, Estimator] = {
     "ts-jbe-no-vr": TsJbe(visibility_solver=None),
     "two-stage": TwoStage(),
     "assbl": Assbl(),
-    "omp": OnGrid(solver=OMP(false_alarms=1)),
-    "sbl": OnGrid(solver=SBL(false_alarms=5)),
-    "vbi": OnGrid(solver=VBI(subspace=NoiseSubspace(false_alarms=5))),
+    # The textbook algorithms, which are what a comparison asks for.
+    "omp": OnGrid(solver=OMP(false_alarms=1, thorough=False)),
+    "sbl": OnGrid(solver=SBL(false_alarms=5, thorough=False)),
+    "vbi": OnGrid(solver=VBI(subspace=NoiseSubspace(false_alarms=5), thorough=False)),
     "p-somp": PSomp(),
     "p-sigw": PSigw(),
     "ls": LeastSquaresChannel(),

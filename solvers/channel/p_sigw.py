@@ -29,7 +29,7 @@ class PSomp(OnGrid):
     links = ("array",)
     takes_planar = False
 
-    solver: Solver = field(default_factory=lambda: OMP(false_alarms=0.1))
+    solver: Solver = field(default_factory=lambda: OMP(false_alarms=0.1, thorough=False))
     squint: bool = False
 
 

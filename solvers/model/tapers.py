@@ -1,7 +1,7 @@
 """A smooth random amplitude on each path of one hop, learned from the evidence.
 
 A path's taper is its hard visible region plus radial basis functions of several widths, all with Gaussian weights.
-With the other hop held, the observations are linear in those weights, so their posterior is an operator's.
+With the other hop held, the observations are linear in those weights, so a `Solver` learns them and their variances.
 """
 
 from functools import lru_cache, reduce
@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.sparse.linalg import LinearOperator
 
 from fresnelops.operators import Aperture, Dense
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 
+from ..sparse.problem import GaussianSolution, Solution
+from ..sparse.solver import Solver
 from .fit import Fit
 from .paths import PathSet
 from .pilots import SINGLE
@@ -51,8 +54,8 @@ class Tapers:
     After an `update`, `spent` holds the unknowns that the tapers took from each group of antennas.
     """
 
-    def __init__(self, fit: Fit, hop: int, hops: int, most_functions: int) -> None:
-        data, paths, self.hop = fit.data, fit.model.blocks[hop], hop
+    def __init__(self, fit: Fit, hop: int, hops: int, most_functions: int, solver: Solver) -> None:
+        data, paths, self.hop, self._solver = fit.data, fit.model.blocks[hop], hop, solver
         self.directions = data.directions.conj().T  # the signal's, and any BS path that they miss
         for beam in fit.model.beams[data.subcarriers // 2].conj().T:
             if energy(missed := beam - (beam @ self.directions.conj().T) @ self.directions) > 0.3 * energy(beam):
@@ -78,7 +81,7 @@ class Tapers:
         self._hard += self._hard.space.paths(path.geometry)
 
     def update(self, fit: Fit, probes: int = 0) -> PathSet:
-        """The paths at the weights' posterior mean under the fit's covariance, after which the variances take a step.
+        """The paths at the weights' posterior mean under the fit's covariance, as the solver moves the variances.
 
         With `probes`, that many problems drawn from the prior are solved too, and `error` is their mean squared error.
         """
@@ -86,37 +89,52 @@ class Tapers:
         carriers = self._carriers(fit)
         design = fit.beside_direct_path(self._design(fit, carriers, active), roots)
         shares = np.vecdot(design, design).real.sum(axis=1) + 1e-100
-        norms, matrix = shares.sum(axis=1), design.reshape(len(design), -1).T
-        prior = np.minimum(self._variances[active], _HIGHEST_SNR / norms)
-        rng = np.random.default_rng(0)
-        noises, truths = (
-            rng.normal(size=(size, probes, 2)).view(complex)[..., 0] / np.sqrt(2) for size in matrix.shape
-        )
-        truths *= np.sqrt(prior)[:, None]
-        y = np.c_[fit.beside_direct_path(self.directions @ fit.data.y, roots).ravel(), matrix @ truths + noises]
-        posterior = Dense(matrix).posterior(y, prior, 1.0)
-        misses = (zip(carriers, self._tapers(active, miss), strict=True) for miss in (truths - posterior.mean[:, 1:]).T)
-        self.error = sum(energy(reduce(np.add, (a * (b * c) for (a, b), c in each))) / probes for each in misses)
+        norms, operator = shares.sum(axis=1), Dense(design.reshape(len(design), -1).T)
+        y = fit.beside_direct_path(self.directions @ fit.data.y, roots).ravel()
+        posterior = self._solved(operator, y, active, _HIGHEST_SNR / norms)
+        self._variances[active], prior = posterior.next_prior, posterior.prior
+        self.error = self._simulated_error(operator, prior, carriers, active, probes) if probes else 0.0
 
-        # MacKay's rule, pooled over neighbouring functions, since one weight says little about its variance.
-        shown, determined = np.zeros((2, *active.shape))
-        shown[active], determined[active] = (
-            power(posterior.mean[:, 0]) / prior,
-            (1 - posterior.variance / prior).clip(0),
-        )
-        self._variances *= (shown @ self._sharing) / (determined @ self._sharing + 1e-12)
+        determined = np.zeros(active.shape)
+        determined[active] = (1 - posterior.variance / prior).clip(0)
         unknowns = (determined.sum(axis=1) - 1).clip(0) + 1e-9  # each path's gain is counted already
         by_direction = determined[active] @ (shares / norms[:, None]) + 1e-100
         self.spent = np.bincount(self._groups, by_direction, len(self.spent)) * unknowns.sum() / by_direction.sum()
 
         # The evidence's Occam factor, less that of the gains alone, which is part of a path's price.
-        tapers = self._tapers(active, posterior.mean[:, 0])
+        tapers = self._tapers(active, posterior.x)
         paths = fit.model.blocks[self.hop].but(gains=np.ones(len(active), complex), visibility=tapers)
-        misfit = energy(y - matrix @ posterior.mean) + (power(posterior.mean) / prior[:, None]).sum()
-        nats = (-posterior.log_evidence - misfit) / y.shape[1] - len(y) * np.log(np.pi) + shown.sum()
+        nats = -posterior.log_evidence - energy(y - operator.matvec(posterior.x)) - len(y) * np.log(np.pi)
         of_gains = paths.powers * norms[active.nonzero()[1] == 0] / self._hard.visibility.mean(axis=1).clip(1e-9)
         nats = max(nats - np.log1p(of_gains).sum() - len(active), 0.0)
         return paths.but(shape_nats=self._hard.shape_nats + nats * unknowns / unknowns.sum())
+
+    def _solved(self, operator: Dense, y: Array, active: Array, highest: Array) -> GaussianSolution:
+        """The weights under Gaussian priors. A solver that has none only sets their variances."""
+
+        def shared(terms: Array) -> Array:
+            spread = np.zeros((terms.shape[1], *active.shape))
+            spread[:, active] = terms.T
+            return (spread @ self._sharing)[:, active].T
+
+        prior, count = np.minimum(self._variances[active], highest), operator.shape[1]
+        solver = self._solver.knowing(sharing=LinearOperator((count, count), shared, matmat=shared, dtype=float))
+        solution = solver.solve(operator, y, noise_variance=1.0, start=Solution(np.zeros(count), prior, 1.0))
+        if isinstance(solution, GaussianSolution) and solution.prior.all():
+            return solution
+        prior = np.clip(solution.learned_variance, 1e-12 * prior, highest)
+        mean, variance, log_evidence, _ = operator.posterior(y[:, None], prior, 1.0)
+        return GaussianSolution(mean[:, 0], variance, 1.0, prior=prior, log_evidence=log_evidence, next_prior=prior)
+
+    def _simulated_error(
+        self, operator: Dense, prior: Array, carriers: list[tuple[Array, Array]], active: Array, probes: int
+    ) -> float:
+        rng = np.random.default_rng(0)
+        noises, truths = (rng.normal(size=(n, probes, 2)).view(complex)[..., 0] / np.sqrt(2) for n in operator.shape)
+        truths *= np.sqrt(prior)[:, None]
+        errors = truths - operator.posterior(operator.matmat(truths) + noises, prior, 1.0).mean
+        misses = (zip(carriers, self._tapers(active, miss), strict=True) for miss in errors.T)
+        return sum(energy(reduce(np.add, (a * (b * c) for (a, b), c in each))) / probes for each in misses)
 
     def _worth_keeping(self, fit: Fit) -> Array:
         """Drop for good the functions that could not show above the noise. Every path keeps its own gain."""

@@ -1,31 +1,37 @@
-"""ℓ1-penalised least squares, through PyLops."""
+"""ℓ1-penalised least squares, by FISTA on a growing set of columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import svds
 
-from fresnelops.operators import Diagonal, Kronecker, Operator
-from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators import Diagonal, SelectedColumns
+from fresnelops.operators.arrays import Array, like
+from fresnelops.operators.budget import TILE_ENTRIES
+from fresnelops.operators.jit import kernel
 
-from .omp import greedy_start
-from .problem import Problem, Solution, row_power
-from .solver import Solver
+from .omp import greedy_start, pursuit
+from .problem import Problem, Solution, largest, row_power, weakest_failures
+from .thorough import SparseSolver
 
-_STEPS_PER_ITERATION = 10
+_STEPS_PER_ITERATION = 100
+_KEEP_SHARE = 0.7  # of the threshold: what an entry must still reach after the refit
+_LEAST_ADDED = 16  # blocks that may join the working set in one iteration, or as many as it has
 
 
 @dataclass(frozen=True, kw_only=True)
-class L1(Solver):
-    """Minimise ½‖y − A x‖² + w Σ ‖aᵢ‖ |xᵢ| with PyLops' FISTA: the lasso, or group lasso over sides and blocks.
+class L1(SparseSolver):
+    """Minimise ½‖y − A x‖² + w Σ ‖aᵢ‖ |xᵢ|: the lasso, or group lasso over sides and blocks.
 
     The weight w is the size of a match that noise seldom reaches. An unknown noise level comes from a quick pursuit,
-    which is also the first point. One iteration is ten FISTA steps, of three products each.
+    which is also the first point. An iteration is two products, which find the columns that match the residual by more
+    than w, and up to 100 steps of FISTA on those and the support, at O(S²) each.
 
     Attributes:
         false_alarms: How many columns of pure noise may be expected to pass w.
-        debias: Whether to refit the support by least squares at the end. Without it the variances are approximate.
+        debias: Whether to refit the support by least squares at the end, without the entries that then fall below the
+            noise. Without it the variances are approximate.
         tolerance: Stop when a step changes x by less than this, relatively.
     """
 
@@ -33,40 +39,95 @@ class L1(Solver):
     debias: bool = True
     tolerance: float = 1e-6
 
-    def steps(self, problem: Problem) -> Iterator[Solution]:
-        from pylops.optimization.cls_sparsity import FISTA
-
-        start, sides = greedy_start(problem), problem.y.shape[1]
-        noise = problem.noise(start.noise_variance * problem.y.size)
-        weights, to_gain = np.sqrt(noise * problem.threshold(self.false_alarms)), np.sqrt(problem.inverse_energies)
-        normalised = problem.operator @ Diagonal(to_gain)
-        step_length = 1 / _largest_gain(normalised) if to_gain.any() else 1.0
-
-        def shrink(flat: Array, _: float) -> Array:
-            size = np.sqrt(problem.pooled(row_power(flat.reshape(-1, sides))))
-            kept = np.maximum(size - step_length * weights, 0) / np.where(size > 0, size, 1)
-            return flat * kept.repeat(sides)
-
-        fista = FISTA(Kronecker(normalised, Diagonal(np.ones(sides))))
-        first = (start.x * np.sqrt(problem.column_energies)[:, None]).ravel()
-        flat = ahead = fista.setup(
-            problem.y.ravel(), x0=first, niter=self.max_iterations * _STEPS_PER_ITERATION, alpha=step_length
-        )
-        fista.threshf = shrink
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
+        start = pursuit(problem) if problem.noise_variance is None else greedy_start(problem)
+        count = problem.operator.shape[1]
+        labels = np.arange(count) if problem.blocks is None else problem.blocks
+        noise, x, settled = problem.noise(start.noise_variance * problem.y.size), start.x, False
+        limits = np.broadcast_to(noise * problem.threshold(self.false_alarms), count)  # w² of each column's block
         for iteration in range(1, self.max_iterations + 1):
-            for _ in range(_STEPS_PER_ITERATION):
-                flat, ahead, change = fista.step(flat, ahead)
-            x, converged = flat.reshape(-1, sides) * to_gain[:, None], change**2 <= self.tolerance**2 * energy(flat)
-            support = np.flatnonzero(x.any(axis=1))
-            if self.debias and (converged or iteration == self.max_iterations) and len(support) < len(problem.y):
-                yield Solution.from_posterior(problem.least_squares(support, noise), noise, converged)
-            yield Solution(x, noise * problem.inverse_energies * x.any(axis=1), noise, converged, 0, True)
+            working = np.zeros(problem.block_count, bool)
+            working[labels[x.any(axis=1)]] = True
+            excess = problem.matches(problem.residual(x)) / limits * ~working[labels]
+            if settled and excess.max() <= 1 + 1e3 * self.tolerance:
+                break
+            added = largest(excess, max(_LEAST_ADDED, np.count_nonzero(working)) * (count // len(working)))
+            working[labels[added[excess[added] > 1]]] = True
+            x, settled = self._descended(problem, x, np.flatnonzero(working[labels]), labels, limits)
+            yield self._reported(problem, x, noise, limits, False, iteration == self.max_iterations)
+        yield self._reported(problem, x, noise, limits, True, True)
+
+    def _descended(self, problem: Problem, x: Array, chosen: Array, labels: Array, limits: Array) -> tuple[Array, bool]:
+        """FISTA on the chosen columns at unit norm, with a step length that follows the curvature that it meets."""
+        operator, to_gain = problem.operator, np.sqrt(problem.inverse_energies[chosen])
+        if len(chosen) ** 2 <= TILE_ENTRIES:
+            gram, matched = operator._normal_equations(chosen, problem.y)
+            normal: Any = like(gram, problem.y) * np.outer(to_gain, to_gain)
+        else:
+            columns, matched = (
+                SelectedColumns(operator, chosen) @ Diagonal(to_gain),
+                operator.rmatmat(problem.y)[chosen],
+            )
+            normal = columns.H @ columns
+        _, firsts, groups = np.unique(labels[chosen], return_index=True, return_inverse=True)
+        weights, matched = np.sqrt(limits[chosen[firsts]]), matched * to_gain[:, None]
+        # The present point and the one before it, and their products with the Gram matrix.
+        points, images = np.empty((2, 2, *matched.shape), problem.y.dtype)
+        points[:] = x[chosen] * np.sqrt(problem.column_energies[chosen])[:, None]
+        images[1], curvature, momentum, change = normal @ points[0], 1.0, 0, 0.0
+        for _ in range(_STEPS_PER_ITERATION):
+            images[0] = normal @ points[0]
+            curvature, momentum, change = _fista_step(points, images, matched, groups, weights, curvature, momentum)
+            if change <= self.tolerance**2:
+                break
+        x = problem.zeros()
+        x[chosen] = points[0] * to_gain[:, None]
+        return x, change <= self.tolerance**2
+
+    def _reported(
+        self, problem: Problem, x: Array, noise: float, limits: Array, converged: bool, last: bool
+    ) -> Solution:
+        support = np.flatnonzero(kept := x.any(axis=1))
+        if not (self.debias and last and len(support) < len(problem.y)):
+            return Solution(x, noise * problem.inverse_energies * kept, noise, converged, 0, True)
+        while True:
+            fit = problem.least_squares(support, noise)
+            standing = problem.pooled(row_power(fit.mean[support]) / fit.variance[support], support)
+            if not (dropped := weakest_failures(standing * noise / (_KEEP_SHARE * limits[support]))).any():
+                break
+            support = support[~dropped]
+        return Solution.from_posterior(fit, noise, converged)
 
 
-def _largest_gain(operator: Operator) -> float:
-    """A bound on ‖A‖² for columns of unit norm."""
-    if min(operator.shape) < 3:
-        return float(operator.shape[1])
-    rng = np.random.default_rng(0)
-    first = rng.normal(size=min(operator.shape)).astype(np.promote_types(operator.dtype, float))
-    return 1.02 * float(svds(operator, k=1, v0=first, tol=1e-6, return_singular_vectors=False)[0]) ** 2
+@kernel
+def _fista_step(
+    points: Array, images: Array, matched: Array, groups: Array, weights: Array, curvature: float, momentum: int
+) -> tuple[float, int, float]:
+    """Move both histories on. The result is the next curvature and count of steps, and the squared relative change.
+
+    The momentum starts again when it points uphill, or when the last step met more curvature than it allowed for.
+    """
+    (count, sides), moved, bent = matched.shape, 0.0, 0.0
+    for i in range(count):
+        for side in range(sides):
+            moved += abs(points[0, i, side] - points[1, i, side]) ** 2
+            bent += abs(images[0, i, side] - images[1, i, side]) ** 2
+    if bent > curvature**2 * moved > 0:
+        curvature, momentum = 1.2 * np.sqrt(bent / moved), 0
+    inertia, sizes, trial = momentum / (momentum + 3), np.zeros(len(weights)), np.empty_like(matched)
+    for i in range(count):
+        for side in range(sides):
+            ahead = points[0, i, side] + inertia * (points[0, i, side] - points[1, i, side])
+            image = images[0, i, side] + inertia * (images[0, i, side] - images[1, i, side])
+            trial[i, side] = ahead + (matched[i, side] - image) / curvature
+            sizes[groups[i]] += abs(trial[i, side]) ** 2
+            points[1, i, side], images[1, i, side] = ahead, images[0, i, side]
+    uphill = change = total = 0.0
+    for i in range(count):
+        kept = max(1 - weights[groups[i]] / (curvature * np.sqrt(sizes[groups[i]]) + 1e-300), 0.0)
+        for side in range(sides):
+            new, old, ahead = kept * trial[i, side], points[0, i, side], points[1, i, side]
+            uphill += (np.conj(ahead - new) * (new - old)).real
+            change, total = change + abs(new - ahead) ** 2, total + abs(new) ** 2
+            points[0, i, side], points[1, i, side] = new, old
+    return curvature, 0 if uphill > 0 else momentum + 1, change / (total + 1e-300)

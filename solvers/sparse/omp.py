@@ -9,13 +9,13 @@ import numpy as np
 from fresnelops.operators.arrays import energy
 
 from .problem import Problem, Solution, largest
-from .solver import Solver
+from .thorough import SparseSolver
 
 _PATIENCE = 3.0  # in thresholds: how far the score may fall below its best before the search gives up
 
 
 @dataclass(frozen=True, kw_only=True)
-class OMP(Solver):
+class OMP(SparseSolver):
     """Add the column that best matches the residual, refit by least squares, and repeat.
 
     It is simultaneous OMP on several right-hand sides, and block OMP with `blocks`. A column is worth keeping if it
@@ -37,6 +37,10 @@ class OMP(Solver):
     growth: float = 0.0
 
     def steps(self, problem: Problem) -> Iterator[Solution]:
+        """A sparsity that the user states is trusted, so it has no second search."""
+        return self.sparse_steps(problem) if self.sparsity else super().steps(problem)
+
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
         (rows, count), sides = problem.operator.shape, problem.y.shape[1]
         labels = np.arange(count) if problem.blocks is None else problem.blocks
         threshold = np.broadcast_to(problem.threshold(self.false_alarms), count)
@@ -46,6 +50,8 @@ class OMP(Solver):
         support, blocks = labels[:0], 0
         started = support if problem.start is None else problem.start.support
         most = rows if self.sparsity or problem.noise_variance is not None else max(1, 2 * rows // 3)
+        if problem.start is not None and len(started) > most:  # it is not sparse, and so no help
+            started = started[:0]
         while True:
             matches = problem.matches(residual)
             if problem.blocks is not None:
@@ -80,8 +86,11 @@ class OMP(Solver):
                 yield replace(best, converged=exhausted or score < best_score - margin)
 
 
+def pursuit(problem: Problem, false_alarms: float = 0.1) -> Solution:
+    """A quick pursuit, from the problem's start if it has one."""
+    return next(step for step in OMP(growth=0.15, false_alarms=false_alarms).sparse_steps(problem) if step.converged)
+
+
 def greedy_start(problem: Problem, false_alarms: float = 0.1) -> Solution:
     """The problem's own start, or else a quick pursuit: a first support and noise level for the other solvers."""
-    if problem.start is not None:
-        return problem.start
-    return next(step for step in OMP(growth=0.15, false_alarms=false_alarms).steps(problem) if step.converged)
+    return problem.start or pursuit(problem, false_alarms)

@@ -15,6 +15,9 @@ from fresnelops.operators.arrays import Array, energy, power
 NOISE_FLOOR = 1e-10
 """The least noise variance that a solver works with, as a share of the data's power. It keeps factorisations sound."""
 
+MOST_FITTED = 0.95
+"""The share of the rows that a fit may use up while its residual still shows the noise."""
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -41,9 +44,27 @@ class Solution:
         """The rows of x that are not zero."""
         return nonzero_rows(self.x)
 
+    @property
+    def learned_variance(self) -> Array:
+        """The prior variance of each row that this solution suggests: by default |x|² plus its variance."""
+        return (power(self.x) if self.x.ndim == 1 else row_power(self.x) / self.x.shape[1]) + self.variance
+
     @classmethod
     def from_posterior(cls, posterior: Posterior, noise_variance: float, converged: bool) -> Solution:
         return cls(posterior.mean, posterior.variance, noise_variance, converged, 0, not posterior.exact)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GaussianSolution(Solution):
+    """The posterior under Gaussian rows with the variances `prior`, which the solver then moves to `next_prior`."""
+
+    prior: Array
+    log_evidence: float
+    next_prior: Array
+
+    @property
+    def learned_variance(self) -> Array:
+        return self.next_prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,25 +144,35 @@ class Problem:
     def noise(self, residual_energy: float, fitted: float = 0.0) -> float:
         """The given noise variance, or that of a residual left by `fitted` degrees of freedom a right-hand side."""
         rows, sides = self.y.shape
-        learned = residual_energy / (sides * max(rows - fitted, 0.05 * rows))
+        learned = residual_energy / (sides * (rows - min(fitted, MOST_FITTED * rows)))
         return max(learned if self.noise_variance is None else self.noise_variance, self.noise_floor)
 
     @property
     def noise_floor(self) -> float:
         return NOISE_FLOOR * self.y_energy / self.y.size
 
-    def least_squares(self, support: Array, noise_variance: float | None = None) -> Posterior:
-        """Least squares on these columns, with its variances at `noise_variance`, or per unit of noise variance.
+    def moments(self, solution: Solution) -> Array:
+        """The solution's `learned_variance`, of which a block shares the mean in units of each column's norm."""
+        moments = solution.learned_variance
+        if self.blocks is None:
+            return moments * (self.column_energies > 0)
+        return (
+            self.pooled(moments * self.column_energies) * self.inverse_energies * self.y.shape[1] / self.block_entries
+        )
 
-        A ridge of 1e-12 gives dependent columns a finite answer.
-        """
+    def least_squares(self, support: Array, noise_variance: float | None = None) -> Posterior:
+        """Least squares on these columns, with its variances at `noise_variance`, or per unit of noise variance."""
+        return self.operator.posterior(self.y, self.flat_prior(support, noise_variance or 1.0), noise_variance or 1.0)
+
+    def flat_prior(self, support: Array, noise_variance: float = 1.0) -> Array:
+        """Variances that leave these columns free. They are a ridge of 1e-12, which keeps dependent columns finite."""
         flat = np.zeros(self.operator.shape[1])
-        flat[support] = 1e12 * (noise_variance or 1.0) * self.inverse_energies[support]
-        return self.operator.posterior(self.y, flat, noise_variance or 1.0)
+        flat[support] = 1e12 * noise_variance * self.inverse_energies[support]
+        return flat
 
 
 def nonzero_rows(values: Array) -> Array:
-    return np.flatnonzero(values.astype(bool) if values.size == len(values) else values.any(axis=1))
+    return (values.astype(bool).ravel() if values.size == len(values) else values.any(axis=1)).nonzero()[0]
 
 
 def row_power(values: Array) -> Array:
@@ -155,3 +186,9 @@ def largest(values: Array, count: int) -> Array:
         return np.array([values.argmax()])
     chosen = np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
     return chosen[np.argsort(-values[chosen], kind="stable")]
+
+
+def weakest_failures(standing: Array) -> Array:
+    """The weakest third of those below 1. Two columns that share one signal both fail, and only one may go."""
+    failing = np.sort(standing[standing < 1])
+    return standing <= (failing[len(failing) // 3] if len(failing) else -1)

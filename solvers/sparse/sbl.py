@@ -11,14 +11,14 @@ from fresnelops.operators.arrays import Array, energy
 
 from .omp import greedy_start
 from .problem import Problem, Solution, largest, row_power
-from .solver import Solver
+from .thorough import SparseSolver, log_evidence
 
 _WARM_UP = 12  # iterations over which the threshold rises to its level, so that similar columns first sort themselves
 _NEGLIGIBLE = 0.02  # a failing column is pruned once the data determine under this share of it
 
 
 @dataclass(frozen=True, kw_only=True)
-class SBL(Solver):
+class SBL(SparseSolver):
     """Give each row of x a Gaussian prior, and learn its variance γ from the evidence. With `blocks` it is block SBL.
 
     With more columns than rows, the evidence alone lets spare columns absorb the noise. So a column keeps its
@@ -42,7 +42,7 @@ class SBL(Solver):
         if self.rule not in ("fixed-point", "em"):
             raise ValueError(f"rule must be 'fixed-point' or 'em', and is {self.rule!r}")
 
-    def steps(self, problem: Problem) -> Iterator[Solution]:
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
         steps = self._steps(problem)
         if problem.start is None and problem.noise_variance is None:
             for iteration, step in enumerate(steps, 1):
@@ -52,7 +52,7 @@ class SBL(Solver):
             # A large support can fit pure noise so well that every column seems to stand above what is left.
             if 4 * len(step.support) > len(problem.y):
                 rival = greedy_start(problem, self.false_alarms)
-                if _merit(problem, rival) > _merit(problem, step):
+                if log_evidence(problem, rival) > log_evidence(problem, step):
                     steps = self._steps(replace(problem, start=rival))
                     step = next(steps)
             yield step
@@ -101,7 +101,7 @@ class SBL(Solver):
     def _initial(self, problem: Problem) -> tuple[Array, float]:
         sides = problem.y.shape[1]
         if start := problem.start:
-            return _moments(problem, start), problem.noise(start.noise_variance * problem.y.size)
+            return problem.moments(start), problem.noise(start.noise_variance * problem.y.size)
         matches = problem.matches(problem.y) / problem.block_entries
         # The entries of a block match equally well, so a block is taken whole.
         kept = (
@@ -150,19 +150,6 @@ class PatternCoupledSBL(SBL):
         moments[active] = super()._learned(problem, active, explained, variance, determined)
         alpha[active] = 1 / np.maximum(coupled(moments, self.coupling)[active], 1e-300)
         return 1 / coupled(alpha, self.coupling)[active]
-
-
-def _moments(problem: Problem, solution: Solution) -> Array:
-    moments = row_power(solution.x) + problem.y.shape[1] * solution.variance
-    return problem.pooled(moments * problem.column_energies) * problem.inverse_energies / problem.block_entries
-
-
-def _merit(problem: Problem, solution: Solution) -> float:
-    """The log evidence, less the price of naming each block in the support."""
-    prior = _moments(problem, solution)
-    blocks = (problem.y.shape[1] * (prior > 0) / problem.block_entries).sum()
-    evidence = problem.operator.posterior(problem.y, prior, solution.noise_variance).log_evidence
-    return float(evidence - blocks * np.log(problem.block_count))
 
 
 def coupled(values: Array, coupling: float) -> Array:

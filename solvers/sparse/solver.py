@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import isfinite
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,11 @@ class Solver:
         """Yield the solution after each iteration, with `x` as columns × right-hand sides. `y` is never all zero."""
         raise NotImplementedError(f"{type(self).__name__} must define steps")
 
+    def knowing(self, **structure: Any) -> Self:
+        """A copy with those of these settings that the solver has, such as `blocks`, so a caller need not ask."""
+        known = {name: value for name, value in structure.items() if name in self.__dataclass_fields__}
+        return replace(self, **known) if known else self
+
     def solve(
         self,
         operator: Any,
@@ -62,7 +67,8 @@ class Solver:
             x = (step.x[:, 0] if y.ndim == 1 else step.x).astype(dtype, copy=False)
             variance = step.variance.astype(x.real.dtype, copy=False)
             noise = float(step.noise_variance if noise_variance is None else noise_variance)
-            return Solution(x, variance, noise, bool(step.converged), iterations, step.approximate_variance)
+            plain = {"noise_variance": noise, "converged": bool(step.converged), "iterations": iterations}
+            return replace(step, x=x, variance=variance, **plain)  # type: ignore[arg-type]
 
         if not problem.y_energy:
             return for_user(Solution(problem.zeros(), np.zeros(problem.operator.shape[1]), 0.0, True), 0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array
 
-from .problem import Problem, largest, row_power
+from .problem import Problem, largest, row_power, weakest_failures
 
 _CANDIDATES = 12  # looked at for each admission
 
@@ -50,12 +50,11 @@ class NoiseSubspace:
         return np.concatenate([current, candidates]), guess * problem.y.shape[1] / entries
 
     def failures(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
-        """Which of the subspace to drop. Two columns that share one signal both fail, so only the weakest go."""
+        """Which of the subspace to drop."""
         limit = problem.threshold(self.false_alarms)
         standing = problem.pooled(row_power(x[subspace]) / variance[subspace], subspace)
         standing /= self.keep_share * (limit if problem.blocks is None else limit[subspace])
-        failing = np.sort(standing[standing < 1])
-        return standing <= (failing[len(failing) // 3] if len(failing) else -1)
+        return weakest_failures(standing)
 
     def _unlike(self, problem: Problem, candidates: Array, group_size: int) -> Array:
         # Groups are compared by their first columns, so a signal that straddles two entries of a group counts once.
@@ -97,9 +96,7 @@ class EnergySubspace:
 
 def dominant_entries(x: Array, group_size: int, share: float) -> Array:
     """The largest entry of each of the fewest groups that hold this share of the energy of x."""
-    if len(x) % group_size:
-        raise ValueError(f"group_size {group_size} does not divide the {len(x)} columns")
-    groups = row_power(x).reshape(-1, group_size)
+    groups = np.append(row_power(x), np.zeros(-len(x) % group_size)).reshape(-1, group_size)
     energies = groups.sum(axis=1)
     order = np.argsort(-energies, kind="stable")
     kept = order[: np.searchsorted(energies[order].cumsum(), share * energies.sum()) + 1]

@@ -8,19 +8,21 @@ import numpy as np
 from fresnelops.operators.arrays import Array, energy
 
 from .priors import BernoulliGaussian, Prior
-from .problem import Problem, Solution
-from .solver import Solver
+from .problem import MOST_FITTED, Problem, Solution
+from .thorough import SparseSolver
 
 _SHARPEST = 1e-5  # the least variance of a message as a share of the look's, so that (47) keeps its digits
+_MOST_WORK = 1 << 29  # multiplications, of a posterior on all columns
+_MINOR = 0.1  # a column's prior energy over the noise
 _FARTHEST = 3.0  # a message's mean from the posterior's, in deviations: similar columns that all pull harder diverge
 
 
 @dataclass(frozen=True, kw_only=True)
-class TurboLMMSE(Solver):
+class TurboLMMSE(SparseSolver):
     """Module A finds the Gaussian posterior under its current message, and module B applies the true prior.
 
     Each passes on only what it did not receive from the other. An iteration costs one `Operator.posterior` on all
-    columns and two products.
+    columns, or on a large operator on those in play, and three products.
 
     Attributes:
         prior: `BernoulliGaussian`, `BinaryMarkov`, or any object with the methods of `Prior`.
@@ -34,23 +36,46 @@ class TurboLMMSE(Solver):
     tolerance: float = 1e-3
 
     def steps(self, problem: Problem) -> Iterator[Solution]:
+        """A prior that the user states is trusted, so only the one that is all learned has a second search."""
+        return super().steps(problem) if self.prior == BernoulliGaussian() else self.sparse_steps(problem)
+
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
         first, prior = self.prior.first_message(problem)
         mean, variance, previous = first.x, first.variance, None
         noise = problem.noise(first.noise_variance * problem.y.size)
         while True:
-            linear = problem.operator.posterior(problem.residual(mean), variance, noise)  # (44) and (45)
-            determined = np.maximum(1 - linear.variance / variance, 1e-12)
-            looks, look_variance = mean + linear.mean / determined[:, None], linear.variance / determined  # (46), (47)
+            looks, look_variance, misfit, fitted, exact = _linear_module(problem, mean, variance, noise)
             x, spread, prior = prior.denoise(problem, looks, look_variance)
             used_noise = noise
-            if problem.noise_variance is None:
-                noise = problem.noise(energy(problem.residual(mean + linear.mean)), determined.sum())
+            if problem.noise_variance is None and fitted < MOST_FITTED * len(problem.y):
+                noise = problem.noise(misfit, fitted)
             settled = previous is not None and energy(x - previous) <= self.tolerance**2 * energy(previous)
-            yield Solution(x, spread, noise, settled and abs(noise - used_noise) <= 0.05 * noise, 0, not linear.exact)
+            yield Solution(x, spread, noise, settled and abs(noise - used_noise) <= 0.05 * noise, 0, not exact)
 
             new_mean, new_variance = extrinsic(x, spread, looks, look_variance, prior.widest_variance)
             mean = self.damping * mean + (1 - self.damping) * new_mean
             variance, previous = self.damping * variance + (1 - self.damping) * new_variance, x
+
+
+def _linear_module(
+    problem: Problem, mean: Array, variance: Array, noise: float
+) -> tuple[Array, Array, float, float, bool]:
+    """The looks and their variances, the residual's energy, the degrees of freedom fitted, and whether all is exact.
+
+    On a large operator, columns that could add little beside the noise are held at their means and only matched.
+    """
+    operator, (rows, count) = problem.operator, problem.operator.shape
+    held = variance * problem.column_energies < _MINOR * noise * (rows * count * min(rows, count) > _MOST_WORK)
+    linear = operator.posterior(problem.residual(mean), variance * ~held, noise)  # (44) and (45)
+    determined = np.where(held, 1.0, np.maximum(1 - linear.variance / variance, 1e-12))
+    looks, look_variance = mean + linear.mean / determined[:, None], linear.variance / determined  # (46), (47)
+    if problem.noise_variance is not None and not held.any():
+        return looks, look_variance, np.nan, determined.sum(), linear.exact
+    residual = problem.residual(mean + linear.mean)
+    if held.any():
+        looks[held] += (operator.rmatmat(residual) * problem.inverse_energies[:, None])[held]
+        look_variance[held] = noise / (problem.column_energies[held] + 1e-12 * noise / variance[held])
+    return looks, look_variance, energy(residual), determined[~held].sum(), linear.exact and not held.any()
 
 
 def extrinsic(mean: Array, variance: Array, looks: Array, look_variance: Array, widest: float) -> tuple[Array, Array]:

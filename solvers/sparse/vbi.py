@@ -12,8 +12,8 @@ from fresnelops.operators.arrays import Array, energy
 
 from .omp import greedy_start
 from .problem import Problem, Solution, row_power
-from .solver import Solver
 from .subspaces import EnergySubspace, NoiseSubspace
+from .thorough import SparseSolver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class ThreeLayerPrior:
 
 
 @dataclass(frozen=True, kw_only=True)
-class VBI(Solver):
+class VBI(SparseSolver):
     """Update q(x), q(ρ), q(s) and q(κ) in turn, inverting a matrix only on a small subspace.
 
     An iteration costs three products, O(S³) on the S columns of the subspace, and two products a gradient step. With
@@ -73,7 +73,7 @@ class VBI(Solver):
     gradient_steps: int = 0
     tolerance: float = 1e-3
 
-    def steps(self, problem: Problem) -> Iterator[Solution]:
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
         start, (_, count), sides = greedy_start(problem), problem.operator.shape, problem.y.shape[1]
         x, variance, subspace = start.x, start.variance, start.support
         subspace = subspace[problem.column_energies[subspace] > 0]

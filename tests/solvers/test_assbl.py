@@ -1,13 +1,13 @@
 """ASSBL's EM, its adaptive ranges and its two forms."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from fresnelops.scenarios import ArrayScenario
-from fresnelops.solvers import Assbl, HierarchicalPrior, Problem, estimate
-from fresnelops.solvers.channel.assbl.blocks import Blocks
+from fresnelops.solvers import Assbl, HierarchicalPrior, HierarchicalSBL, Solution, estimate
 from fresnelops.solvers.channel.free_gains import FreeGains
 
 MASKS = [[1, 1, 1, 1, 1, 0, 0, 0], [0, 0, 1, 1, 1, 1, 1, 1]]
@@ -19,13 +19,32 @@ GEOMETRY = np.array([[0.3, -0.5, 0.0], [0.2, 0.3, 0.1]])
 @pytest.mark.parametrize("prior", [HierarchicalPrior(), Assbl.full().prior], ids=["held", "learned"])
 def test_em_raises_the_objective_at_every_step(link, prior, pilots):
     measurement = link("array", PATHS, pilots=pilots)[0]
-    y = measurement.y[:, None]
-    fit = FreeGains(measurement, y, GEOMETRY, np.ones((3, 8)))
-    state, objective = Blocks(Problem(measurement.sensing, y), 1.0, fit, prior.flat(np.ones(3), 8), 5.0), []
-    for _ in range(40):
-        objective.append(state.posterior.log_evidence + state.hyperparameters.log_density)
-        state = state.after_em()
+    seen, steps = FreeGains(measurement, measurement.y[:, None], GEOMETRY, np.ones((3, 8))).seen, []
+    solver = HierarchicalSBL(prior=prior, blocks=8, max_iterations=40, tolerance=0)
+    solver.solve(seen, measurement.y, start=Solution(np.zeros(24), np.ones(24), 5.0), callback=steps.append)
+    objective = [step.log_evidence + before.hyperparameters.log_density for before, step in pairwise(steps)]
+    assert len(objective) == 39
     assert (np.diff(objective) > 0).all()
+
+
+@pytest.mark.parametrize("sides", [1, 3])
+def test_the_noise_update_is_the_expected_squared_residual(sides):
+    """σ² = (‖y − Ψ μ‖² + tr Ψ Σ Ψᴴ)/T."""
+    rng = np.random.default_rng(0)
+    seen, y = (rng.normal(size=(*shape, 2)) @ [1, 1j] for shape in [(20, 16), (20, sides)])
+    start = Solution(np.zeros((16, sides)), np.ones(16), 0.5)
+    step = HierarchicalSBL(blocks=8, max_iterations=1).solve(seen, y, start=start)
+    covariance = np.linalg.inv(seen.conj().T @ seen / 0.5 + np.diag(1 / step.prior))
+    misfit = np.linalg.norm(y - seen @ covariance @ seen.conj().T @ y / 0.5) ** 2 / sides
+    assert step.noise_variance == pytest.approx((misfit + np.trace(seen @ covariance @ seen.conj().T).real) / 20)
+
+
+def test_em_goes_on_from_its_own_solution_as_if_it_had_not_stopped():
+    rng = np.random.default_rng(0)
+    seen, y, start = rng.normal(size=(20, 16)), rng.normal(size=20), Solution(np.zeros(16), np.ones(16), 0.5)
+    solver = HierarchicalSBL(blocks=8, max_iterations=3, tolerance=0)
+    twice = solver.solve(seen, y, start=solver.solve(seen, y, start=start))
+    np.testing.assert_allclose(twice.x, replace(solver, max_iterations=6).solve(seen, y, start=start).x)
 
 
 @pytest.mark.parametrize(("subarrays", "band"), [(8, {}), (1, {"subcarrier_hz": 28e9 + 1e6 * np.arange(3)})])

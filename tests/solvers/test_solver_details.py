@@ -181,7 +181,9 @@ def test_sbl_splits_over_bs_angles(monkeypatch):
     assert rows_seen == {24}
 
 
-@pytest.mark.parametrize("structured", [SBL(blocks=8), PatternCoupledSBL()], ids=["block", "pattern-coupled"])
+@pytest.mark.parametrize(
+    "structured", [SBL(blocks=8), PatternCoupledSBL(thorough=False)], ids=["block", "pattern-coupled"]
+)
 def test_structure_beats_plain_sbl_on_runs(structured):
     errors = []
     for seed in range(6):
@@ -189,7 +191,9 @@ def test_structure_beats_plain_sbl_on_runs(structured):
         matrix, x = gaussian(rng, 48, 128), np.zeros((16, 8), complex)
         x[rng.choice(16, 3, replace=False)] = gaussian(rng, 3, 8)
         y = matrix @ x.ravel() + 0.2 * gaussian(rng, 48)
-        errors.append([error(solver.solve(matrix, y).x, x.ravel()) ** 2 for solver in (structured, SBL())])
+        errors.append(
+            [error(solver.solve(matrix, y).x, x.ravel()) ** 2 for solver in (structured, SBL(thorough=False))]
+        )
     with_structure, plain = np.mean(errors, axis=0)
     assert with_structure < 0.7 * plain
 

@@ -20,7 +20,7 @@ from fresnelops.operators import (
     as_operator,
     point_sources,
 )
-from fresnelops.solvers import L1, OMP, SBL, VBI, LeastSquares, PatternCoupledSBL, TurboLMMSE
+from fresnelops.solvers import L1, OMP, SBL, VBI, HierarchicalSBL, LeastSquares, PatternCoupledSBL, TurboLMMSE
 
 SPARSE = {
     "omp": OMP(),
@@ -29,6 +29,8 @@ SPARSE = {
     "sbl-em": SBL(rule="em"),
     "block-sbl": SBL(blocks=2),
     "pattern-coupled-sbl": PatternCoupledSBL(),
+    "hierarchical-sbl": HierarchicalSBL(),
+    "block-hierarchical-sbl": HierarchicalSBL(blocks=2),
     "vbi": VBI(),
     "block-vbi": VBI(blocks=2),
     "turbo": TurboLMMSE(),

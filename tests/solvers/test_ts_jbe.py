@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fresnelops.operators import RealForm, VisibilityOperator
+from fresnelops.operators import RealForm
 from fresnelops.operators.testing import check_operator
-from fresnelops.solvers import OMP, TsJbe, estimate
+from fresnelops.solvers import TsJbe, estimate
 from fresnelops.solvers.channel.ts_jbe.free_atoms import FreeAtoms
 from fresnelops.solvers.channel.ts_jbe.printed_grid import OFFSETS, PrintedGrid
 
@@ -44,14 +44,14 @@ def test_gain_operator_obeys_the_operator_laws(atoms):
     check_operator(atoms.gain_problem()[0], np.hstack([atoms.link.grid.to_dense(), columns]))
 
 
-def test_visibility_model_is_the_real_form_of_the_visibility_operator(atoms):
-    pilots, gains = atoms.link.measurement.pilots, np.diag(atoms.gains).ravel()
-    general = RealForm(VisibilityOperator(pilots, atoms.waves.T, atoms.at_bs.T, gains, 8))
-    operator, y = atoms.visibility_problem(np.arange(3))
-    check_operator(operator, general.to_dense())
-    ours, theirs = (form.posterior(y[:, None], np.full(24, 0.25), 0.3) for form in (operator, general))
-    for mine, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(mine, expected, rtol=1e-8)
+def test_visibility_model_has_a_column_for_each_atom_on_each_subarray(atoms):
+    phases, labels = atoms.link.measurement.ris_phases, atoms.link.labels
+    columns = [
+        gain * np.kron((wave * (labels == subarray)) @ phases, at_bs)
+        for gain, wave, at_bs in zip(atoms.gains, atoms.waves, atoms.at_bs, strict=True)
+        for subarray in range(8)
+    ]
+    check_operator(atoms.visibility_problem(np.arange(3))[0], RealForm.stack(np.transpose(columns)))
 
 
 def test_normal_equations_against_finite_differences(atoms):
@@ -99,11 +99,6 @@ def test_pure_noise_gives_no_paths(link):
     noise = np.random.default_rng(0).normal(size=(*measurement.y.shape, 2)) @ [1, 1j]
     result = estimate(replace(measurement, y=noise), "ts-jbe")
     assert (result.paths, result.converged) == ((), True)
-
-
-def test_the_gain_solver_can_be_swapped(link, nmse_db):
-    measurement, channel, _ = link("ris", PATHS)
-    assert nmse_db(estimate(measurement, TsJbe(gain_solver=OMP(max_iterations=2))), channel) < -30
 
 
 def test_the_limit_is_reported(link):

@@ -13,7 +13,9 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
-from ...sparse.problem import Problem, largest
+from ...sparse.hierarchical import HierarchicalPrior, HierarchicalSBL
+from ...sparse.problem import Problem, Solution, largest
+from ...sparse.solver import Solver
 from ..estimator import Callback, Estimator
 from ..free_gains import FreeGains
 from ..grids import polar_grid, subarray_count
@@ -21,9 +23,9 @@ from ..measurement import Measurement
 from ..reporting import run
 from ..result import Estimate
 from .blocks import Blocks
-from .hierarchy import HierarchicalPrior
 
 _DOMINANT = 8  # blocks whose range adapts, where there is one for every angle
+_POOR = 0.06  # of the power of y
 _TOLERANCE = 1e-3  # the relative change of the gains at which EM has converged
 
 
@@ -35,6 +37,8 @@ class Assbl(Estimator):
     iteration for S blocks, G subarrays and T outputs. `Assbl.full()` is the paper's form.
 
     Attributes:
+        solver: Any `Solver`, to learn the variances of z and the noise. Its `blocks` are set to ASSBL's. By default it
+            is the paper's EM: `HierarchicalSBL` with `prior`, for `em_steps` iterations at a time.
         prior: The hierarchy on z.
         active_set: False keeps a block for each of the N grid angles, at O(T² N G) an iteration.
         least_evidence: In nats: what a block must add to be kept.
@@ -46,6 +50,7 @@ class Assbl(Estimator):
     takes_planar = False
     takes_wideband = False
 
+    solver: Solver | None = None
     prior: HierarchicalPrior = field(default_factory=HierarchicalPrior)
     active_set: bool = True
     least_evidence: float = 8.0
@@ -76,17 +81,32 @@ class Assbl(Estimator):
         # A unit-modulus atom keeps, on average, the energy of the whole combiner.
         unit = problem.y_energy / energy(measurement.sensing.H.column_norms())
         fit = FreeGains(measurement, y, np.zeros((2, 0)), np.zeros((0, subarrays)))
-        empty = Blocks(problem, unit, fit, self.prior.flat(np.zeros(0), subarrays), problem.noise(problem.y_energy))
-        states = self._grown(empty, polar) if self.active_set else self._everywhere(empty, polar)
-        return run(empty, states, self.max_iterations, callback)
+        nothing = Solution(np.zeros((0, 1), complex), np.zeros(0), problem.noise(problem.y_energy))
+        empty, search = Blocks(problem, unit, fit, nothing), self._adaptive if self.active_set else self._everywhere
+        return run(empty, search(empty, polar), self.max_iterations, callback)
+
+    def _solver(self, state: Blocks, em_steps: int) -> Solver:
+        solver = self.solver or HierarchicalSBL(prior=self.prior, max_iterations=em_steps, tolerance=0.0)
+        return solver.knowing(blocks=state.fit.ridge.shape[1])
+
+    def _adaptive(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
+        """Many paths of equal strength may be too weak to pay for G gains each. So a poor fit is tried with fewer."""
+        best, (outputs, subarrays) = empty, (len(empty.problem.y), empty.fit.ridge.shape[1])
+        for best in self._grown(empty, polar):
+            yield best
+        while (subarrays := subarrays // 2) and _is_poor(best, outputs):
+            coarse = replace(empty, fit=replace(empty.fit, ridge=np.zeros((0, subarrays))))
+            *_, grown = coarse, *self._grown(coarse, polar)
+            best = max(best, grown, key=lambda each: each.posterior.log_evidence - _price(polar) * len(each.gains))
+            yield best
 
     def _grown(self, state: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
-        # Noise matches the best of many atoms by a little over the logarithm of their number. A block that adds less
-        # may be a path among others that still count as noise, so it stays if the next ones make up for it.
-        price, owed, kept = 1.15 * np.log(polar.shape[1]), 0.0, state
+        # A block that adds less than its price may be a path among others that still count as noise, so it stays if
+        # the next ones make up for it.
+        price, owed, kept, solver = _price(polar), 0.0, state, self._solver(state, self.em_steps)
         while state.gains.size < 2 * len(state.residual) and owed < 0.7 * price:
             for geometry, variance in _candidates(state, polar):
-                trial = state.with_block(geometry, variance).adapted(2).after_em(self.em_steps)
+                trial = state.with_blocks(geometry, np.array([variance])).adapted(2).solved(solver)
                 if (added := trial.posterior.log_evidence - state.posterior.log_evidence) > self.least_evidence:
                     break
             else:
@@ -95,35 +115,43 @@ class Assbl(Estimator):
             kept = kept if owed else state
             yield kept
         if kept.gains.size:
-            yield kept.after_em(self.em_steps).adapted(3).after_em(self.em_steps)
+            yield kept.solved(solver).adapted(3).solved(solver)
 
     def _everywhere(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
         # With G N gains for T outputs EM drives the noise to zero, so it is held where the active-set form leaves it.
-        few = replace(empty, hyperparameters=HierarchicalPrior().flat(np.zeros(0), empty.fit.ridge.shape[1]))
-        *_, grown = few, *self._grown(few, polar)
-        problem, subarrays = replace(empty.problem, noise_variance=grown.noise_variance), empty.fit.ridge.shape[1]
+        *_, grown = empty, *replace(self, prior=HierarchicalPrior())._grown(empty, polar)
+        problem, solver = replace(empty.problem, noise_variance=grown.noise_variance), self._solver(empty, 1)
         matches = power(problem.operator.rmatmat(problem.y)).reshape(-1, polar.angles)
-        cells = matches.argmax(axis=0) * polar.angles + np.arange(polar.angles)
-        hyperparameters = self.prior.flat(matches.max(axis=0) / matches.max(axis=0).sum(), subarrays)
-        fit = FreeGains(empty.fit.measurement, problem.y, _geometry(polar, cells), hyperparameters.variance)
-        state = Blocks(problem, empty.unit, fit, hyperparameters, grown.noise_variance)
+        cells, best = matches.argmax(axis=0) * polar.angles + np.arange(polar.angles), matches.max(axis=0)
+        state = replace(empty, problem=problem).with_blocks(_geometry(polar, cells), empty.unit * best / best.sum())
         for iteration in count(1):
-            before, state = state, state.after_em()
+            before, state = state.solution.x, state.solved(solver)
             if iteration % 10 == 0:
                 state = state.adapted(2, _DOMINANT)
             yield state
-            if energy(state.gains - before.gains) <= _TOLERANCE**2 * energy(before.gains):
+            if energy(state.solution.x - before) <= _TOLERANCE**2 * energy(before):
                 return
+
+
+def _price(polar: PolarDictionary) -> float:
+    """In nats. Noise matches the best of many atoms by a little over the logarithm of their number."""
+    return 1.15 * np.log(polar.shape[1])
+
+
+def _is_poor(state: Blocks, outputs: int) -> bool:
+    """Whether the fit leaves much of y, and more than the noise where that is given."""
+    left = energy(state.residual) / max(outputs - state.gains.size, outputs / 4)
+    return left > max(_POOR * state.problem.y_energy / outputs, 1.5 * (state.problem.noise_variance or 0.0))
 
 
 def _candidates(state: Blocks, polar: PolarDictionary) -> Iterator[tuple[Array, float]]:
     """Where a block could go, with a first variance: the best whole atom, then the best block of the full Φ."""
     back = state.fit.measurement.sensing.rmatmat(state.residual)
     variance = 0.5 * state.unit * energy(state.residual) / state.problem.y_energy
-    yield _geometry(polar, largest(power(polar.rmatvec(back[:, 0])), 1))[:, 0], variance
+    yield _geometry(polar, largest(power(polar.rmatvec(back[:, 0])), 1)), variance
     structured = SubarrayDictionary(polar, state.fit.ridge.shape[1])
     by_block = power(structured.rmatmat(back)).reshape(polar.shape[1], -1).sum(axis=1)
-    yield _geometry(polar, largest(by_block, 1))[:, 0], variance
+    yield _geometry(polar, largest(by_block, 1)), variance
 
 
 def _geometry(polar: PolarDictionary, cells: Array) -> Array:

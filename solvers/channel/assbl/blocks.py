@@ -1,4 +1,4 @@
-"""One state of ASSBL: blocks of the adaptive dictionary D(r), their hyperparameters and the noise."""
+"""One state of ASSBL: blocks of the adaptive dictionary D(r), and what a solver has learned of their gains."""
 
 from __future__ import annotations
 
@@ -8,38 +8,44 @@ from functools import cached_property
 import numpy as np
 
 from fresnelops.operators import Dense, Posterior
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array, power
 
 from ...fitting.descent import levenberg_marquardt
-from ...sparse.problem import Problem, largest
+from ...sparse.problem import GaussianSolution, Problem, Solution, largest
+from ...sparse.solver import Solver
 from ..free_gains import FreeGains
 from ..reporting import Status, summarise
 from ..result import Estimate
-from .hierarchy import Hyperparameters
+
+_FAINTEST = 1e-12  # of `unit`: the variance of a gain that the solver has ruled out
 
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """y = Ψ z + noise with Ψ = Wᴴ D(r).
+    """y = Ψ z + noise with Ψ = Wᴴ D(r), and z Gaussian with the variances that a solver learns.
 
     Attributes:
         problem: y on the polar grid, which is where new blocks come from.
         unit: The squared gain with which one fully visible block would explain all of y.
+        solution: The solver's latest, with an entry for each block and subarray.
     """
 
     problem: Problem
     unit: float
     fit: FreeGains
-    hyperparameters: Hyperparameters
-    noise_variance: float
+    solution: Solution
+
+    @property
+    def noise_variance(self) -> float:
+        return self.problem.noise(self.solution.noise_variance * self.problem.y.size)
 
     @cached_property
     def prior_variance(self) -> Array:
-        return self.unit * self.hyperparameters.variance
+        return np.maximum(self.solution.learned_variance, _FAINTEST * self.unit).reshape(self.fit.ridge.shape)
 
     @cached_property
     def posterior(self) -> Posterior:
-        """The E-step, which goes through Woodbury's identity once there are more gains than outputs."""
+        """It goes through Woodbury's identity once there are more gains than outputs."""
         return Dense(self.fit.seen).posterior(self.problem.y, self.prior_variance.ravel(), self.noise_variance)
 
     @property
@@ -51,25 +57,23 @@ class Blocks:
     def residual(self) -> Array:
         return self.problem.y - self.fit.seen @ self.posterior.mean
 
-    def after_em(self, steps: int = 1) -> Blocks:
-        state = self
-        for _ in range(steps):
-            variance = state.posterior.variance.reshape(state.prior_variance.shape)
-            spread = state.noise_variance * (1 - variance / state.prior_variance).sum()  # tr ΨΣΨᴴ
-            state = replace(
-                state,
-                hyperparameters=state.hyperparameters.maximised((power(state.gains) + variance) / self.unit),
-                noise_variance=self.problem.noise(energy(state.residual) + spread),
-            )
-        return state
+    def solved(self, solver: Solver) -> Blocks:
+        """After the solver has gone on from its latest solution."""
+        y, noise = self.problem.y, self.problem.noise_variance
+        solution = solver.solve(self.fit.seen, y, noise_variance=noise, start=self.solution)
+        if np.isnan(solution.noise_variance):  # an exact fit shows none
+            solution = solver.solve(self.fit.seen, y, noise_variance=self.noise_variance, start=self.solution)
+        return replace(self, solution=solution)
 
-    def with_block(self, geometry: Array, variance: float) -> Blocks:
-        """With one more block, at this angle and curvature."""
-        own = self.hyperparameters.prior.flat(np.array([variance / self.unit]), self.fit.ridge.shape[1])
-        hyperparameters = self.hyperparameters.joined(own)
-        geometry = np.concatenate([self.fit.geometry, geometry[:, None]], axis=1)
-        fit = replace(self.fit, geometry=geometry, ridge=self.noise_variance / (self.unit * hyperparameters.variance))
-        return replace(self, fit=fit, hyperparameters=hyperparameters)
+    def with_blocks(self, geometry: Array, variances: Array) -> Blocks:
+        """With more blocks, at these angles and curvatures (2 × blocks), and with these variances on every subarray."""
+        old, added = self.solution, variances.repeat(self.fit.ridge.shape[1])
+        extended = {"x": np.append(old.x, 0 * added)[:, None], "variance": np.append(old.variance, added)}
+        if isinstance(old, GaussianSolution):
+            extended["next_prior"] = np.append(old.next_prior, added)
+        ridge = np.append(self.fit.ridge, self.noise_variance / added).reshape(-1, self.fit.ridge.shape[1])
+        fit = replace(self.fit, geometry=np.concatenate([self.fit.geometry, geometry], axis=1), ridge=ridge)
+        return replace(self, fit=fit, solution=replace(old, **extended))  # type: ignore[arg-type]
 
     def adapted(self, steps: int, dominant: int | None = None) -> Blocks:
         """After moving the angles and ranges of all blocks, or of the `dominant` ones, with their gains re-solved."""

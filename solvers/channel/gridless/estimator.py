@@ -1,12 +1,14 @@
 """`Gridless`: plan the search, find the best fit, average over its rivals, and report the result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fresnelops.operators.threads import own_threads
 
 from ...model import Fit, Observations
+from ...sparse.pooled import PooledSBL
+from ...sparse.solver import Solver
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
 from ..result import Estimate
@@ -28,10 +30,13 @@ class Gridless(Estimator):
     Attributes:
         most_paths: The most hard-edged paths, over both hops. Weaker ones join with the tapers.
         effort: The usual number of small trial fits that restarts may take; 0 keeps the greedy fit.
+        solver: Any `Solver`, for the part that is linear in many unknowns: the weights of the paths' smooth tapers. By
+            default one step of MacKay's rule, pooled over neighbouring weights, for each update of the tapers.
     """
 
     most_paths: int = 16
     effort: float = 120.0
+    solver: Solver = field(default_factory=lambda: PooledSBL(max_iterations=1))
 
     def __post_init__(self) -> None:
         if self.most_paths < 2 or not self.effort >= 0:
@@ -45,7 +50,7 @@ class Gridless(Estimator):
 
     def plan(self, measurement: Measurement, data: Observations) -> Plan:
         """The moves for this measurement. A subclass may add or remove some."""
-        return Plan(measurement, data, self.most_paths, self.effort)
+        return Plan(measurement, data, self.most_paths, self.effort, self.solver)
 
     @compiling_together()
     @own_threads()

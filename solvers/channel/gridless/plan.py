@@ -1,4 +1,4 @@
-"""From a measurement to the moves that suit it. No other part of the search asks what kind of problem it has."""
+"""From a measurement to the moves that suit it. Moves read what they need of the problem from the plan."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from fresnelops.operators.budget import TILE_ENTRIES
 
 from ...model import Band, ChannelModel, Observations, PathSpace
+from ...sparse.solver import Solver
 from ..measurement import Measurement
 from .coverage import Coverage
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
@@ -29,10 +30,13 @@ def observations_of(measurement: Measurement, thorough: bool = False) -> Observa
 class Plan:
     """What a `Search` needs to know of the problem, and for each of its stages the moves in the order of trial."""
 
-    def __init__(self, measurement: Measurement, data: Observations, most_paths: int, effort: float) -> None:
+    def __init__(
+        self, measurement: Measurement, data: Observations, most_paths: int, effort: float, solver: Solver
+    ) -> None:
         aperture, labels, tuning = measurement.aperture, measurement.subarray_labels, TUNING
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
+        self.solver = solver
         self.scanner = Scanner(aperture, measurement.nearest_range_m, cascade)
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import log
-from typing import Literal, TypeVar, cast
+from typing import Literal, TypeVar
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import TILE_ENTRIES
@@ -16,6 +16,7 @@ from ...sparse.solver import Solver
 from ...sparse.subspaces import EnergySubspace, NoiseSubspace
 from ...sparse.turbo import TurboLMMSE
 from ...sparse.vbi import VBI, ThreeLayerPrior
+from ..direct_path import removing_direct_path
 from ..estimator import Callback, Estimator
 from ..grids import polar_grid, subarray_count
 from ..measurement import Measurement
@@ -45,9 +46,9 @@ class TsJbe(Estimator):
     on S atoms and K subarrays costs O(M (Q̄ log N + N P) + S N P + (S K)³).
 
     Attributes:
-        gain_solver: The gain module; its `max_iterations` is I_x.
-        visibility_solver: The visibility module, whose `max_iterations` is I_v. None leaves everything visible. Its
-            `BinaryMarkov` prior is given the chains' length, and λ_VR from the masks so far.
+        gain_solver: The gain module: any `Solver`. Its `max_iterations` is I_x.
+        visibility_solver: The visibility module: any `Solver`, whose `max_iterations` is I_v. None leaves everything
+            visible. A `BinaryMarkov` prior is given the chains' length, and λ_VR from the masks so far.
         offsets: "atom" gives each atom its own BS angle, and refines offsets and gains together by
             Levenberg-Marquardt. "row" gives each row of X one BS offset, and follows (65)-(67).
         steps_before, steps_after: Grid updates before and after the visibility module.
@@ -63,7 +64,7 @@ class TsJbe(Estimator):
     takes_wideband = False
 
     gain_solver: Solver = _WORKING_GAINS
-    visibility_solver: TurboLMMSE | None = _ONE_TURBO_PASS
+    visibility_solver: Solver | None = _ONE_TURBO_PASS
     offsets: Literal["atom", "row"] = "atom"
     steps_before: int = 2
     steps_after: int = 2
@@ -75,8 +76,6 @@ class TsJbe(Estimator):
     def __post_init__(self) -> None:
         if self.offsets not in ("atom", "row"):
             raise ValueError(f"offsets must be 'atom' or 'row', and is {self.offsets!r}")
-        if self.visibility_solver and not isinstance(self.visibility_solver.prior, BinaryMarkov):
-            raise ValueError("visibility is 0 or 1, so visibility_solver needs prior=BinaryMarkov()")
 
     @classmethod
     def printed(cls) -> TsJbe:
@@ -98,6 +97,7 @@ class TsJbe(Estimator):
         unknowns = polar_grid(measurement, self.oversampling).shape[1] * measurement.bs_aperture.elements
         return super().memory_bytes(measurement) + 160.0 * unknowns + 16.0 * 6 * TILE_ENTRIES
 
+    @removing_direct_path
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         link = self.link(measurement)
         start = FreeAtoms.empty(link) if self.offsets == "atom" else PrintedGrid.on_grid(link)
@@ -123,10 +123,9 @@ class TsJbe(Estimator):
             else:
                 return
 
-    def _iterations(self, model: AnyModel, visibility_solver: TurboLMMSE | None) -> Iterator[AnyModel]:
-        link, gain_solver, steady = model.link, self.gain_solver, False
-        if isinstance(gain_solver, VBI):
-            gain_solver = replace(gain_solver, group_size=len(link.bs_angles))
+    def _iterations(self, model: AnyModel, visibility_solver: Solver | None) -> Iterator[AnyModel]:
+        link, steady = model.link, False
+        gain_solver = self.gain_solver.knowing(group_size=len(link.bs_angles))
         while link.y_energy:
             operator, start, noise = model.gain_problem()
             grown = model.with_gains(gain_solver.solve(operator, link.y, noise_variance=noise, start=start))
@@ -156,14 +155,20 @@ def penalised_misfit(model: Model) -> float:
     return len(link.y) * log(max(model.misfit / link.y_energy, NOISE_FLOOR)) + price
 
 
-def decided_visibility(model: Model, solver: TurboLMMSE) -> Array:
-    """The visibility module, on the real form (43), in which each part carries half the noise."""
+def decided_visibility(model: Model, solver: Solver) -> Array:
+    """The visibility module, on the real form (43), in which each part carries half the noise.
+
+    A solver with a `BinaryMarkov` prior estimates the masks. Any other estimates their change, which is sparse.
+    """
     if not len(model.visible) or not len(atoms := model.undecided()):
         return model.visible
-    visible = model.visible.copy()
-    activity = (visible.sum() + 4) / (visible.size + 8)  # as if one half-visible atom had been seen too
-    prior = replace(cast(BinaryMarkov, solver.prior), length=model.link.subarrays, activity=activity)
-    operator, y = model.visibility_problem(atoms)
-    solution = replace(solver, prior=prior).solve(operator, y, noise_variance=model.noise_variance / 2)
-    visible[atoms] = solution.x.reshape(len(atoms), -1) > 0.5
+    visible, (operator, y) = model.visible.copy(), model.visibility_problem(atoms)
+    present, noise = visible[atoms].ravel() * 1.0, model.noise_variance / 2
+    if isinstance(prior := getattr(solver, "prior", None), BinaryMarkov):
+        activity = (visible.sum() + 4) / (visible.size + 8)  # as if one half-visible atom had been seen too
+        solver = solver.knowing(prior=replace(prior, length=model.link.subarrays, activity=activity))
+        estimate = solver.solve(operator, y, noise_variance=noise).x
+    else:
+        estimate = present + solver.solve(operator, y - operator.matvec(present), noise_variance=noise).x
+    visible[atoms] = estimate.reshape(len(atoms), -1) > 0.5
     return visible

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from fresnelops.operators import Operator, RealForm, chirps
+from fresnelops.operators import (
+    ColumnKhatriRao,
+    HStack,
+    Operator,
+    RealForm,
+    SelectedColumns,
+    VisibilityOperator,
+    chirps,
+)
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.posterior import hadamard_gram
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
 
 from ...fitting.descent import levenberg_marquardt
+from ...sparse.omp import OMP
 from ...sparse.problem import NOISE_FLOOR, Solution, largest, row_power
 from ..reporting import Status, summarise
 from ..result import Estimate
-from .linear_models import AtomPieces, GridAndAtoms, hadamard_gram
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
 _LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
 _CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
+_MOST_NEW = 24  # atoms from one run of the gain module
+_FALSE_ALARMS, _REFIT_STEPS = 1e-3, 4  # of the refit, where it offers more
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
 _SAME_PATH = 0.7  # the correlation, in phase, of two atoms' contributions to y
 _MOSTLY_HIDDEN = 0.6  # the visible share below which a mask is also searched under
@@ -65,13 +77,17 @@ class FreeAtoms:
     # The gain module
 
     def gain_problem(self) -> tuple[Operator, Solution, float]:
-        operator = GridAndAtoms(self.link, self.seen, self.at_bs)
+        """D̃₁ on the whole grid, from which new atoms come, beside its columns for the present ones."""
+        operator = HStack([self.link.grid, ColumnKhatriRao(self.seen.T, self.at_bs.T)])
         x = np.zeros(operator.shape[1], complex)
         x[self.link.grid.shape[1] :] = self.gains
         return operator, Solution(x, np.zeros(len(x)), self.noise_variance), self.noise_variance
 
     def with_gains(self, solution: Solution) -> FreeAtoms:
-        link, support = self.link, np.flatnonzero(solution.variance > 0)
+        link, support = self.link, solution.support
+        if len(support) > len(self.gains) + _MOST_NEW:
+            solution = self._thinned(solution)
+            support = solution.support
         admitted = support[support < link.grid.shape[1]]
         kept = support[len(admitted) :] - link.grid.shape[1]
         geometry, gains, visible = self._merged(kept, solution.x[link.grid.shape[1] + kept])
@@ -86,6 +102,17 @@ class FreeAtoms:
         visible = np.concatenate([masks, visible])
         gains = np.concatenate([new_gains, gains])
         return FreeAtoms(link, np.concatenate([found, geometry], axis=1), gains, visible)
+
+    def _thinned(self, solution: Solution) -> Solution:
+        """A solver that leaves no zeros only names candidates. Those that stand above the noise in a refit are kept."""
+        (operator, start, noise), grid = self.gain_problem(), self.link.grid
+        named = largest(abs(solution.x[: grid.shape[1]]) * self.link.grid_norms, 2 * _MOST_NEW)
+        chosen = np.concatenate([named, np.arange(grid.shape[1], operator.shape[1])])
+        few = replace(start, x=start.x[chosen], variance=start.variance[chosen])
+        refit = OMP(false_alarms=_FALSE_ALARMS * len(chosen) / operator.shape[1], max_iterations=_REFIT_STEPS)
+        x = np.zeros_like(start.x)
+        x[chosen] = refit.solve(SelectedColumns(operator, chosen), self.link.y, noise_variance=noise, start=few).x
+        return replace(start, x=x)
 
     def _shadowed_atom(self, best_match: float) -> tuple[Array, Array, Array] | None:
         """The cell, gain and mask of a mostly hidden atom, if one under a known mask beats the gain module's best.
@@ -114,7 +141,7 @@ class FreeAtoms:
     def _merged(self, kept: Array, gains: Array) -> tuple[Array, Array, Array]:
         """Geometry, gains and masks of these atoms, where two that have settled on one path become one."""
         geometry, visible = self.geometry[:, kept], self.visible[kept]
-        gram = hadamard_gram(self.seen[kept] * gains[:, None], self.at_bs[kept])
+        gram = hadamard_gram(self.seen[kept].T * gains, self.at_bs[kept].T)
         sizes, alive = np.sqrt(gram.diagonal().real), np.ones(len(kept), bool)
         alike = (gram.real > _SAME_PATH * sizes * sizes[:, None]) & (sizes[:, None] > sizes)
         for strong, weak in zip(*alike.nonzero(), strict=True):
@@ -142,9 +169,11 @@ class FreeAtoms:
         return np.flatnonzero((likeness > _COHERENT * waves.shape[1] * at_bs.shape[1]).any(axis=0))
 
     def visibility_problem(self, atoms: Array) -> tuple[Operator, Array]:
-        link, weighted = self.link, self.gains[atoms, None] * self.at_bs[atoms]
-        y = self.residual + (self.seen[atoms].T @ weighted).ravel()
-        return AtomPieces(link, self.waves[atoms], weighted), RealForm.stack(y)
+        link, gains, at_bs = self.link, self.gains[atoms], self.at_bs[atoms]
+        y = self.residual + ((self.seen[atoms].T * gains) @ at_bs).ravel()
+        waves, diagonal = self.waves[atoms].T, np.diag(gains).ravel()
+        operator = VisibilityOperator(link.measurement.pilots, waves, at_bs.T, diagonal, link.subarrays)
+        return RealForm(operator), RealForm.stack(y)
 
     def with_visibility(self, visible: Array) -> FreeAtoms:
         if (visible == self.visible).all():

@@ -122,7 +122,8 @@ class PrintedGrid:
         if len(self.active) and energy(solution.x - self.x) <= 1e-4 * energy(self.x):
             return self
         active = dominant_entries(solution.x[:, None], self.gains.shape[1], self.share)
-        return replace(self, x=solution.x, active=active, noise_variance=solution.noise_variance)
+        noise = np.nan_to_num(solution.noise_variance, nan=self.misfit / len(self.link.y))  # an exact fit shows none
+        return replace(self, x=solution.x, active=active, noise_variance=float(noise))
 
     def undecided(self) -> Array:
         return np.arange(len(self.active))

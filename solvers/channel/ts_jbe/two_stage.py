@@ -11,6 +11,7 @@ from fresnelops.operators.arrays import Array
 
 from ...sparse.sbl import SBL
 from ...sparse.solver import Solver
+from ..direct_path import removing_direct_path
 from ..estimator import Callback
 from ..measurement import Measurement
 from ..reporting import run
@@ -33,6 +34,7 @@ class TwoStage(TsJbe):
 
     gain_solver: Solver = field(default_factory=lambda: SBL(max_iterations=4, false_alarms=0.01))
 
+    @removing_direct_path
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
         start = FreeAtoms.empty(self.link(measurement))
         return run(start, self._stages(start), self.max_iterations + _ROUNDS_ALONE + _ROUNDS_TOGETHER + 1, callback)
@@ -51,7 +53,7 @@ class TwoStage(TsJbe):
             visible[kept] = decided_visibility(model, self.visibility_solver)
             candidates = FreeAtoms(link, geometry[:, pool], gains[pool], visible[pool])
             operator = ColumnKhatriRao(candidates.seen.T, candidates.at_bs.T)
-            solution = SBL().solve(operator, link.y, noise_variance=paths.noise_variance)
+            solution = SBL(thorough=False).solve(operator, link.y, noise_variance=paths.noise_variance)
             kept = pool[solution.support]
             model = FreeAtoms(link, geometry[:, kept], solution.x[solution.support], visible[kept])
             best = min(best, model, key=penalised_misfit)

@@ -68,7 +68,10 @@ def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
 
 def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rounds: int = 0) -> tuple[Fit, float]:
     """With `rounds`, it stops after that many updates and adds no path, and is good for its score alone."""
-    tuning, sides = search.tuning, [Tapers(fit, hop, hops, most_functions) for hop in reversed(range(hops))]
+    tuning, sides = (
+        search.tuning,
+        [Tapers(fit, hop, hops, most_functions, search.plan.solver) for hop in reversed(range(hops))],
+    )
     # The tapers will explain some of the residual, but must not absorb the noise altogether where nothing shows it.
     fit = fit.weighed_by(Residual(fit.data, fit.residual.parts * 0.5, 0 * fit.residual.spent).covariance)
     floor, last = fit.covariance.loudest / tuning.taper_gain * (not fit.data.shows_noise), 7 - hops

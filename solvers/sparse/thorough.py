@@ -1,0 +1,174 @@
+"""What the sparse solvers share: a check of their answer, and a second search where it may have missed signal.
+
+While the noise is unknown, signal that is still to be found looks like noise, and a sparse search stops too early.
+Where x is not sparse, no sparse answer is good at all.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import islice
+from math import lgamma, sqrt
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.budget import DENSE_ENTRIES
+
+from .mixture import mixture_posterior
+from .pooled import PooledSBL
+from .problem import Problem, Solution, row_power
+from .solver import Solver
+
+_PATIENCE = 30  # iterations, after which a search that has not ended is checked all the same
+_PROBES = 4
+_COSTLY_COLUMNS = 600
+_REFINED_ENTRIES = 1 << 18  # of the largest operator on which a variance for each entry is tried
+_LIKELY_SNR = 1e4  # of a dense signal, where nothing shows the noise
+_VARIANCE_NATS = 0.7  # what a variance that is fitted to its own block gains by chance
+_CLEAR_NATS = 4.0  # of evidence: the lead that a dense answer needs over a sparse one
+_UNRESOLVED = 0.1  # the expected NMSE from which message passing may have stalled
+_AS_GOOD = 0.25  # 1 dB: by this share of its expected error, a sparse answer may differ from the posterior mean
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseSolver(Solver):
+    """A solver that assumes a sparse x, and makes sure. A subclass writes `sparse_steps`.
+
+    Where its answer leaves doubt, message passing estimates x under a prior that may be sparse, dense or anything
+    between. The solver starts again from the large entries of that estimate. The evidence then chooses between the
+    sparse answers and the posterior mean, which has no zeros. A solve with a `start` only continues from there.
+
+    Attributes:
+        thorough: False leaves out the check and the second search.
+    """
+
+    thorough: bool = True
+
+    def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
+        """As `steps`, by the solver's own algorithm alone."""
+        raise NotImplementedError(f"{type(self).__name__} must define sparse_steps")
+
+    def steps(self, problem: Problem) -> Iterator[Solution]:
+        steps = self.sparse_steps(problem)
+        if self.thorough and problem.start is None and problem.column_energies.any():
+            for iteration, own in enumerate(steps, 1):
+                if own.converged or _is_lost(problem, own, iteration):
+                    break
+                yield own
+            if not own.converged or may_have_missed_signal(problem, own):
+                own, steps = self._second_search(problem, own, steps)
+            yield own
+        yield from steps
+
+    def _second_search(
+        self, problem: Problem, own: Solution, steps: Iterator[Solution]
+    ) -> tuple[Solution, Iterator[Solution]]:
+        """The best answer, and the steps that continue from it."""
+        merit, power = log_evidence(problem, own), problem.y_energy / problem.y.size
+        of_noise = problem.operator.posterior(problem.y, np.zeros(len(own.x)), problem.noise(problem.y_energy))[2]
+        likely_noise = own.noise_variance if merit > of_noise + _CLEAR_NATS else power / _LIKELY_SNR
+        mean, evidence = mixture_posterior(problem, problem.noise(likely_noise * problem.y.size))
+        error = problem.y.shape[1] * mean.variance.sum()
+        resolved = error < _UNRESOLVED * energy(mean.x)
+
+        starts = [_large_entries(problem, mean, 4.0)] if evidence > merit else []
+        stalled = not (resolved and mean.converged) or evidence < merit - _CLEAR_NATS
+        if stalled and len(problem.y) * len(mean.x) <= _REFINED_ENTRIES:
+            # A variance for each entry sorts out similar columns, which one variance for all cannot.
+            lowered = replace(problem, start=replace(mean, noise_variance=mean.noise_variance / 10))
+            starts.append(_large_entries(problem, _last(PooledSBL().steps(lowered)), 10.0, 0.1))
+        for start in starts:
+            if 0 < len(start.support) < min(len(problem.y), _costly_support(problem)):
+                noise = problem.noise(energy(problem.residual(start.x)), len(start.support))
+                again = self.sparse_steps(replace(problem, start=replace(start, noise_variance=noise)))
+                restarted = _last(again)
+                if (new_merit := log_evidence(problem, restarted)) > merit:
+                    own, merit, steps = restarted, new_merit, again
+
+        exact = own.noise_variance <= 4 * problem.noise_floor and own.converged
+        as_good = exact or energy(own.x - mean.x) < _AS_GOOD * error
+        if as_good and resolved and 3 * len(own.support) <= min(problem.operator.shape):
+            return own, steps
+        needed = max(merit, of_noise) + _CLEAR_NATS
+        if merit < of_noise + _CLEAR_NATS and mean.noise_variance < power / 4 and 5 * len(problem.y) > len(own.x):
+            # Where no column stands out and the operator cannot tell, y is more likely a dense signal than no signal.
+            # With under a fifth as many rows as columns, that guess could not gain 1 dB.
+            needed = max(merit, of_noise) - 1
+        return (mean, iter(())) if evidence > needed else (own, steps)
+
+
+def _costly_support(problem: Problem) -> float:
+    """From this size a support is hardly sparse, and its posterior costs more than message passing."""
+    return max(_COSTLY_COLUMNS, min(problem.operator.shape) / 8)
+
+
+def _is_lost(problem: Problem, solution: Solution, iteration: int) -> bool:
+    """Whether a search should pause. One that adds a column at a time may go on while its support is small."""
+    size = len(solution.support) if iteration >= _PATIENCE or len(solution.x) > _COSTLY_COLUMNS else 0
+    crowded = 4 * size > min(problem.operator.shape)
+    return size > _costly_support(problem) or (iteration >= _PATIENCE and (crowded or iteration > size + _PATIENCE))
+
+
+def _last(steps: Iterator[Solution]) -> Solution:
+    for step in islice(steps, _PATIENCE):
+        if step.converged:
+            break
+    return step
+
+
+def _large_entries(problem: Problem, solution: Solution, variances: float, of_largest: float = 0.0) -> Solution:
+    """Those whose square exceeds so many variances, and which reach this share of the largest."""
+    strengths = problem.pooled(row_power(solution.x))
+    least = variances * problem.y.shape[1] * problem.pooled(solution.variance)
+    large = strengths > np.maximum(least, of_largest**2 * strengths.max())
+    return Solution(solution.x * large[:, None], solution.variance * large, solution.noise_variance)
+
+
+def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
+    """False only for a few clear entries on a well-conditioned operator, beside a residual that is plainly noise.
+
+    Signal matches the columns better than noise does, by the relative variance of the eigenvalues of A Aᴴ.
+    """
+    (rows, count), sides, support = problem.operator.shape, problem.y.shape[1], solution.support
+    if 4 * len(support) > min(rows, count) or rows - len(support) < 2:
+        return True
+    threshold = problem.threshold(0.1) if problem.blocks is None else problem.threshold(0.1)[support]
+    strengths, variances = row_power(solution.x[support]), solution.variance[support]
+    marginal = problem.pooled(strengths / (variances + 1e-30 * strengths), support) < 3 * threshold
+    if np.count_nonzero(marginal) >= max(2, 0.15 * len(support)):  # more lie just below the threshold, then
+        return True
+    residual, freedom = problem.residual(solution.x, support), problem.share * sides * (rows - len(support))
+    if (left := energy(residual)) <= 4 * problem.noise_floor * residual.size:
+        return False
+    if problem.noise_variance is not None and problem.share * left / problem.noise(0) > freedom + 2 * sqrt(freedom):
+        return True
+
+    probes = Problem(problem.operator, _white_noise(rows, problem.y.dtype))
+    flat = problem.flat_prior(support)
+    noises = probes.residual(problem.operator.posterior(probes.y, flat, 1.0).mean, support)
+    matched = problem.operator.rmatmat(noises)
+    if not (mean := energy(matched) / energy(noises)):
+        return False
+    spread = energy(problem.operator.matmat(matched)) / energy(noises) / mean**2 - 1
+    if spread > 2 * rows / count + 1:  # independent entries would give rows/count
+        return True
+    excess = energy(problem.operator.rmatmat(residual)) / left / mean - 1
+    deviation = sqrt(max(spread, 1e-6) / freedom * (1 + sides / _PROBES))
+    return problem.noise_variance is None and excess > min(1.5 * deviation, spread - 3.5 * deviation)
+
+
+@lru_cache(maxsize=2)
+def _white_noise(rows: int, dtype: np.dtype) -> Array:
+    return np.random.default_rng(0).standard_normal((rows, _PROBES * dtype.itemsize // 8)).view(dtype)
+
+
+def log_evidence(problem: Problem, solution: Solution) -> float:
+    """ln p(y, support), with Gaussian entries of the solution's sizes and every size of support equally likely."""
+    prior, places = problem.moments(_large_entries(problem, solution, 2.0)), problem.block_count
+    blocks = round((problem.y.shape[1] * (prior > 0) / problem.block_entries).sum())
+    choices = lgamma(places + 2) - lgamma(blocks + 1) - lgamma(places - blocks + 1)
+    if np.count_nonzero(prior) ** 2 > DENSE_ENTRIES:  # too many for an exact evidence, and so not sparse
+        return -np.inf
+    posterior = problem.operator.posterior(problem.y, prior, problem.noise(solution.noise_variance * problem.y.size))
+    return posterior.log_evidence - choices - _VARIANCE_NATS * blocks
