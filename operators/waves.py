@@ -12,7 +12,9 @@ which is why the two are kept apart. Curvature stands in for range because it is
 smoothly through the far field. Over a band, a sixth number follows: the DELAY in seconds.
 """
 
+from collections.abc import Callable
 from math import factorial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,7 +23,7 @@ from scipy.constants import speed_of_light
 from .aperture import Aperture
 from .arrays import Array
 from .jit import kernel
-from .threads import shares, threaded_map
+from .threads import SHARE_ENTRIES, shares, threaded_map
 
 ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING, DELAY = range(6)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
@@ -31,6 +33,14 @@ _RUN = 512  # elements whose path lengths stay in the nearest cache
 _ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
+
+
+def in_shares(fill: Callable[..., None], count: int, entries_each: int, *operands: Any) -> None:
+    """`fill(start, stop, *operands)` over `count` items: on several threads, or at once where they are few."""
+    if count * entries_each < SHARE_ENTRIES:
+        fill(0, count, *operands)
+    else:
+        threaded_map(lambda share: fill(share.start, share.stop, *operands), shares(count, entries_each))
 
 
 def as_wavefronts(wavefronts: ArrayLike) -> Array:
@@ -86,13 +96,32 @@ def responses(
 
 def band_responses(aperture: Aperture, waves: Array, cycles_per_m: Array, offsets_hz: Array) -> Array:
     """Waves × F × elements: exp(−j2π (length · cycles_per_m[f] + delay · offsets_hz[f])), for `waves` of count × 6."""
-    positions, weights = aperture.positions_m, aperture.axis_weights
+    positions, weights, rows = aperture.positions_m, aperture.axis_weights, len(waves) * len(offsets_hz)
     out = np.empty((len(waves), len(offsets_hz), positions.shape[1]), complex)
+    in_shares(_band_responses, positions.shape[1], rows, positions, weights, waves, cycles_per_m, offsets_hz, out)
+    return out
 
-    def fill(share: slice) -> None:
-        _band_responses(positions, share.start, share.stop, weights, waves, cycles_per_m, offsets_hz, out)
 
-    threaded_map(fill, shares(positions.shape[1], len(waves) * len(offsets_hz)))
+def gradient_products(
+    aperture: Aperture,
+    waves: Array,
+    parameters: Array,
+    values: Array,
+    partners: Array,
+    dtype: DTypeLike,
+    elements: slice | Array | None = None,
+) -> Array:
+    """Each wave's `values`, and then those times each gradient of its path length, all times each of the `partners`.
+
+    Both are count × F × elements, and the result is F × (waves · (1 + parameters) · partners) × elements.
+    """
+    positions, weights = aperture.positions_m, aperture.axis_weights
+    if elements is not None:
+        positions, values, partners = (np.ascontiguousarray(x[..., elements]) for x in (positions, values, partners))
+    (count, subcarriers, size), each = values.shape, (1 + len(parameters)) * len(partners)
+    out = np.empty((subcarriers, count * each, size), dtype)
+    operands = positions, weights, waves, parameters, values, partners, out
+    in_shares(_gradient_products, size, subcarriers * count * each, *operands)
     return out
 
 
@@ -112,11 +141,8 @@ def path_lengths(
     wavefronts, weights = as_wavefronts(wavefronts), aperture.axis_weights
     lengths = np.empty((len(wavefronts), positions.shape[1]))
     gradients = np.empty((len(wavefronts), len(parameters), positions.shape[1]))
-
-    def fill(share: slice) -> None:
-        _path_lengths(positions, share.start, share.stop, weights, wavefronts, parameters, exact, lengths, gradients)
-
-    threaded_map(fill, shares(positions.shape[1], len(wavefronts)))
+    operands = positions, weights, wavefronts, parameters, exact, lengths, gradients
+    in_shares(_path_lengths, positions.shape[1], len(wavefronts), *operands)
     return lengths, gradients
 
 
@@ -157,10 +183,33 @@ def _trace(
 
 
 @kernel
+def _gradient(
+    x: Array,
+    z: Array,
+    weights: Array,
+    wavefront: Array,
+    shortening: float,
+    by_inverse_range: Array,
+    by_projection: Array,
+    parameter: int,
+    out: Array,
+) -> None:
+    """The lengths' derivative by one column of the wavefront, from what `_trace` gave."""
+    axis = z if parameter in (VERTICAL_ANGLE, VERTICAL_BEARING) else x
+    tilt = -1.0 if parameter < CURVATURE else 0.0
+    swing = 1.0 if parameter > CURVATURE else 0.0
+    bending = 1 / shortening if parameter == CURVATURE else 0.0
+    if parameter > CURVATURE:
+        bending = 2 * wavefront[CURVATURE] * weights[parameter - BEARING] * wavefront[parameter] / shortening**2
+    for n in range(len(x)):
+        out[n] = (tilt + swing * by_projection[n]) * axis[n] + bending * by_inverse_range[n]
+
+
+@kernel
 def _path_lengths(
-    positions: Array,
     start: int,
     stop: int,
+    positions: Array,
     weights: Array,
     wavefronts: Array,
     parameters: Array,
@@ -174,24 +223,50 @@ def _path_lengths(
         shortening = _trace(
             x, z, weights, wavefronts[i], exact, lengths[i, start:stop], by_inverse_range, by_projection
         )
-        inverse_range = wavefronts[i, CURVATURE] / shortening
         for j in range(len(parameters)):
-            parameter, gradient = parameters[j], out[i, j, start:stop]
-            axis = z if parameter in (VERTICAL_ANGLE, VERTICAL_BEARING) else x
-            tilt = -1.0 if parameter < CURVATURE else 0.0
-            swing = 1.0 if parameter > CURVATURE else 0.0
-            bending = 1 / shortening if parameter == CURVATURE else 0.0
-            if parameter > CURVATURE:
-                bending = 2 * inverse_range * weights[parameter - BEARING] * wavefronts[i, parameter] / shortening
-            for n in range(len(x)):
-                gradient[n] = (tilt + swing * by_projection[n]) * axis[n] + bending * by_inverse_range[n]
+            gradient = out[i, j, start:stop]
+            _gradient(
+                x, z, weights, wavefronts[i], shortening, by_inverse_range, by_projection, parameters[j], gradient
+            )
+
+
+@kernel
+def _gradient_products(
+    start: int,
+    stop: int,
+    positions: Array,
+    weights: Array,
+    waves: Array,
+    parameters: Array,
+    values: Array,
+    partners: Array,
+    out: Array,
+) -> None:
+    traced, gradients, exact = np.empty((3, _RUN)), np.empty((len(parameters), _RUN)), bool(np.True_)
+    for first in range(start, stop, _RUN):
+        last = min(first + _RUN, stop)
+        x, z = positions[0, first:last], positions[1, first:last]
+        for i in range(len(waves)):
+            shortening = _trace(x, z, weights, waves[i], exact, traced[0], traced[1], traced[2])
+            for j in range(len(parameters)):
+                _gradient(x, z, weights, waves[i], shortening, traced[1], traced[2], parameters[j], gradients[j])
+            for f in range(len(out)):
+                for partner in range(len(partners)):
+                    own = i * (1 + len(parameters)) * len(partners) + partner
+                    a, b, product = values[i, f, first:last], partners[partner, f, first:last], out[f, own, first:last]
+                    for n in range(len(x)):
+                        product[n] = a[n] * b[n]
+                    for j in range(len(parameters)):
+                        gradient, row = gradients[j], out[f, own + (1 + j) * len(partners), first:last]
+                        for n in range(len(x)):
+                            row[n] = complex(product[n].real * gradient[n], product[n].imag * gradient[n])
 
 
 @kernel
 def _band_responses(
-    positions: Array,
     start: int,
     stop: int,
+    positions: Array,
     weights: Array,
     waves: Array,
     cycles_per_m: Array,

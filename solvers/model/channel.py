@@ -7,7 +7,6 @@ path that is fixed at 1.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,8 @@ from numpy.typing import ArrayLike
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
-from .paths import AMPLITUDE, PARAMETERS, Band, PathSet
+from .cached import cached_property
+from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
 
 
 class LowRank(NamedTuple):
@@ -58,13 +58,14 @@ class ChannelModel:
 
     def but(self, *blocks: PathSet, **changes: Any) -> "ChannelModel":
         """A copy with the leading blocks, and these fields, changed."""
-        values: Any = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
-        return ChannelModel(**dict(zip(self.__match_args__, values, strict=True), **changes))
+        values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
+        fields = list(map(changes.pop, self.__match_args__, values))
+        return ChannelModel(*fields, **changes)
 
     def without(self, paths: ArrayLike) -> "ChannelModel":
         kept = np.ones(len(self), bool)
         kept[np.asarray(paths, int)] = False
-        of_user, of_bs = np.split(kept, [len(self.user_paths)])
+        of_user, of_bs = kept[: len(self.user_paths)], kept[len(self.user_paths) :]
         departures = self.departures[of_bs]
         departures.free[0] = False
         return self.but(self.user_paths[of_user], departures, self.arrivals[of_bs])
@@ -77,10 +78,10 @@ class ChannelModel:
     @cached_property
     def free(self) -> Array:
         """The `free` tables of all blocks, one below the other."""
-        return np.concatenate([block.free for block in self.blocks])
+        return np.concatenate((self.user_paths.free, self.departures.free, self.arrivals.free))
 
     def with_free(self, free: Array) -> "ChannelModel":
-        tables = np.split(free, [len(self.user_paths), len(self)])
+        tables = free[: len(self.user_paths)], free[len(self.user_paths) : len(self)], free[len(self) :]
         return self.but(*(block.but(free=table) for block, table in zip(self.blocks, tables, strict=True)))
 
     def plus(self, step: Array) -> "ChannelModel":
@@ -88,7 +89,7 @@ class ChannelModel:
         moved, start = [], 0
         for block in self.blocks:
             moved.append(block.plus(step[start : (start := start + int(np.count_nonzero(block.free)))]))
-        model = self.but(*moved)
+        model = ChannelModel(moved[0], moved[1], moved[2], self.direct, self.response_unknowns)
         model.free, model.selective, model.unknowns = self.free, self.selective, self.unknowns
         return model
 
@@ -98,22 +99,20 @@ class ChannelModel:
         The gain of each pair of paths has variance `entry_power`. That matters only for paths that cancel each other
         or hide from the pilots.
         """
-        of_user, of_bs = sum(self.user_paths.powers.tolist()), sum(self.departures.powers.tolist())
-        nats, terms, first = of_user * of_bs / entry_power, np.empty((2, *self.free.shape)), 0
-        for block, partners in zip(self.blocks, (of_bs, of_user, 0.0), strict=True):
-            nats += _prior(block.geometry, block.space.precisions, block.powers, partners / entry_power, first, terms)
-            first += len(block.gains)
-        return nats, terms
+        user_paths, departures, arrivals = self.blocks
+        geometries = user_paths.geometry, departures.geometry, arrivals.geometry
+        precisions = user_paths.space.precisions, departures.space.precisions, arrivals.space.precisions
+        return _prior(geometries, precisions, user_paths.powers, departures.powers, entry_power)
 
     @cached_property
     def selective(self) -> Array:
         """Which paths have a gain of their own on each subcarrier."""
-        return (np.concatenate([self.user_paths.spectra, self.departures.spectra]) != 1).any(axis=1)
+        return _selective(self.user_paths.spectra, self.departures.spectra)
 
     @cached_property
     def unknowns(self) -> float:
         """Complex degrees of freedom on the large aperture, without those of tapers."""
-        spectra = self.band.width_hz and np.count_nonzero(self.selective) * (len(self.band.offsets_hz) - 1)
+        spectra = np.count_nonzero(self.selective) * (len(self.band.offsets_hz) - 1)
         return float(np.count_nonzero(self.free) / 2 + spectra)
 
     @cached_property
@@ -121,26 +120,56 @@ class ChannelModel:
         """The user's channel, F × N."""
         return self.user_paths.sums()[0]
 
-    @property
+    @cached_property
     def beams(self) -> Array:
         """The arrivals as F × M × BS paths."""
-        return self.arrivals.values.transpose(1, 2, 0)
+        return np.ascontiguousarray(self.arrivals.values.transpose(1, 2, 0))
 
     @property
     def channel(self) -> LowRank:
         """The beams, and what each BS path carries."""
-        return LowRank(self.beams, (self.departures.values * self.incident).transpose(1, 0, 2))
+        return LowRank(self.beams, _carried(self.departures.values, self.incident))
 
 
 @kernel
-def _prior(geometry: Array, precisions: Array, powers: Array, gain_precision: float, first: int, terms: Array) -> float:
-    """The nats of the geometry alone, since those of the gains belong to pairs of paths."""
-    nats = 0.0
-    for path in range(len(geometry)):
-        for column in range(PARAMETERS):
-            value, precision = 1.0 * (column == AMPLITUDE), powers[path] * gain_precision
-            if column < AMPLITUDE:
-                value, precision = geometry[path, column], precisions[int(geometry[path, column] < 0), column]
+def _prior(geometries: Any, precisions: Any, of_user: Array, of_bs: Array, entry_power: float) -> tuple[float, Array]:
+    """`of_user` and `of_bs` are the paths' powers on each hop."""
+    users, bs_paths, row = sum(of_user), sum(of_bs), 0
+    nats, terms = users * bs_paths / entry_power, np.zeros((2, len(of_user) + 2 * len(of_bs), PARAMETERS))
+    for block in range(3):
+        geometry, by_sign = geometries[block], precisions[block]
+        for path in range(len(geometry)):
+            for column in range(AMPLITUDE):
+                value = geometry[path, column]
+                precision = by_sign[int(value < 0), column]
                 nats += precision * value**2
-            terms[0, first + path, column], terms[1, first + path, column] = precision, -precision * value
-    return nats
+                terms[0, row, column], terms[1, row, column] = precision, -precision * value
+            if block < 2:
+                precision = (of_bs[path] * users if block else of_user[path] * bs_paths) / entry_power
+                terms[0, row, AMPLITUDE], terms[0, row, PHASE], terms[1, row, AMPLITUDE] = (
+                    precision,
+                    precision,
+                    -precision,
+                )
+            row += 1
+    return nats, terms
+
+
+@kernel
+def _selective(of_user: Array, of_bs: Array) -> Array:
+    flags = np.zeros(len(of_user) + len(of_bs), np.bool_)
+    for path in range(len(flags)):
+        for value in of_user[path] if path < len(of_user) else of_bs[path - len(of_user)]:
+            flags[path] |= value != 1
+    return flags
+
+
+@kernel
+def _carried(departures: Array, incident: Array) -> Array:
+    bs_paths, subcarriers, elements = departures.shape
+    rows = np.empty((subcarriers, bs_paths, elements), np.complex128)
+    for f in range(subcarriers):
+        for path in range(bs_paths):
+            for n in range(elements):
+                rows[f, path, n] = departures[path, f, n] * incident[f, n]
+    return rows

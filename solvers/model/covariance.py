@@ -8,7 +8,6 @@ each group of BS directions. In group g and pilot mode p it is Gaussian, with va
 Spare pilots, spare BS directions and the spread of the strengths each tell the two terms apart.
 """
 
-from functools import cached_property
 from math import sqrt
 from typing import TypeAlias
 
@@ -17,6 +16,7 @@ import numpy as np
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
+from .cached import cached_property
 from .observations import Observations
 
 DIFFUSE_NATS = 3.0  # the prior odds against diffuse power in a group, as a logarithm
@@ -31,8 +31,15 @@ class Covariance:
 
     def __init__(self, data: Observations, noise: float, powers: Array, floor: float = 0.0) -> None:
         self.data, self.noise, self.powers, self.floor = data, noise, powers, floor
-        self.levels = noise * data.noise_gains + powers  # the mean variance of each group
-        self.loudest = max(self.levels.tolist())
+
+    @cached_property
+    def levels(self) -> Array:
+        """The mean variance of each group."""
+        return self.noise * self.data.noise_gains + self.powers
+
+    @cached_property
+    def loudest(self) -> float:
+        return max(self.levels.tolist())
 
     def floored(self, floor: float) -> "Covariance":
         return Covariance(self.data, self.noise, self.powers, floor)
@@ -42,15 +49,14 @@ class Covariance:
 
         A weak direction allows less: it is known only roughly, so its true beam has a part in the last group.
         """
-        data, levels = self.data, self.levels.tolist()
-        known = (data.direction_energies / (10 * self.noise * (data.antennas - data.rank))).tolist()
-        return max(level / min(contrast, 1 + each) for level, each in zip(levels, [*known, contrast], strict=True))
+        data = self.data
+        rest = data.antennas - data.rank
+        return _floor_for(self.noise, data.noise_gains, self.powers, data.direction_energies, rest, contrast)
 
     @cached_property
     def weights(self) -> Array:
         """Groups × modes: the inverse variances."""
-        variances = (self.noise * self.data.noise_gains)[:, None] + self.powers[:, None] * self.data.modes.strengths
-        return 1 / np.maximum(variances, self.floor)
+        return _weights(self.noise, self.data.noise_gains, self.powers, self.data.modes.strengths, float(self.floor))
 
     @cached_property
     def kronecker_roots(self) -> tuple[Array, Array]:
@@ -58,8 +64,11 @@ class Covariance:
 
         They keep the Gram matrix of derivatives a Hadamard product of two small ones.
         """
-        means, loudest = self.weights @ self.data.modes.strengths / len(self.data.modes), self.powers.argmax()
-        return np.sqrt(means)[self.data.group_of, None], np.sqrt(self.weights[loudest] / means[loudest])
+        return _kronecker_roots(self.weights, self.data.modes.strengths, self.powers, self.data.group_of)
+
+    def weigh(self, parts: Array) -> Array:
+        """C⁻¹ times F × (rank + M) × modes."""
+        return _weigh(parts, self.weights)
 
     def constant_part(self, parts: Array) -> Array:
         """The weighted least-squares coefficient of the constant in each row of `parts` (… × (rank + M) × modes)."""
@@ -71,13 +80,12 @@ class Residual:
     """What a model leaves of the observations, in the `parts` of `split`, once each group has `spent` some unknowns."""
 
     def __init__(self, data: Observations, parts: Array, spent: Array) -> None:
-        self.data, self.parts, self.spent, self.energies = data, parts, spent, np.zeros((len(spent), parts.shape[2]))
-        _sum_groups(parts, self.energies)
+        self.data, self.parts, self.spent, self.energies = data, parts, spent, _group_energies(parts, len(spent))
 
     @cached_property
     def statistics(self) -> Statistics:
         data = self.data
-        _restore(energies := self.energies.copy(), data.counts, self.spent, data.direction_energies)
+        energies = _restored(self.energies, data.counts, self.spent, data.direction_energies)
         return energies, data.counts, data.noise_gains, data.modes.strengths, data.spare_energy, data.spare_count
 
     @cached_property
@@ -125,27 +133,74 @@ class Residual:
 
 
 @kernel
-def _sum_groups(parts: Array, energies: Array) -> None:
+def _floor_for(noise: float, noise_gains: Array, powers: Array, energies: Array, rest: int, contrast: float) -> float:
+    floor = 0.0
+    for g in range(len(powers)):
+        known = energies[g] / (10 * noise * rest) if g < len(energies) else contrast
+        floor = max(floor, (noise * noise_gains[g] + powers[g]) / min(contrast, 1 + known))
+    return floor
+
+
+@kernel
+def _weights(noise: float, noise_gains: Array, powers: Array, strengths: Array, floor: float) -> Array:
+    weights = np.empty((len(powers), len(strengths)))
+    for g in range(len(powers)):
+        for mode in range(len(strengths)):
+            weights[g, mode] = 1 / max(noise * noise_gains[g] + powers[g] * strengths[mode], floor)
+    return weights
+
+
+@kernel
+def _kronecker_roots(weights: Array, strengths: Array, powers: Array, group_of: Array) -> tuple[Array, Array]:
+    means, loudest = np.zeros(len(weights)), 0
+    for g in range(len(weights)):
+        for mode in range(len(strengths)):
+            means[g] += weights[g, mode] * strengths[mode] / len(strengths)
+        loudest = g if powers[g] > powers[loudest] else loudest
+    of_rows, of_modes = np.empty((len(group_of), 1)), np.empty(len(strengths))
+    for row in range(len(group_of)):
+        of_rows[row, 0] = np.sqrt(means[group_of[row]])
+    for mode in range(len(strengths)):
+        of_modes[mode] = np.sqrt(weights[loudest, mode] / means[loudest])
+    return of_rows, of_modes
+
+
+@kernel
+def _weigh(parts: Array, weights: Array) -> Array:
+    weighted = np.empty(parts.shape, np.complex128)
+    for f in range(len(parts)):
+        for row in range(parts.shape[1]):
+            values, own = parts[f, row], weights[min(row, len(weights) - 1)]
+            for mode in range(len(own)):
+                weighted[f, row, mode] = complex(values[mode].real * own[mode], values[mode].imag * own[mode])
+    return weighted
+
+
+@kernel
+def _group_energies(parts: Array, groups: int) -> Array:
+    energies = np.zeros((groups, parts.shape[2]))
     for f in range(len(parts)):
         for row in range(parts.shape[1]):
             values, total = parts[f, row], energies[min(row, len(energies) - 1)]
             for mode in range(len(total)):
                 total[mode] += values[mode].real ** 2 + values[mode].imag ** 2
+    return energies
 
 
 @kernel
-def _restore(energies: Array, counts: Array, spent: Array, direction_energies: Array) -> None:
+def _restored(energies: Array, counts: Array, spent: Array, direction_energies: Array) -> Array:
     """Put back the noise that fitting took out, and that the choice of directions took out of the last group.
 
     A model puts the latter back by itself, as far as it explains those directions.
     """
-    absorbed = 0.0
+    energies, absorbed = energies.copy(), 0.0
     for g in range(len(counts)):
         last = g == len(counts) - 1
         absorbed += 0.0 if last else min(sum(energies[g]) / direction_energies[g], 1.0)
         left = max(1 - (spent[g] / counts[g] + last * absorbed / counts[0]) / energies.shape[1], _LEAST_LEFT)
         for mode in range(energies.shape[1]):
             energies[g, mode] /= left
+    return energies
 
 
 @kernel

@@ -1,13 +1,14 @@
 """A model beside the data: its residual, and the step that lowers it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.jit import kernel
 from fresnelops.operators.posterior import inverse_cholesky
 
+from .cached import cached_property
 from .channel import ChannelModel
 from .covariance import Covariance, Residual
 from .jacobian import Jacobian
@@ -25,7 +26,6 @@ class Fit:
 
     def __post_init__(self) -> None:
         data = self.data = self.covariance.data
-        self.observations = data.snapshots * max(min(len(self.model.departures), data.antennas), data.rank)  # of signal
         if self.model.direct:
             change, parts = self.covariance.constant_part(self.residual.parts), self.residual.parts
             self.residual = Residual(data, parts - change[..., None] * data.constant, self.residual.spent)
@@ -36,9 +36,14 @@ class Fit:
         """`spent` is the unknowns that tapers have taken from each group."""
         data, (beams, rows) = covariance.data, model.channel
         received = data.modes.observe(rows)
-        unknowns = data.counts * (model.direct + model.response_unknowns / (data.subcarriers * data.antennas)) + spent
-        unknowns[: data.rank or 1] += model.unknowns / (data.rank or 1)
-        return cls(model, covariance, received, Residual(data, data.split(data.y - beams @ received), unknowns))
+        share = model.direct + model.response_unknowns / (data.subcarriers * data.antennas)
+        unknowns = _unknowns_by_group(data.counts, share, model.unknowns) + spent
+        return cls(model, covariance, received, Residual(data, data.left_by(beams, received), unknowns))
+
+    @property
+    def observations(self) -> int:
+        """How many hold signal."""
+        return self.data.snapshots * max(min(len(self.model.departures), self.data.antennas), self.data.rank)
 
     def with_model(self, model: ChannelModel) -> "Fit":
         return Fit.of(model, self.covariance)
@@ -61,14 +66,14 @@ class Fit:
     @cached_property
     def weighted_residual(self) -> Array:
         """C⁻¹ times the residual, F × M × modes."""
-        return self.data.joined(self.residual.parts * self.covariance.weights[self.data.group_of])
+        return self.data.joined(self.covariance.weigh(self.residual.parts))
 
-    def whiten_antennas(self, columns: Array) -> Array:
-        """… × M × K to … × (rank + M) × K, where a typical wave's energy counts in nats."""
-        return self.covariance.kronecker_roots[0] * self.data.split(columns)
+    def antenna_gram(self, columns: Array) -> Array:
+        """The products (F × K × K) of columns (F × M × K), weighed so that a typical wave's energy counts in nats."""
+        return self.data.gram(columns, self.covariance.kronecker_roots[0])
 
     def whiten_pilots(self, rows: Array) -> Array:
-        """Rows over the modes, weighed to go with `whiten_antennas`, less what a direct path would take up."""
+        """Rows over the modes, weighed to go with `antenna_gram`, less what a direct path would take up."""
         return self.beside_direct_path(rows, self.covariance.kronecker_roots[1])
 
     def beside_direct_path(self, rows: Array, roots: Array) -> Array:
@@ -81,13 +86,12 @@ class Fit:
     @cached_property
     def beam_gram(self) -> Array:
         """F × BS paths × BS paths: the products of the whitened beams."""
-        return (beams := self.whiten_antennas(self.model.beams)).conj().mT @ beams
+        return self.antenna_gram(self.model.beams)
 
     @cached_property
     def nats_per_power(self) -> float:
         """What a user path of unit power explains, through pilots that see it as they see a typical one."""
-        of_beams = np.einsum("fll,l", self.beam_gram.real, self.model.departures.powers).sum()
-        return float(of_beams) * self.data.modes.total_gain + 1e-300
+        return _weighted_trace(self.beam_gram, self.model.departures.powers) * self.data.modes.total_gain + 1e-300
 
     @cached_property
     def matched_field(self) -> tuple[Array, Array]:
@@ -95,24 +99,20 @@ class Fit:
 
         Adding δ to the user's channel gains about Σ 2 Re(δ* · field) − |δ|² · sensing_gain nats.
         """
-        modes, departures = self.data.modes, self.model.departures.values.transpose(1, 0, 2)
-        conjugate = departures.conj()
-        field = (conjugate * modes.back_project(self.model.beams.conj().mT @ self.weighted_residual)).sum(axis=1)
-        sensing_gain = (conjugate * (self.beam_gram @ departures)).real.sum(axis=1) * modes.element_gains
-        return np.ascontiguousarray(field), np.ascontiguousarray(sensing_gain)
+        modes = self.data.modes
+        returned = modes.back_project(self.model.beams.conj().mT @ self.weighted_residual)
+        return _matched_field(self.model.departures.values, returned, self.beam_gram, modes.element_gains)
 
     def linearised(self, model: ChannelModel) -> tuple[Array, Array]:
         """Re JᴴC⁻¹J with C as a Kronecker product, and Re JᴴC⁻¹r exactly, for this model or one with more freedom."""
         jacobian = Jacobian(model, self.model.incident)
         seen = np.concatenate([self.data.modes.observe(rows) for rows in jacobian.element_rows()], 1, dtype=complex)
-        matched = jacobian.antenna_columns.conj().mT @ self.weighted_residual @ seen.conj().mT
-        return jacobian.contract(self.whiten_antennas(jacobian.antenna_columns), self.whiten_pilots(seen), matched)
+        hessian = jacobian.contract(self.antenna_gram(jacobian.antenna_columns), self.whiten_pilots(seen))
+        return hessian, jacobian.match(self.weighted_residual, seen)
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        (hessian, gradient), (diagonal, slopes) = self.linearised(self.model), self.prior[1][:, self.model.free]
-        hessian.reshape(-1)[:: len(gradient) + 1] += diagonal
-        return hessian, gradient + slopes
+        return _with_prior(*self.linearised(self.model), self.prior[1], self.model.free)
 
     @cached_property
     def inverse_hessian(self) -> Array:
@@ -123,15 +123,65 @@ class Fit:
     def score_test(self, wider: ChannelModel, new: Array) -> tuple[Array, Array]:
         """The normal equations of the `new` parameters (flags) of a wider model, with this one's free to follow."""
         hessian, gradient = self.linearised(wider)
-        coupling = hessian[new][:, ~new]
+        added, own = new.nonzero()[0], (~new).nonzero()[0]
+        # This model's equations are part of the wider one's.
+        own_equations = hessian.take(own, 0).take(own, 1), gradient[own]
+        self.normal_equations = _with_prior(*own_equations, self.prior[1], self.model.free)
+        coupling = (rows := hessian.take(added, 0)).take(own, 1)
         regression = coupling @ self.inverse_hessian
-        return hessian[new][:, new] - regression @ coupling.T, gradient[new] - regression @ self.normal_equations[1]
+        return rows.take(added, 1) - regression @ coupling.T, gradient[added] - regression @ self.normal_equations[1]
 
     @cached_property
     def parameter_error(self) -> float:
         """The squared error of the channel that the parameters' covariance implies."""
         jacobian = Jacobian(self.model, self.model.incident)
         rows = np.concatenate(list(jacobian.element_rows(self.data.sample)), axis=1, dtype=complex)
-        nothing = np.zeros((self.data.subcarriers, jacobian.antenna_columns.shape[2], rows.shape[1]), complex)
-        gram = jacobian.contract(jacobian.antenna_columns, rows, nothing)[0] * (self.data.elements / rows.shape[2])
-        return float(np.vdot(self.inverse_hessian, gram)) / 2
+        gram = jacobian.contract(jacobian.antenna_columns.conj().mT @ jacobian.antenna_columns, rows)
+        return float(np.vdot(self.inverse_hessian, gram)) * self.data.elements / rows.shape[2] / 2
+
+
+@kernel
+def _unknowns_by_group(counts: Array, of_each_row: float, of_paths: float) -> Array:
+    """Those of the paths are shared among the signal's directions, where there are any."""
+    unknowns, sharing = np.empty(len(counts)), max(len(counts) - 1, 1)
+    for g in range(len(counts)):
+        unknowns[g] = counts[g] * of_each_row + (g < sharing) * of_paths / sharing
+    return unknowns
+
+
+@kernel
+def _weighted_trace(grams: Array, weights: Array) -> float:
+    total = 0.0
+    for f in range(len(grams)):
+        for path in range(len(weights)):
+            total += grams[f, path, path].real * weights[path]
+    return total
+
+
+@kernel
+def _matched_field(departures: Array, returned: Array, beam_gram: Array, element_gains: Array) -> tuple[Array, Array]:
+    bs_paths, subcarriers, elements = departures.shape
+    field, sensing_gain = np.zeros((subcarriers, elements), np.complex128), np.zeros((subcarriers, elements))
+    for f in range(subcarriers):
+        for path in range(bs_paths):
+            own = departures[path, f]
+            for n in range(elements):
+                field[f, n] += np.conj(own[n]) * returned[f, path, n]
+            for other in range(path + 1):
+                overlap, partner = beam_gram[f, path, other] * (1 + (other < path)), departures[other, f]
+                for n in range(elements):
+                    sensing_gain[f, n] += (np.conj(own[n]) * overlap * partner[n]).real * element_gains[n]
+    return field, sensing_gain
+
+
+@kernel
+def _with_prior(hessian: Array, gradient: Array, terms: Array, free: Array) -> tuple[Array, Array]:
+    """In place, with the `terms` of `ChannelModel.prior`."""
+    parameter = 0
+    for path in range(len(free)):
+        for column in range(free.shape[1]):
+            if free[path, column]:
+                hessian[parameter, parameter] += terms[0, path, column]
+                gradient[parameter] += terms[1, path, column]
+                parameter += 1
+    return hessian, gradient

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.threads import shares, threaded_map
-from fresnelops.operators.waves import DELAY, path_lengths
+from fresnelops.operators.waves import DELAY, gradient_products
 
 from .channel import ChannelModel
-from .paths import PARAMETERS, PathSet
+from .paths import PARAMETERS
+from .pilots import SINGLE
 
 
 class Terms(NamedTuple):
@@ -35,43 +35,46 @@ class Jacobian:
     def __init__(self, model: ChannelModel, incident: Array) -> None:
         (user_paths, departures, arrivals), band = model.blocks, model.band
         self.terms = _terms(user_paths.free.tobytes(), departures.free.tobytes(), arrivals.free.tobytes())
-        self.antenna_columns, self.scales = model.beams, band.scales[self.terms.parameters[2]]
-        if len(columns := self.terms.columns[2]):
-            flat = np.ones((1, *arrivals.responses.shape[1:]), complex)
-            self.antenna_columns = _rows(arrivals, arrivals.values, flat, columns, complex).mT
+        self.antenna_columns = _antenna_columns(model, self.terms.columns[2])
         space, centre = user_paths.space, len(incident) // 2
-        if band.width_hz and space.point_sources and band.squints * band.squint_beamwidths(space.aperture) < 0.2:
+        narrow = bool(
+            band.width_hz and space.point_sources and band.squints * band.squint_beamwidths(space.aperture) < 0.2
+        )
+        turning = user_paths.geometry, user_paths.gains, user_paths.spectra
+        self.scales = _scales(band.scales, self.terms.parameters, narrow, *turning)
+        if narrow:
             # The central subcarrier's rows, turned by each path's delay, stand for the others'. The residual stays
             # exact, so the slight squint that this leaves out costs a fraction of a percent in variance.
-            turns = np.exp(user_paths.geometry[:, DELAY, None] * (band.scales[DELAY] - band.scales[DELAY, centre]))
-            self.scales *= (user_paths.gains[:, None] * user_paths.spectra * turns)[self.terms.parameters[1]]
-            central = user_paths.responses[:, centre, None] * user_paths.visibility[:, None]
-            self.sides = [(user_paths, central, departures.values[:, :1])]
+            central = np.ascontiguousarray(user_paths.responses[:, centre] * user_paths.visibility)[:, None]
+            self.sides = [(user_paths, central, np.ascontiguousarray(departures.values[:, :1]))]
         else:
             self.sides = [(user_paths, user_paths.values, departures.values)]
             self.sides.append((departures, departures.values, incident[None]))
 
-    def element_rows(self, elements: slice | Array = slice(None)) -> Iterator[Array]:
+    def element_rows(self, elements: slice | Array | None = None) -> Iterator[Array]:
         """The terms' rows over the elements, F (or 1) × rows × N, in single precision and in pieces of bounded size."""
         for (paths, values, partners), moving, columns in zip(self.sides, *self.terms[:2], strict=False):
             for tile in tiles(moving.stop, partners.size * (1 + len(columns)), BATCH_ENTRIES, start=moving.start):
-                yield _rows(paths, values, partners, columns, np.complex64, tile, elements)
+                aperture, waves = paths.space.aperture, paths.geometry[tile]
+                yield gradient_products(aperture, waves, columns, values[tile], partners, SINGLE, elements)
 
-    def contract(self, antenna_columns: Array, rows: Array, matched: Array) -> tuple[Array, Array]:
-        """Re JᴴJ and Re Jᴴr, from the two kinds of factor and the match of each pair of them with r."""
-        grams = antenna_columns.conj().mT @ antenna_columns, rows.conj() @ rows.mT
-        return _accumulate(*grams, matched, self.terms.terms, self.terms.parameters[0], self.scales)
+    def contract(self, antenna_gram: Array, rows: Array) -> Array:
+        """Re JᴴJ, from the Gram matrices of the `antenna_columns` and from the other factors."""
+        return _hessian(antenna_gram, rows, self.terms.terms, self.terms.parameters[0], self.scales)
+
+    def match(self, residual: Array, rows: Array) -> Array:
+        """Re Jᴴr, for a residual of F × M × the length of the rows."""
+        return _gradient(self.antenna_columns, residual, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
 
-def _rows(paths: PathSet, values: Array, partners: Array, columns: Array, dtype: Any, *which: Any) -> Array:
-    """F × (paths · (1 + columns) · partners) × N: a path, then it times each path-length gradient, times a partner."""
-    tile, elements = which or (slice(None), slice(None))
-    gradients = path_lengths(paths.space.aperture, paths.geometry[tile, :DELAY], columns, elements=elements)[1]
-    values, partners = np.ascontiguousarray(values[tile, :, elements]), np.ascontiguousarray(partners[:, :, elements])
-    rows = np.empty((values.shape[1], len(values) * (1 + len(columns)) * len(partners), values.shape[2]), dtype)
-    cuts = shares(rows.shape[2], len(rows) * rows.shape[1])
-    threaded_map(lambda cut: _multiply_rows(values, gradients, partners, cut.start, cut.stop, rows), cuts)
-    return rows
+def _antenna_columns(model: ChannelModel, columns: Array) -> Array:
+    """F × M × (BS paths · (1 + columns)): each beam, and then it times each path-length gradient."""
+    if not len(columns):
+        return model.beams
+    arrivals = model.arrivals
+    flat = np.ones((1, *arrivals.responses.shape[1:]), complex)
+    rows = gradient_products(arrivals.space.aperture, arrivals.geometry, columns, arrivals.values, flat, complex)
+    return np.ascontiguousarray(rows.mT)
 
 
 @lru_cache(maxsize=512)
@@ -100,39 +103,64 @@ def _terms(*packed_free: bytes) -> Terms:
 
 
 @kernel
-def _multiply_rows(values: Array, gradients: Array, partners: Array, start: int, stop: int, out: Array) -> None:
-    columns = 1 + gradients.shape[1]
-    for f in range(out.shape[0]):
-        for path in range(len(values)):
-            for partner in range(len(partners)):
-                first = path * columns * len(partners) + partner
-                a, b, product = values[path, f, start:stop], partners[partner, f, start:stop], out[f, first, start:stop]
-                for n in range(len(a)):
-                    product[n] = a[n] * b[n]
-                for column in range(1, columns):
-                    gradient = gradients[path, column - 1, start:stop]
-                    row = out[f, first + column * len(partners), start:stop]
-                    for n in range(len(a)):
-                        row[n] = complex(product[n].real * gradient[n], product[n].imag * gradient[n])
+def _scales(by_column: Array, parameters: Array, turned: bool, geometry: Array, gains: Array, spectra: Array) -> Array:
+    """Parameters × F. If `turned`, times what each user path has over its response on the central subcarrier."""
+    subcarriers, by_delay = by_column.shape[1], by_column[DELAY]
+    scales = np.empty((parameters.shape[1], subcarriers), np.complex128)
+    for f in range(subcarriers):
+        last, turn = -1, 1 + 0j
+        for p in range(len(scales)):
+            path = parameters[1, p]
+            if turned and path != last:
+                phase = geometry[path, DELAY] * (by_delay[f] - by_delay[subcarriers // 2]).imag
+                last, turn = path, gains[path] * spectra[path, f] * complex(np.cos(phase), np.sin(phase))
+            scales[p, f] = by_column[parameters[2, p], f] * turn
+    return scales
 
 
 @kernel
-def _accumulate(lefts: Array, rights: Array, matched: Array, terms: Array, derivative_of: Array, scales: Array) -> Any:
-    count, hessian, gradient = terms[-1, 2] + 1, np.zeros((len(scales), len(scales))), np.zeros(len(scales))
+def _conjugate(matrix: Array) -> Array:
+    conjugate = np.empty(matrix.shape, np.complex128)
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            conjugate[row, column] = np.conj(matrix[row, column])
+    return conjugate
+
+
+@kernel
+def _hessian(lefts: Array, rows: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
+    count, hessian = terms[-1, 2] + 1, np.zeros((len(scales), len(scales)))
+    rights = np.empty((rows.shape[1], rows.shape[1]), np.complex128)
     for f in range(len(lefts)):
-        gram, slope = np.zeros((count, count), np.complex128), np.zeros(count, np.complex128)
+        if f < len(rows):
+            np.dot(_conjugate(rows[f]), rows[f].T, rights)
+        gram = np.zeros((count, count), np.complex128)
         for s in range(len(terms)):
-            left, right, derivative = terms[s, 0], terms[s, 1], terms[s, 2]
-            slope[derivative] += matched[f, left, right]
-            of_left, of_right, row = lefts[f, left], rights[f % len(rights), right], gram[derivative]
+            derivative = terms[s, 2]
+            of_left, of_right, row = lefts[f, terms[s, 0]], rights[terms[s, 1]], gram[derivative]
             for t in range(len(terms)):
                 if terms[t, 2] > derivative:  # one triangle is enough
                     break
                 row[terms[t, 2]] += of_left[terms[t, 0]] * of_right[terms[t, 1]]
         for p, own in enumerate(derivative_of):
-            gradient[p] += (np.conj(scales[p, f]) * slope[own]).real
             for q in range(p + 1):
                 other = derivative_of[q]
                 product = gram[own, other] if other <= own else np.conj(gram[other, own])
                 hessian[q, p] = hessian[p, q] = hessian[p, q] + (np.conj(scales[p, f]) * scales[q, f] * product).real
-    return hessian, gradient
+    return hessian
+
+
+@kernel
+def _gradient(columns: Array, residual: Array, rows: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
+    gradient, combined = np.zeros(len(scales)), np.empty((columns.shape[2], residual.shape[2]), np.complex128)
+    for f in range(len(residual)):
+        np.dot(_conjugate(columns[f]).T, residual[f], combined)
+        slopes = np.zeros(terms[-1, 2] + 1, np.complex128)
+        for s in range(len(terms)):
+            left, right, match = combined[terms[s, 0]], rows[f % len(rows), terms[s, 1]], 0j
+            for n in range(len(left)):
+                match += left[n] * np.conj(right[n])
+            slopes[terms[s, 2]] += match
+        for p, own in enumerate(derivative_of):
+            gradient[p] += (np.conj(scales[p, f]) * slopes[own]).real
+    return gradient

@@ -1,14 +1,16 @@
 """The data, along the pilots' modes and the directions at the base station that hold signal."""
 
+from collections.abc import Callable
 from copy import copy
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from fresnelops.operators import Operator
 from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.jit import kernel
 
+from .cached import cached_property
 from .pilots import PilotModes
 
 
@@ -27,7 +29,8 @@ class Observations:
         self.modes, self.elements, self.pilots, self.samples = modes, modes.sensing.shape[1], y.shape[2], y.size
         self.scale, self.least_noise = float(np.sqrt(energy(y) / y.size)), least_noise
         self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, least_noise)
-        self.y, self.constant = modes.to_modes(y / self.scale), modes.to_modes(np.ones(self.pilots, complex))
+        self.y = np.ascontiguousarray(modes.to_modes(y / self.scale), complex)
+        self.constant = modes.to_modes(np.ones(self.pilots, complex))
         self.spare_count = y.size - self.y.size  # samples outside the modes, where there are more pilots than elements
         self.spare_energy = (
             0.0 if modes.basis is None else energy(y / self.scale - self.y @ modes.basis.T) * (y.size > self.y.size)
@@ -67,15 +70,24 @@ class Observations:
         return slice(None) if self.elements <= 4096 else np.random.default_rng(0).choice(self.elements, 4096, False)
 
     def split(self, values: Array) -> Array:
-        """… × M × K to … × (rank + M) × K: the coordinates along the directions, and then what is left."""
-        if not self.rank:
-            return values
-        along = self.directions.conj().T @ values
-        return np.concatenate([along, values - self.directions @ along], axis=-2)
+        """(F ×) M × K to (F ×) (rank + M) × K: the coordinates along the directions, and then what is left."""
+        return self._on_cube(_split, values) if self.rank else values
 
     def joined(self, parts: Array) -> Array:
         """The inverse of `split`."""
-        return self.directions @ parts[..., : self.rank, :] + parts[..., self.rank :, :] if self.rank else parts
+        return self._on_cube(_joined, parts) if self.rank else parts
+
+    def _on_cube(self, apply: Callable[[Array, Array], Array], values: Array) -> Array:
+        values = np.ascontiguousarray(values, complex)
+        return apply(self.directions, values) if values.ndim == 3 else apply(self.directions, values[None])[0]
+
+    def left_by(self, beams: Array, received: Array) -> Array:
+        """The `split` of what beams (F × M × K) leave of `y` when they deliver `received` (F × K × modes)."""
+        return _left_by(self.directions, self.y, beams, received)
+
+    def gram(self, columns: Array, roots: Array) -> Array:
+        """F × K × K: the products of columns (F × M × K), once each row of their `split` is scaled by its root."""
+        return _gram(self.directions, columns, roots)
 
 
 def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
@@ -93,5 +105,67 @@ def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
     rank = int(ranks[np.logical_and.accumulate(heights > 1.5) | (heights > 2 + 8 / (antennas - ranks))].max(initial=0))
     leading, others = vectors[:, ::-1][:, :rank].copy(), antennas - rank
     strengths = np.maximum(energies[:rank] / (snapshots * noises[rank - 1 : rank]) - 1, np.sqrt(others / snapshots))
-    directions = leading if antennas <= snapshots else np.linalg.qr(rows @ leading)[0]
+    directions = leading if antennas <= snapshots else np.ascontiguousarray(np.linalg.qr(rows @ leading)[0])
     return directions, energies[:rank], others * (1 + others / snapshots) / strengths
+
+
+@kernel
+def _adjoint(matrix: Array) -> Array:
+    adjoint = np.empty((matrix.shape[1], matrix.shape[0]), np.complex128)
+    for row in range(len(adjoint)):
+        for column in range(len(matrix)):
+            adjoint[row, column] = np.conj(matrix[column, row])
+    return adjoint
+
+
+@kernel
+def _add_product(base: Array, sign: float, left: Array, right: Array, out: Array) -> None:
+    """out = base ± left @ right."""
+    np.dot(left, right, out)
+    for row in range(len(out)):
+        for column in range(out.shape[1]):
+            product = out[row, column]
+            out[row, column] = base[row, column] + complex(sign * product.real, sign * product.imag)
+
+
+@kernel
+def _split(directions: Array, values: Array) -> Array:
+    (antennas, rank), adjoint = directions.shape, _adjoint(directions)
+    if not rank:
+        return values
+    parts = np.empty((len(values), rank + antennas, values.shape[2]), np.complex128)
+    for f in range(len(values)):
+        along, rest = parts[f, :rank], parts[f, rank:]
+        np.dot(adjoint, values[f], along)
+        _add_product(values[f], -1.0, directions, along, rest)
+    return parts
+
+
+@kernel
+def _joined(directions: Array, parts: Array) -> Array:
+    antennas, rank = directions.shape
+    values = np.empty((len(parts), antennas, parts.shape[2]), np.complex128)
+    for f in range(len(parts)):
+        _add_product(parts[f, rank:], 1.0, directions, parts[f, :rank], values[f])
+    return values
+
+
+@kernel
+def _left_by(directions: Array, y: Array, beams: Array, received: Array) -> Array:
+    left = np.empty(y.shape, np.complex128)
+    for f in range(len(y)):
+        _add_product(y[f], -1.0, beams[f], received[f], left[f])
+    return _split(directions, left)
+
+
+@kernel
+def _gram(directions: Array, columns: Array, roots: Array) -> Array:
+    parts, count = _split(directions, columns), columns.shape[2]
+    gram = np.empty((len(parts), count, count), np.complex128)
+    for f in range(len(parts)):
+        weighted = _adjoint(parts[f])
+        for column in range(count):
+            for row in range(len(roots)):
+                weighted[column, row] *= roots[row, 0] ** 2
+        np.dot(weighted, parts[f], gram[f])
+    return gram

@@ -1,7 +1,7 @@
 """Sets of spherical waves on one aperture."""
 
+import functools
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from scipy.constants import speed_of_light
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.threads import shares, threaded_map
-from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
+from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses, in_shares
+
+from .cached import cached_property
 
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
@@ -45,13 +46,20 @@ class PathSpace:
 
     def paths(self, geometry: Array, gains: Array | complex = 1.0) -> "PathSet":
         """Fully visible paths with these geometries (count × 6)."""
-        count, responses = len(geometry), self.responses(geometry)
-        shapes = np.ones(responses.shape[:2], complex), np.ones((count, responses.shape[2])), np.zeros(count)
-        free = self.free[None].repeat(count, 0)
-        return PathSet(self, geometry, np.full(count, gains, complex), free, *shapes, responses)
+        responses = self.responses(geometry)
+        own_gains, free, spectra, visibility, shape_nats = _plain(responses, self.free)
+        own_gains[:] = gains
+        return PathSet(self, geometry, own_gains, free, spectra, visibility, shape_nats, responses)
 
     def responses(self, geometry: Array) -> Array:
         return band_responses(self.aperture, geometry, self.band.cycles_per_m, self.band.offsets_hz)
+
+    @functools.cached_property
+    def limits(self) -> tuple[bool, float, int, int, float]:
+        """What a step must respect: `point_sources`, the period of an angle, and the aperture's shape and size."""
+        aperture, band = self.aperture, self.band
+        period = np.inf if band.width_hz else aperture.angle_period * aperture.carrier_hz / band.response_hz[0]
+        return self.point_sources, period, *aperture.shape, aperture.diameter_m
 
 
 @dataclass(eq=False)
@@ -84,62 +92,85 @@ class PathSet:
         """A copy with these fields changed, and with the responses that follow from them."""
         if "geometry" in changes or "space" in changes:
             changes["responses"] = changes.get("space", self.space).responses(changes.get("geometry", self.geometry))
-        fields: Any = zip(self.__match_args__, (self.space, *self._arrays), strict=True)
-        return PathSet(**dict(fields, **changes))
+        fields = list(map(changes.pop, self.__match_args__, (self.space, *self._arrays)))
+        return PathSet(*fields, **changes)
 
     def plus(self, step: Array) -> "PathSet":
         """With `step` added to the free parameters, path by path."""
         if not len(step):
             return self
-        space, aperture, geometry, gains = self.space, self.space.aperture, self.geometry.copy(), self.gains.copy()
-        steps, period = np.zeros(self.free.shape), aperture.angle_period * aperture.carrier_hz
-        steps[self.free], period = step, np.inf if space.band.width_hz else period / space.band.response_hz[0]
-        _advance(geometry, gains, steps, space.point_sources, period, aperture.shape, aperture.diameter_m)
-        shapes = self.spectra, self.visibility, self.shape_nats
-        return PathSet(space, geometry, gains, self.free, *shapes, space.responses(geometry))
+        space = self.space
+        geometry, gains = _advanced(self.geometry, self.gains, self.free, step, *space.limits)
+        responses = space.responses(geometry)
+        return PathSet(space, geometry, gains, self.free, self.spectra, self.visibility, self.shape_nats, responses)
 
     @cached_property
     def values(self) -> Array:
         """Paths × F × N."""
-        return self.sums(len(self))
+        return self.sums(len(self.gains))
 
     def sums(self, count: int = 1) -> Array:
         """The `values`, or with a `count` of one their sum: count × F × N."""
-        sums, visibility = np.zeros((count, *self.responses.shape[1:]), complex), np.ascontiguousarray(self.visibility)
-        terms, cuts = (self.responses, self.gains, self.spectra, visibility), shares(sums.shape[2], self.spectra.size)
-        threaded_map(lambda cut: _add_paths(*terms, cut.start, cut.stop, sums), cuts)
+        (_, subcarriers, elements), visibility = self.responses.shape, np.ascontiguousarray(self.visibility)
+        sums = np.zeros((count, subcarriers, elements), complex)
+        in_shares(_add_paths, elements, self.spectra.size, self.responses, self.gains, self.spectra, visibility, sums)
         return sums
 
     @cached_property
     def powers(self) -> Array:
         """Each path's mean power over the band and the aperture."""
-        _mean_powers(
-            self.gains, self.spectra, np.ascontiguousarray(self.visibility), powers := np.empty(len(self.gains))
-        )
-        return powers
+        return _mean_powers(self.gains, self.spectra, np.ascontiguousarray(self.visibility))
 
 
 @kernel
-def _advance(geometry: Array, gains: Array, steps: Array, tied: bool, period: float, shape: Any, size_m: float) -> None:
+def _plain(responses: Array, free: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """The gains, `free` table, spectra, visibility and shape nats of paths that have nothing but these responses."""
+    count, subcarriers, elements = responses.shape
+    table, spectra = np.empty((count, PARAMETERS), np.bool_), np.empty((count, subcarriers), np.complex128)
+    for path in range(count):
+        for column in range(PARAMETERS):
+            table[path, column] = free[column]
+        for f in range(subcarriers):
+            spectra[path, f] = 1
+    return np.empty(count, np.complex128), table, spectra, np.ones((count, elements)), np.zeros(count)
+
+
+@kernel
+def _advanced(
+    geometry: Array,
+    gains: Array,
+    free: Array,
+    step: Array,
+    tied: bool,
+    period: float,
+    rows: int,
+    columns: int,
+    size_m: float,
+) -> tuple[Array, Array]:
     """Where `tied`, a wave comes from where it tilts. No source may come nearer than the aperture's size."""
+    geometry, gains, own, taken = geometry.copy(), gains.copy(), np.empty(PARAMETERS), 0
     for path in range(len(gains)):
+        for column in range(PARAMETERS):
+            own[column] = step[taken] if free[path, column] else 0.0
+            taken += int(free[path, column])
         row = geometry[path]
         for column in range(AMPLITUDE):
-            row[column] += steps[path, column]
-        gains[path] *= complex(1 + steps[path, AMPLITUDE], steps[path, PHASE])
+            row[column] += own[column]
+        gains[path] *= complex(1 + own[AMPLITUDE], own[PHASE])
         for axis in range(2 if tied else 0):
             if abs(row[axis]) > period / 2:  # past endfire: the alias, whose phase at the centre may be opposite
                 row[axis] -= period * np.sign(row[axis])
-                gains[path] *= 1 if shape[1 - axis] % 2 else -1
+                gains[path] *= 1 if (rows if axis else columns) % 2 else -1
             row[BEARING + axis] = row[axis]
         reach = np.sqrt(row[BEARING] ** 2 + row[BEARING + 1] ** 2)
         limit = np.sqrt(max(0.0, 1 - max(2e-4, abs(row[CURVATURE]) * size_m)))
         for axis in range(2 if reach > limit else 0):
             row[BEARING + axis] *= limit / reach
+    return geometry, gains
 
 
 @kernel
-def _add_paths(waves: Array, gains: Array, spectra: Array, lit: Array, start: int, stop: int, out: Array) -> None:
+def _add_paths(start: int, stop: int, waves: Array, gains: Array, spectra: Array, lit: Array, out: Array) -> None:
     """Each path to a row of its own, or all to the only one."""
     for path in range(len(waves)):
         for f in range(waves.shape[1]):
@@ -150,7 +181,8 @@ def _add_paths(waves: Array, gains: Array, spectra: Array, lit: Array, start: in
 
 
 @kernel
-def _mean_powers(gains: Array, spectra: Array, visibility: Array, out: Array) -> None:
+def _mean_powers(gains: Array, spectra: Array, visibility: Array) -> Array:
+    out = np.empty(len(gains))
     for path in range(len(out)):
         over_band = over_aperture = 0.0
         for value in spectra[path]:
@@ -158,3 +190,4 @@ def _mean_powers(gains: Array, spectra: Array, visibility: Array, out: Array) ->
         for n in range(visibility.shape[1]):
             over_aperture += visibility[path, n].real ** 2 + visibility[path, n].imag ** 2
         out[path] = abs(gains[path]) ** 2 * over_band * over_aperture / (spectra.shape[1] * visibility.shape[1])
+    return out

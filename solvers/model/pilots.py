@@ -1,6 +1,6 @@
 """The pilots along their eigenmodes, in which both noise and a white channel have independent entries."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse.linalg import lsqr
@@ -8,6 +8,8 @@ from scipy.sparse.linalg import lsqr
 from fresnelops.operators import Dense, Operator
 from fresnelops.operators.arrays import Array, energy, like, power
 from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES, tiles
+
+from .cached import cached_property
 
 SINGLE = np.dtype(np.complex64)  # for derivatives and scans, which need few digits and so run twice as fast
 
@@ -93,7 +95,7 @@ class PilotModes:
     def element_gains(self) -> Array:
         """The energy with which the pilots see each element. Large pilots are taken to see all alike, or not at all."""
         if self.matrices:
-            return np.vecdot(matrix := self.matrices[np.dtype(complex)].T, matrix).real
+            return np.vecdot(matrix := self.matrices[np.dtype(complex)].T, matrix).real.copy()
         seen = (gains := power(self.sketch).sum(axis=0)) > 1e-6 * gains.max()
         return seen * (self.total_gain / seen.sum())
 
