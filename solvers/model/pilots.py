@@ -95,7 +95,8 @@ class PilotModes:
     def element_gains(self) -> Array:
         """The energy with which the pilots see each element. Large pilots are taken to see all alike, or not at all."""
         if self.matrices:
-            return np.vecdot(matrix := self.matrices[np.dtype(complex)].T, matrix).real.copy()
+            parts = np.ascontiguousarray(self.matrices[np.dtype(complex)]).view(float)
+            return np.einsum("mn,mn->n", parts, parts).reshape(self.sensing.shape[1], -1).sum(axis=1)
         seen = (gains := power(self.sketch).sum(axis=0)) > 1e-6 * gains.max()
         return seen * (self.total_gain / seen.sum())
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg.lapack import zgesv
 
-from fresnelops.operators import FarFieldDictionary
+from fresnelops.operators import Aperture, FarFieldDictionary
 from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.jit import kernel
 
-from ....model import SINGLE, ChannelModel, Fit, PathSet, PathSpace
+from ....model import ChannelModel, Fit, PathSet, PathSpace
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
 
@@ -21,7 +23,7 @@ def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool 
     Where no beam is anything like the data's strongest direction, the response is free from the start.
     """
     data, y = empty.data, empty.data.joined(empty.residual.parts)
-    matched = power(_beams(empty, False)[1] @ y).sum(axis=(0, 2)).max() / data.antennas
+    matched = _beam_energies(_beams(empty, False)[1] @ y).max() / data.antennas
     free = free or bool(data.rank and matched < search.tuning.stray_start * data.direction_energies[0])
     arrivals, combiners = _beams(empty, free)
     arrival = arrivals[_distinct_beams(combiners, y, rank + 1)[-1:]]
@@ -44,29 +46,25 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
     # Two BS paths that leave at one angle are weighed as one direction, which holds the first one's gain down until
     # the second is there. So look past what the known ones could still explain.
     residual, received = fit.whiten_pilots(data.joined(fit.residual.parts)), fit.whiten_pilots(fit.received)
-    beams_h, received_h = model.beams.conj().mT, received.conj()
-    gram = ((beams_h @ model.beams) * (received_h @ received.mT)).sum(axis=0)
-    gram += np.diag(1e-3 * gram.diagonal() + 1e-300)
-    shortfall = np.linalg.solve(gram, (beams_h @ residual * received_h).sum(axis=(0, 2)))
+    shortfall = zgesv(*_gain_equations(model.beams, received, residual))[2]
     residual -= (model.beams * shortfall) @ received
 
     beams, combiners = _beams(fit, bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2)
     if (affordable := _SCANNED_ENTRIES // (data.subcarriers * data.elements)) < len(beams):
         chosen = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
         beams, combiners = beams[chosen], combiners[:, chosen]
-    energies = power(matched := combiners @ residual).sum(axis=(0, 2))
-    # A weak path on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
-    quiet = 1 / np.sqrt(energies + 0.2 * energies.max() + 1e-300)
-    field = data.modes.back_project(matched * (quiet[:, None] * fit.covariance.kronecker_roots[1]))
+    energies = _beam_energies(matched := combiners @ residual)
+    quiet, quietened = _quietened(matched, energies, fit.covariance.kronecker_roots[1])
+    field, seen_energy = _past_incident(data.modes.back_project(quietened), model.incident, data.modes.element_gains)
     fine = data.elements <= 128 and not search.misfits(fit)  # only a weak path can hide between the cells
     scanner = search.plan.scanner._replace(nearest_range_m=np.inf, oversampling=4 if fine else 2)
-    beam, geometry, match = next(scanner.peaks(model.band, field.mT * model.incident.conj()[..., None].astype(SINGLE)))
+    beam, geometry, match = next(scanner.peaks(model.band, field))
 
-    norm = data.antennas * (power(model.incident) @ data.modes.element_gains).sum() + 1e-300
+    norm = data.antennas * seen_energy + 1e-300
     gain = match / (quiet[beam] * norm)
     nats = abs(gain) ** 2 * norm / (energies[beam] / (data.antennas * data.snapshots) + data.least_noise)
     # Along a known beam, a path from the user would explain the same, and is far more likely.
-    if power(combiners[0, beam] @ model.beams[0]).max() > data.antennas**2 / 2:
+    if max(map(abs, (combiners[0, beam] @ model.beams[0]).tolist())) ** 2 > data.antennas**2 / 2:
         nats *= search.tuning.known_beam[len(user_paths) > 1 or search.bs_path_bias > 1]
     departures = departures.but(gains=departures.gains * (1 + shortfall)) + departures.space.paths(geometry[None], gain)
     grown = model.but(user_paths, departures, arrivals + beams[beam : beam + 1])
@@ -76,7 +74,7 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
 def twin_bs_paths(model: ChannelModel, search: Search) -> Array:
     """Which BS paths arrive within the beam of a stronger one."""
     gram, powers = model.beams[0].conj().T @ model.beams[0], model.departures.powers
-    alike = power(gram) > search.tuning.same_beam * np.outer(gram.diagonal(), gram.diagonal()).real
+    alike = power(gram) > search.tuning.same_beam * (energies := gram.diagonal().real)[:, None] * energies
     return (alike & (powers[:, None] < powers)).any(axis=1)
 
 
@@ -84,8 +82,9 @@ def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
     """The strongest beams, each found after those before it were projected out."""
     chosen = []
     for _ in range(count):
-        chosen.append(beam := int(power(matched := combiners @ y).sum(axis=(0, 2)).argmax()))
-        y = y - combiners[:, beam, :, None].conj() * matched[:, beam, None] / y.shape[1]
+        chosen.append(beam := int(_beam_energies(matched := combiners @ y).argmax()))
+        if len(chosen) < count:
+            y = y - combiners[:, beam, :, None].conj() * matched[:, beam, None] / y.shape[1]
     return chosen
 
 
@@ -100,6 +99,74 @@ def _beams(fit: Fit, free: bool) -> tuple[PathSet, Array]:
 
 @lru_cache(maxsize=2)
 def _grid_beams(space: PathSpace) -> tuple[PathSet, Array]:
-    grid = FarFieldDictionary(space.aperture, oversampling=2 if space.aperture.elements > 1 else 1)
-    beams = space.paths(np.c_[grid.wavefronts(np.arange(grid.shape[1])), np.zeros(grid.shape[1])])
+    beams = space.paths(_grid_geometry(space.aperture))
     return beams, beams.responses.conj().swapaxes(0, 1)
+
+
+@lru_cache(maxsize=2)
+def _grid_geometry(aperture: Aperture) -> Array:
+    grid = FarFieldDictionary(aperture, oversampling=2 if aperture.elements > 1 else 1)
+    return np.c_[grid.wavefronts(np.arange(grid.shape[1])), np.zeros(grid.shape[1])]
+
+
+@kernel
+def _inner(a: Array, b: Array) -> complex:
+    total = 0j
+    for n in range(len(a)):
+        total += np.conj(a[n]) * b[n]
+    return total
+
+
+@kernel
+def _gain_equations(beams: Array, received: Array, residual: Array) -> tuple[Array, Array]:
+    """The normal equations, slightly damped, of the relative change in each BS path's gain."""
+    count = beams.shape[2]
+    gram, matches = np.zeros((count, count), np.complex128), np.zeros(count, np.complex128)
+    for f in range(len(beams)):
+        for a in range(count):
+            for antenna in range(beams.shape[1]):
+                matches[a] += np.conj(beams[f, antenna, a]) * _inner(received[f, a], residual[f, antenna])
+            for b in range(count):
+                gram[a, b] += _inner(beams[f, :, a], beams[f, :, b]) * _inner(received[f, a], received[f, b])
+    for a in range(count):
+        gram[a, a] += 1e-3 * gram[a, a] + 1e-300
+    return gram, matches
+
+
+@kernel
+def _beam_energies(matched: Array) -> Array:
+    """Of F × beams × modes."""
+    energies = np.zeros(matched.shape[1])
+    for f in range(len(matched)):
+        for beam in range(len(energies)):
+            energies[beam] += _inner(matched[f, beam], matched[f, beam]).real
+    return energies
+
+
+@kernel
+def _quietened(matched: Array, energies: Array, roots: Array) -> tuple[Array, Array]:
+    """A factor for each beam, and `matched` times that and the modes' `roots`, in single precision.
+
+    A weak path on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
+    """
+    quiet, scaled, loudest = np.empty(len(energies)), np.empty(matched.shape, np.complex64), max(energies)
+    for beam in range(len(energies)):
+        quiet[beam] = 1 / np.sqrt(energies[beam] + 0.2 * loudest + 1e-300)
+        for f in range(len(matched)):
+            for mode in range(len(roots)):
+                scaled[f, beam, mode] = matched[f, beam, mode] * (quiet[beam] * roots[mode])
+    return quiet, scaled
+
+
+@kernel
+def _past_incident(returned: Array, incident: Array, element_gains: Array) -> tuple[Array, float]:
+    """The field (F × N × beams) that a departure must match, and the energy that the pilots see of `incident`."""
+    subcarriers, beams, elements = returned.shape
+    field, seen_energy = np.empty((subcarriers, elements, beams), np.complex64), 0.0
+    for f in range(subcarriers):
+        for n in range(elements):
+            conjugate = np.complex64(np.conj(incident[f, n]))
+            seen_energy += (incident[f, n].real ** 2 + incident[f, n].imag ** 2) * element_gains[n]
+            for beam in range(beams):
+                field[f, n, beam] = returned[f, beam, n] * conjugate
+    return field, seen_energy

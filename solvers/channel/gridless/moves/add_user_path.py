@@ -9,6 +9,7 @@ import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ....model import SINGLE, Fit, PathSet, PathSpace
@@ -70,7 +71,9 @@ def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Pr
 
 def _scanned_path(space: PathSpace, geometry: Array) -> PathSet:
     if space.point_sources:
-        geometry[BEARINGS] = geometry[ANGLES] * min(1, 0.99 / (hypot(*geometry[ANGLES]) + 1e-9))
+        across, up = geometry[ANGLES].tolist()
+        inward = min(1, 0.99 / (hypot(across, up) + 1e-9))
+        geometry[BEARINGS] = across * inward, up * inward
     return space.paths(geometry[None])
 
 
@@ -79,15 +82,14 @@ def _best_matched(fit: Fit, paths: PathSet, field: Array, exactly: bool = False)
 
     Each is weighed by the sensing gain of a typical wave, or `exactly` by how much of it the pilots see.
     """
-    norms = paths.visibility @ fit.matched_field[1].sum(axis=0) + 1e-300
+    matches, norms = _matches(paths.responses, paths.visibility, field, fit.matched_field[1])
     if exactly:
         carried = paths.values[:, :, None] * fit.model.departures.values.transpose(1, 0, 2)
         seen = fit.whiten_pilots(fit.data.modes.observe(carried.astype(SINGLE)))
         norms = (seen.conj() * (fit.beam_gram @ seen)).real.sum(axis=(1, 2, 3))
         norms += 0.1 * norms.mean() + 1e-300  # a wave that is hardly seen would need an implausible gain
-    gains = np.vecdot(paths.responses, field * paths.visibility[:, None]).sum(axis=1) / norms
-    best = int((nats := abs(gains) ** 2 * norms - paths.shape_nats).argmax())
-    return (paths if len(paths) == 1 else paths[[best]]).but(gains=gains[best : best + 1]), float(nats[best])
+    best, gain, nats = _best_match(matches, norms, paths.shape_nats)
+    return (paths if len(matches) == 1 else paths[[best]]).but(gains=np.array([gain])), nats
 
 
 @lru_cache(maxsize=8)
@@ -100,3 +102,33 @@ def _windows(aperture: Aperture, parts: int, smallest: int) -> tuple[Aperture, A
     starts = [np.unique(np.linspace(0, count - 1, 2 * parts - 1).round().astype(int)) for count in views.shape[:2]]
     places = views[np.ix_(*starts)].reshape(-1, rows * columns).T.copy()
     return Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m), places
+
+
+@kernel
+def _matches(responses: Array, visibility: Array, field: Array, sensing_gain: Array) -> tuple[Array, Array]:
+    """The sums of a field and of the sensing gain along each path."""
+    matches, norms = np.empty(len(responses), np.complex128), np.empty(len(responses))
+    for path in range(len(responses)):
+        real = imaginary = norm = 0.0
+        for f in range(len(field)):
+            for n in range(field.shape[1]):
+                lit, match = visibility[path, n], np.conj(responses[path, f, n]) * field[f, n]
+                real, imaginary, norm = (
+                    real + lit * match.real,
+                    imaginary + lit * match.imag,
+                    norm + lit * sensing_gain[f, n],
+                )
+        matches[path], norms[path] = complex(real, imaginary), max(norm, 1e-300)
+    return matches, norms
+
+
+@kernel
+def _best_match(matches: Array, norms: Array, shape_nats: Array) -> tuple[int, complex, float]:
+    """The path that explains most beyond the price of its shape, with its gain and those nats."""
+    best = (0, 0j, -np.inf)
+    for path in range(len(matches)):
+        gain = complex(matches[path].real / norms[path], matches[path].imag / norms[path])
+        nats = (gain.real**2 + gain.imag**2) * norms[path] - shape_nats[path]
+        if nats > best[2]:
+            best = (path, gain, nats)
+    return best

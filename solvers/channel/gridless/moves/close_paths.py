@@ -24,7 +24,7 @@ def clusters(fit: Fit, search: Search) -> list[Array]:
     """Groups of the user's paths that some block of a line cannot tell apart, each strongest first."""
     if len(paths := fit.model.user_paths) < 2 or not search.plan.cells:
         return []
-    labels, order = _join_alike(paths.responses).tolist(), np.argsort(-paths.powers).tolist()
+    labels, order = _join_alike(paths.responses).tolist(), (-paths.powers).argsort().tolist()
     shared = dict.fromkeys(labels[path] for path in order if labels.count(labels[path]) > 1)
     return [np.array([path for path in order if labels[path] == label]) for label in shared]
 
@@ -53,7 +53,8 @@ def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
     else:
         patched = twin_bs_paths(fit.model, search)[-1]
     if patched.any():  # a region in two pieces fits nearly as well one fringe off, in angle and curvature
-        for path in np.flatnonzero(patched & (np.count_nonzero(np.diff(before.visibility, prepend=0) > 0, axis=1) > 1)):
+        lit = before.visibility
+        for path in np.flatnonzero(patched & (lit[:, 0] + (lit[:, 1:] > lit[:, :-1]).sum(axis=1) > 1)):
             yield from _untangled(search.previous, search, np.array([path]), range(1, 2), 2)
             search.failed_repairs += 1
 

@@ -16,10 +16,15 @@ def free_source_directions(fit: Fit, search: Search) -> Fit:
     """Of each user path that is strong and near enough to show it."""
     paths, aperture = fit.model.user_paths, fit.model.user_paths.space.aperture
     # The typical RMS phase of the cross term on a plane, and of the cubic term on a line.
-    slopes = aperture.diameter_m / 2 * paths.geometry[:, CURVATURE]
-    phases = 0.05 * np.pi * aperture.diameter_m / aperture.wavelength_m * slopes ** (2 - aperture.planar)
-    shows = (fit.nats_per_power * paths.powers * phases**2 > search.tuning.refit_nats) & ~paths.free[:, BEARING]
-    if not shows.any():
+    size_m, least = aperture.diameter_m, search.tuning.refit_nats / fit.nats_per_power
+    of_unit_slope, order = 0.05 * np.pi * size_m / aperture.wavelength_m, 2 - aperture.planar
+    each = zip(paths.powers.tolist(), paths.geometry.tolist(), paths.free.tolist(), strict=True)
+    shows = [
+        path
+        for path, (strength, geometry, free) in enumerate(each)
+        if not free[BEARING] and strength * (of_unit_slope * (size_m / 2 * geometry[CURVATURE]) ** order) ** 2 > least
+    ]
+    if not shows:
         return fit
     free = paths.free.copy()
     free[shows, BEARINGS] = free[shows, ANGLES]

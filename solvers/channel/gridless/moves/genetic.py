@@ -8,10 +8,9 @@ from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import phasors
 
-from .zoom import BLOCKS, CELLS, TRIALS, Zoom
+from .zoom import BLOCKS, CELLS, TRIALS, WIDTH, Zoom
 
 _POPULATION = 48
-_WIDTH = CELLS // BLOCKS
 
 Target: TypeAlias = tuple[Array, Array]  # the whitened sums over the cells, and the roots of their weights
 
@@ -63,8 +62,9 @@ def _polish(target: Target, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Arr
     for step in range(5):
         waves = phasors((offsets.reshape(-1, 2) @ zoom.cells.phases).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
         _step(target, zoom.cells.phases, waves, step in (2, 3), step < 4, (offsets, gains, lit, nats))
-    edges = abs(np.diff(lit, axis=2)).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
-    return nats + zoom.cells.edge_nats * edges + zoom.prior_nats(offsets[..., 1]).sum(axis=1), offsets, gains, lit
+    edges = (lit[..., 1:] != lit[..., :-1]).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
+    priors = zoom.prior_nats(offsets[..., 1].flatten()).reshape(gains.shape).sum(axis=1)
+    return nats + zoom.cells.edge_nats * edges + priors, offsets, gains, lit
 
 
 @kernel
@@ -83,7 +83,7 @@ def _step(goal: Target, unit_phases: Array, waves: Array, relight: bool, move: b
             rows[size, cell], rows[size, CELLS + cell] = target[cell].real, target[cell].imag
         for j in range(count):
             for cell in range(CELLS):
-                amplitudes[cell] = root_weights[cell] * lit[member, j, cell // _WIDTH]
+                amplitudes[cell] = root_weights[cell] * lit[member, j, cell // WIDTH]
             for cell in range(CELLS):
                 real, imaginary = wave[j, cell].real * amplitudes[cell], wave[j, cell].imag * amplitudes[cell]
                 value = gain[j] * complex(real, imaginary)
@@ -122,11 +122,11 @@ def _relight(target: Array, root_weights: Array, waves: Array, gains: Array, ove
         for j in range(count):
             for k in range(j + 1):
                 total = 0j
-                for cell in range(block * _WIDTH, (block + 1) * _WIDTH):
+                for cell in range(block * WIDTH, (block + 1) * WIDTH):
                     total += np.conj(waves[j, cell]) * waves[k, cell] * root_weights[cell] ** 2
                 overlaps[j, k] = (np.conj(gains[j]) * gains[k] * total).real * (1 if j == k else 2)
             total = 0j
-            for cell in range(block * _WIDTH, (block + 1) * _WIDTH):
+            for cell in range(block * WIDTH, (block + 1) * WIDTH):
                 total += np.conj(waves[j, cell]) * target[cell] * root_weights[cell]
             overlaps[j, j] -= 2 * (np.conj(gains[j]) * total).real
         least, best = 0.0, 0

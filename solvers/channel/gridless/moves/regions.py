@@ -24,12 +24,13 @@ def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nat
 
 def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
-    paths, each = fit.model.user_paths, np.eye(len(fit.model.user_paths), dtype=bool)
-    odds = _log_odds(paths.responses, paths.gains[:, None] * paths.spectra, paths.visibility, *fit.matched_field)
+    paths = fit.model.user_paths
+    odds = _log_odds(paths.responses, paths.gains, paths.spectra, paths.visibility, *fit.matched_field)
     visibility, nats = _draw(odds, *search.plan.edge_nats)
-    if not (changed := (visibility != paths.visibility).any(axis=1)).any():
+    if not np.count_nonzero(differs := visibility != paths.visibility):
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
         return fit.with_model(fit.model.but(paths.but(shape_nats=nats))) if repriced else fit
+    changed, each = differs.any(axis=1), np.eye(len(paths), dtype=bool)
     best = _cheaper(fit, fit.with_model(with_regions(fit.model, changed, visibility, nats)))
     for path in each[changed] if best is fit and changed.sum() > 1 else ():
         best = _cheaper(best, best.with_model(with_regions(best.model, path, visibility, nats)))
@@ -86,11 +87,14 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 @kernel
-def _log_odds(responses: Array, weights: Array, visibility: Array, field: Array, sensing_gain: Array) -> Array:
+def _log_odds(
+    responses: Array, gains: Array, spectra: Array, visibility: Array, field: Array, sensing_gain: Array
+) -> Array:
     """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out."""
     odds: Array = np.zeros(visibility.shape)
     for path in range(len(odds)):
-        for f, weight in enumerate(weights[path]):
+        for f in range(len(field)):
+            weight = gains[path] * spectra[path, f]
             own = weight.real**2 + weight.imag**2
             for n in range(odds.shape[1]):
                 slope = (weight * responses[path, f, n] * np.conj(field[f, n])).real

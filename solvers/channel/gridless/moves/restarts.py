@@ -72,10 +72,11 @@ def restart_with_free_response(fit: Fit, search: Search) -> Iterator[Fit]:
 def restart_at_random(fit: Fit, search: Search) -> Iterator[Fit]:
     """From a few of the stronger paths, or where the search is lost from a runner-up of the first scan."""
     data, users, lost, misfit = fit.data, len(fit.model.user_paths), is_lost(fit, search), search.misfits(fit)
-    rng, crowded = search.rng, len(fit.model) >= search.tuning.few_paths
+    crowded = len(fit.model) >= search.tuning.few_paths
     doubted = search.plan.scarce and users and (misfit or crowded or not data.shows_noise)
     if not (lost or doubted or (crowded and (misfit or _is_patched(fit, search)))):
         return
+    rng = search.rng
     for attempt in range(1, 1 + search.tuning.random_restarts[data.shows_noise]):
         if lost and (attempt % 2 or users < 2):
             beam, runner_up = rng.integers([max(data.rank, 1), 1 + attempt // 3])

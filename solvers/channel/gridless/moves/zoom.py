@@ -17,10 +17,12 @@ from fresnelops.operators.waves import ANGLE, CURVATURE
 from ....model import PathSet
 
 CELLS, BLOCKS = 32, 8
+WIDTH = CELLS // BLOCKS
 _WHOLE_LEAD = 1.12  # paths still to be found ripple a wave, so that dark blocks gain about a tenth by chance
 
 TRIALS = np.stack(np.meshgrid(np.pi / 4 * np.arange(-12, 13), 0.9 * np.arange(-8, 9)), axis=-1).reshape(-1, 2)
 """Offsets of direction and curvature, as the linear and the quadratic phase at the aperture's edge in radians."""
+_TRIAL_CURVATURES = TRIALS[:, 1].copy()
 
 
 class Cells(NamedTuple):
@@ -29,7 +31,7 @@ class Cells(NamedTuple):
     block_of: Array  # each element's block
     cuts: Array  # each cell's first element, and then the end
     phases: Array  # 2 × cells: those of a unit offset of each kind
-    templates: Array  # 2 × cells × trials: the real and imaginary parts of the conjugated waves
+    templates: Array  # 2 × cells × trials: the real and imaginary parts of the conjugated waves, in single precision
     geometry: Array  # 2 × 6: what a unit offset of each kind adds to a path's
     edge_nats: float
 
@@ -49,7 +51,7 @@ def _cells(aperture: Aperture, subarrays: int, edge_nats: float) -> Cells:
     cuts = np.interp(np.linspace(0, BLOCKS, CELLS + 1), np.arange(BLOCKS + 1), edges).astype(int)
     places = (cuts[1:] + cuts[:-1]) / elements - 1
     phases = np.stack([places, -(places**2)])
-    templates = np.stack([np.cos(phases.T @ TRIALS.T), -np.sin(phases.T @ TRIALS.T)])
+    templates = np.stack([np.cos(phases.T @ TRIALS.T), -np.sin(phases.T @ TRIALS.T)], dtype=np.float32)
     radius, wavenumber, geometry = aperture.diameter_m / 2, 2 * np.pi / aperture.wavelength_m, np.zeros((2, 6))
     geometry[0, ANGLE], geometry[1, CURVATURE] = 1 / (wavenumber * radius), 2 / (wavenumber * radius**2)
     return Cells(np.arange(BLOCKS).repeat(np.diff(edges)), cuts, phases, templates, geometry, edge_nats)
@@ -71,38 +73,67 @@ class Zoom:
         return sums, roots
 
     def prior_nats(self, curvature_offsets: Array) -> Array:
-        curvature = self.path.geometry[0, CURVATURE] + self.cells.geometry[1, CURVATURE] * curvature_offsets
-        return self.path.space.precisions[:, CURVATURE].take(curvature < 0) * curvature**2
+        """Of each in a vector."""
+        return _prior_nats(self.path.geometry, self.path.space.precisions, self.cells.geometry, curvature_offsets)
 
     def matches(self, sums: Array) -> Array:
         """How strongly each of the `TRIALS` matches, when fully visible, in proportion to its prior."""
-        (real, imaginary), prior = self.cells.templates, np.exp(-self.prior_nats(TRIALS[:, 1]).clip(max=50))
+        (real, imaginary), prior = self.cells.templates, np.exp(-self.prior_nats(_TRIAL_CURVATURES).clip(max=50))
         return power(sums @ real + 1j * (sums @ imaginary)) * prior + 1e-100
 
     def best(self, field: Array) -> PathSet:
         """The trial and the lit blocks that best match a field."""
-        lit, prior = np.empty((1, BLOCKS)), self.prior_nats(TRIALS[:, 1])
+        lit, prior = np.empty((1, BLOCKS)), self.prior_nats(_TRIAL_CURVATURES)
         trial = _best_template(*self.sums(field), self.cells.templates, prior, self.cells.edge_nats, lit[0])
-        return self.paths(TRIALS[trial, None], 1.0, lit)
+        return self.paths(TRIALS[trial : trial + 1], 1.0, lit)
 
     def nearby(self) -> PathSet:
         """The trials that a source could have, fully visible."""
-        offsets = TRIALS[self.prior_nats(TRIALS[:, 1]) < 1]
+        offsets = TRIALS[self.prior_nats(_TRIAL_CURVATURES) < 1]
         return self.paths(offsets, 1.0, np.ones((len(offsets), BLOCKS)))
 
     def seen(self, paths: PathSet) -> tuple[Array, Array]:
         """The offsets and lit blocks of other paths."""
         offsets = paths.geometry - self.path.geometry
         offsets[:, ANGLE] = paths.space.aperture.wrapped(offsets[:, ANGLE])
-        lit = np.add.reduceat(paths.visibility - 0.5, self.cells.cuts[: CELLS : CELLS // BLOCKS], axis=1) > 0
+        lit = np.add.reduceat(paths.visibility - 0.5, self.cells.cuts[:CELLS:WIDTH], axis=1) > 0
         return offsets[:, [ANGLE, CURVATURE]] / self.cells.geometry.sum(axis=1), lit
 
     def paths(self, offsets: Array, gains: Array | float, lit: Array) -> PathSet:
         """The paths with these offsets (count × 2), gains and lit blocks (count × 8, ones and zeros)."""
-        space, cells, geometry = self.path.space, self.cells, self.path.geometry + offsets @ self.cells.geometry
-        free, spectra = (each.repeat(len(lit), 0) for each in (self.path.free, self.path.spectra**0))
-        region = lit.take(cells.block_of, axis=1), cells.edge_nats * (lit[:, 1:] != lit[:, :-1]).sum(axis=1)
-        return PathSet(space, geometry, gains * spectra[:, 0], free, spectra, *region, space.responses(geometry))
+        path, cells = self.path, self.cells
+        geometry, visibility, nats = _placed(
+            path.geometry, cells.geometry, offsets, lit, cells.block_of, cells.edge_nats
+        )
+        paths = path.space.paths(geometry, gains)
+        return paths.but(free=path.free.repeat(len(lit), 0), visibility=visibility, shape_nats=nats)
+
+
+@kernel
+def _prior_nats(origin: Array, precisions: Array, units: Array, offsets: Array) -> Array:
+    nats, (positive, negative) = np.empty(len(offsets)), (precisions[0, CURVATURE], precisions[1, CURVATURE])
+    for i in range(len(offsets)):
+        curvature = origin[0, CURVATURE] + units[1, CURVATURE] * offsets[i]
+        nats[i] = (negative if curvature < 0 else positive) * curvature**2
+    return nats
+
+
+@kernel
+def _placed(
+    origin: Array, units: Array, offsets: Array, lit: Array, block_of: Array, edge_nats: float
+) -> tuple[Array, Array, Array]:
+    """The geometry, visibility and shape nats of paths with these offsets and lit blocks."""
+    count = len(offsets)
+    geometry, visibility, nats = np.empty((count, units.shape[1])), np.empty((count, len(block_of))), np.zeros(count)
+    for path in range(count):
+        for column in range(units.shape[1]):
+            offset = offsets[path, 0] * units[0, column] + offsets[path, 1] * units[1, column]
+            geometry[path, column] = origin[0, column] + offset
+        for n in range(len(block_of)):
+            visibility[path, n] = lit[path, block_of[n]]
+        for block in range(1, BLOCKS):
+            nats[path] += edge_nats * (lit[path, block] != lit[path, block - 1])
+    return geometry, visibility, nats
 
 
 @kernel
@@ -121,13 +152,17 @@ def _best_template(
 ) -> int:
     """Every loop runs over the trials innermost, and without branches, so that it vectorises."""
     trials = len(prior_nats)
-    real, imaginary, block_weights = np.zeros((BLOCKS, trials)), np.zeros((BLOCKS, trials)), np.zeros(BLOCKS)
-    for cell in range(CELLS):
-        block, a, b = cell // (CELLS // BLOCKS), cells[cell].real, cells[cell].imag
-        block_weights[block] += roots[cell] ** 2
+    real, imaginary, block_weights = np.empty((BLOCKS, trials)), np.empty((BLOCKS, trials)), np.zeros(BLOCKS)
+    for block in range(BLOCKS):
+        own, cosines, sines = cells[block * WIDTH :], templates[0, block * WIDTH :], templates[1, block * WIDTH :]
+        for cell in range(WIDTH):
+            block_weights[block] += roots[block * WIDTH + cell] ** 2
         for t in range(trials):
-            real[block, t] += templates[0, cell, t] * a - templates[1, cell, t] * b
-            imaginary[block, t] += templates[0, cell, t] * b + templates[1, cell, t] * a
+            x = y = 0.0
+            for cell in range(WIDTH):  # unrolled, as its length is a constant
+                x += cosines[cell, t] * own[cell].real - sines[cell, t] * own[cell].imag
+                y += cosines[cell, t] * own[cell].imag + sines[cell, t] * own[cell].real
+            real[block, t], imaginary[block, t] = x, y
     best, choice, patterns, scores = -np.inf, 0, np.ones((BLOCKS, trials)), np.empty(trials)
     sums = np.empty((3, trials))
     for attempt in range(4):
