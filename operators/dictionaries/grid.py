@@ -60,7 +60,7 @@ class GridDictionary(Operator):
         each = self.angles * y.shape[1]
         # Rings that are large or many enough for threads come in numbers that keep every thread busy.
         shared = each >= CACHED_ENTRIES or (each * self._ring_count > TILE_ENTRIES and thread_count() > 1)
-        entries = max(TILE_ENTRIES, thread_count() * self._step_entries(1)) if shared else CACHED_ENTRIES
+        entries = max(TILE_ENTRIES, thread_count() * _step_entries(self.grid_shape, 1)) if shared else CACHED_ENTRIES
         for rings in tiles(self._ring_count, each, entries):
             yield rings, self._match(y, rings)
 
@@ -96,24 +96,10 @@ class GridDictionary(Operator):
             self._tables[dtype] = self._first_atoms(slice(None), dtype) if fits else None, self._angle_phases(dtype)
         return self._tables[dtype]
 
-    def _step_entries(self, width: int) -> int:
-        """What stays in the cache, but at least a ring, and on a line enough rings to fill the FFT's lanes."""
-        return max(CACHED_ENTRIES, self.angles * width, lcm(_LANES, width) * self.grid_shape[1])
-
-    def _tasks(self, rings: int, batch: int) -> tuple[list[slice], list[slice]]:
-        """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
-        groups = list(tiles(batch, self.angles, max(CACHED_ENTRIES, _LANES * self.angles)))
-        width = groups[0].stop if groups else 0
-        # Each share of the rings needs a sum of its own, so they are shared out only where the groups are few.
-        most = min(
-            MOST_SHARES // 2 // max(len(groups), 1) ** 2, rings * self.angles * width // self._step_entries(width)
-        )
-        return groups, shares(rings, self.angles * width, most)
-
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
         """A few rings at a time, with their first atoms and room to transform them."""
         stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
-        for step in tiles(rings.stop, self.angles * width, self._step_entries(width), start=rings.start):
+        for step in tiles(rings.stop, self.angles * width, _step_entries(self.grid_shape, width), start=rings.start):
             first = self._first_atoms(step, dtype) if stored is None else stored[step]
             room = np.empty((len(first), *self.grid_shape, width), dtype) if room is None else room[: len(first)]
             yield step, first, room
@@ -121,7 +107,7 @@ class GridDictionary(Operator):
     def _forward(self, x: Array) -> Array:
         batch, phases = x.shape[1], self._factors(x.dtype)[1]
         x = np.ascontiguousarray(x).reshape(self._ring_count, self.angles, batch)
-        groups, ring_shares = self._tasks(self._ring_count, batch)
+        groups, ring_shares = _tasks(self.grid_shape, self._ring_count, batch)
         sums = np.zeros((len(ring_shares), *self.aperture.shape, batch), x.dtype)
 
         def synthesise(task: tuple[int, slice]) -> None:
@@ -141,7 +127,7 @@ class GridDictionary(Operator):
         batch, phases = y.shape[1], self._factors(y.dtype)[1]
         y = y.reshape(*self.aperture.shape, batch)
         x = np.empty((chosen.stop - chosen.start, self.angles, batch), y.dtype)
-        groups, ring_shares = self._tasks(len(x), batch)
+        groups, ring_shares = _tasks(self.grid_shape, len(x), batch)
 
         def analyse(task: tuple[slice, slice]) -> None:
             share, columns = task
@@ -172,6 +158,23 @@ class GridDictionary(Operator):
                 inputs, outputs = (side, angles) if to_angles else (angles, side)
                 step = -sign * self.frequency_hz / self.aperture.carrier_hz / angles
                 lanes[:, :outputs] = _chirp_z(inputs, outputs, step)(lanes[:, :inputs], axis=1)
+
+
+def _step_entries(grid_shape: tuple[int, int], width: int) -> int:
+    """What stays in the cache, but at least a ring, and on a line enough rings to fill the FFT's lanes."""
+    rows, columns = grid_shape
+    return max(CACHED_ENTRIES, rows * columns * width, lcm(_LANES, width) * columns)
+
+
+@lru_cache(maxsize=64)
+def _tasks(grid_shape: tuple[int, int], rings: int, batch: int) -> tuple[list[slice], list[slice]]:
+    """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
+    angles = grid_shape[0] * grid_shape[1]
+    groups = list(tiles(batch, angles, max(CACHED_ENTRIES, _LANES * angles)))
+    width = groups[0].stop if groups else 0
+    # Each share of the rings needs a sum of its own, so they are shared out only where the groups are few.
+    most = min(MOST_SHARES // 2 // max(len(groups), 1) ** 2, rings * angles * width // _step_entries(grid_shape, width))
+    return groups, shares(rings, angles * width, most)
 
 
 @lru_cache(maxsize=64)

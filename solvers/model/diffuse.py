@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.jit import kernel
 
 from .channel import LowRank
 from .covariance import DIFFUSE_NATS, profile
@@ -31,15 +32,18 @@ class DiffusePosterior:
         self.fit, self.residual = fit, fit.residual.likeliest
         data, modes = self.residual.data, self.residual.data.modes
         self._noises, powers, likely_powers, beliefs, self._impartial = self._hypotheses()
-        self._gains = (self._wiener_gains(likely_powers).T @ beliefs).T
+        likely_gains = self._wiener_gains(likely_powers)
+        self._gains = (beliefs @ likely_gains.reshape(len(beliefs), -1)).reshape(likely_gains.shape[1:])
+        # A direct path has taken up whatever is constant over the pilots.
+        self._seen = modes.strengths * (1 - power(data.constant) / data.pilots) if fit.model.direct else modes.strengths
         self.noise = float(np.exp(beliefs @ np.log(self._noises) / beliefs.sum()))
-        self.error = float(beliefs @ self._errors(likely_powers))
+        self.error = float(beliefs @ self._errors(likely_powers, likely_gains))
 
         resolution, best = self._noises / np.sqrt(data.y.size), beliefs.argmax()  # the standard error of a power
         least_powers = np.maximum(powers @ data.counts, data.counts.sum() * resolution / 3)
         self.least_energy = self._quantile(least_powers, 1 - _CONFIDENCE) * data.elements / modes.mean_strength
         powers[best] += _DEVIATIONS * resolution[best]
-        errors, seen = self._errors(powers), self._gains[0] * modes.strengths
+        errors, seen = self._errors(powers, self._wiener_gains(powers)), self._gains[0] * modes.strengths
         self.error_limit = max(self._quantile(errors, _CONFIDENCE), float(errors[best]), self.error)
         self.least_noise = self._quantile(self._noises, 1 - _CONFIDENCE)
         self.share_left = max(1 - float(seen @ (2 - seen)) / data.elements, 0.0)  # of an error in the paths
@@ -70,16 +74,15 @@ class DiffusePosterior:
 
     def _wiener_gains(self, powers: Array) -> Array:
         """Hypotheses × groups × modes."""
-        data, powers = self.residual.data, powers[..., None]
-        return powers / ((self._noises[:, None] * data.noise_gains)[..., None] + powers * data.modes.strengths)
+        data = self.residual.data
+        return _wiener_gains(self._noises, powers, data.noise_gains, data.modes.strengths)
 
-    def _errors(self, powers: Array) -> Array:
-        """Of the averaged estimate under each hypothesis. What the pilots do not see keeps its prior variance."""
-        data, modes, gains = self.residual.data, self.residual.data.modes, self._wiener_gains(powers)
-        # A direct path has taken up whatever is constant over the pilots.
-        seen = gains @ (modes.strengths * (1 - self.fit.model.direct * power(data.constant) / data.pilots))
-        misses = ((gains - self._gains) ** 2 * self.residual.energies).sum(axis=1) @ modes.strengths
-        return (powers * (data.elements - seen).clip(0) @ data.counts + misses) / modes.mean_strength
+    def _errors(self, powers: Array, gains: Array) -> Array:
+        """Of the averaged estimate under each hypothesis, whose own Wiener gains these are."""
+        data, modes = self.residual.data, self.residual.data.modes
+        misses = _misses(gains, self._gains, self.residual.energies, modes.strengths)
+        # What the pilots do not see keeps its prior variance.
+        return (powers * np.maximum(data.elements - gains @ self._seen, 0) @ data.counts + misses) / modes.mean_strength
 
     def _quantile(self, values: Array, level: float) -> float:
         order = values.argsort()
@@ -97,3 +100,26 @@ class DiffusePosterior:
         beams = np.broadcast_to(directions[:, rows].reshape(-1, y.shape[1], len(rows)), (*y.shape[:2], len(rows)))
         values = data.modes.filtered(parts[:, rows], self._gains[data.group_of[rows]])
         return paths.plus(LowRank(beams, np.broadcast_to(values, (len(y), *values.shape[1:]))))
+
+
+@kernel
+def _wiener_gains(noises: Array, powers: Array, noise_gains: Array, strengths: Array) -> Array:
+    gains = np.empty((len(noises), len(noise_gains), len(strengths)))
+    for i in range(len(noises)):
+        for g in range(len(noise_gains)):
+            for mode in range(len(strengths)):
+                gains[i, g, mode] = powers[i, g] / (noises[i] * noise_gains[g] + powers[i, g] * strengths[mode])
+    return gains
+
+
+@kernel
+def _misses(gains: Array, mean_gains: Array, energies: Array, strengths: Array) -> Array:
+    """The energy by which each hypothesis's estimate differs from the mean one."""
+    misses = np.zeros(len(gains))
+    for i in range(len(gains)):
+        for g in range(len(energies)):
+            total = 0.0
+            for mode in range(len(strengths)):
+                total += (gains[i, g, mode] - mean_gains[g, mode]) ** 2 * energies[g, mode] * strengths[mode]
+            misses[i] += total
+    return misses

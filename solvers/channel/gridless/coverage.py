@@ -13,14 +13,21 @@ from ...model import SINGLE, ChannelModel, Fit, LowRank, PilotModes
 from .tuning import TUNING
 
 
+def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> Array:
+    """The DFT of each row (count × N) along the aperture's sides, as count × cells."""
+    spectra = fft.fft(rows.reshape(len(rows), *aperture.shape), oversampling * aperture.shape[1])
+    if aperture.planar:
+        spectra = fft.fft(spectra, oversampling * aperture.shape[0], axis=1, overwrite_x=True)
+    return spectra.reshape(len(rows), -1)
+
+
 class Coverage:
     """`gains`: ‖S a‖² of plane waves a on the aperture's DFT grid, over its mean. `unevenness`: their variance."""
 
     def __init__(self, modes: PilotModes, aperture: Aperture) -> None:
-        sketch, shift = modes.sketch.reshape(-1, *aperture.shape), _quarter_cell(aperture.shape)
-        gains = np.sum(
-            [power(fft.ifft2(sketch[tile] * shift)).sum(0) for tile in tiles(len(sketch), shift.size)], 0, float
-        )
+        sketch, shift, gains = modes.sketch, _quarter_cell(aperture.shape), np.zeros(aperture.shape)
+        for tile in tiles(len(sketch), shift.size):
+            gains += power(aperture_spectra((sketch[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.shape)
         self.aperture, self.gains = aperture, gains * (gains.size / gains.sum())
         gains = np.minimum(gains, np.sort(gains, axis=None)[int(0.95 * gains.size)])  # on-off pilots have one peak
         self.unevenness = energy(gains) * gains.size / (gains.sum() ** 2 + 1e-300) - 1 - 1 / len(sketch)
@@ -60,7 +67,7 @@ class Coverage:
 def _quarter_cell(shape: tuple[int, int]) -> Array:
     """On the grid itself, some rows of a DFT would seem blind to the others, and halfway between to none."""
     row, column = (np.arange(side) / (4 * side) for side in shape)
-    return np.exp(2j * np.pi * (row[:, None] + column)).astype(SINGLE)
+    return np.exp(2j * np.pi * (row[:, None] + column)).astype(SINGLE).ravel()
 
 
 @lru_cache(maxsize=4)

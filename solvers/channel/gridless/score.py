@@ -24,9 +24,8 @@ class Score(NamedTuple):
     def advantage(self, fit: Fit, other: Fit) -> float:
         """By how many nats `fit` is the better one. Both are judged at a noise no lower than descent's weights had."""
         own, others = fit.residual.likeliest, other.residual.likeliest
-        floor = min(each.covariance.floor_for(self.tuning.contrast) for each in (own, others)) * (
-            own.data is others.data
-        )
+        contrast, alike = self.tuning.contrast, own.data is others.data
+        floor = min(own.covariance.floor_for(contrast), others.covariance.floor_for(contrast)) if alike else 0.0
         return others.nats(floor) - own.nats(floor) + self.description(other) - self.description(fit)
 
     def description(self, fit: Fit) -> float:

@@ -12,6 +12,7 @@ from fresnelops.operators.budget import tiles
 from fresnelops.operators.waves import ANGLES, BEARINGS, within_horizon
 
 from ....model import SINGLE, ChannelModel, Fit, PathSet
+from ..coverage import aperture_spectra
 from ..search import Search
 
 
@@ -43,12 +44,12 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
     paths, modes, centre = model.blocks[hop], fit.data.modes, fit.data.subcarriers // 2
     partners = (model.incident[None, centre] if hop else model.departures.values[:, centre]).astype(SINGLE)
     beams, aperture = model.beams[centre, :, : len(partners)], paths.space.aperture
-    (grid, shifts, apart), strongest = _shifts(aperture), np.argsort(-paths.powers)[: search.tuning.few_paths]
+    (shifts, apart), strongest = _shifts(aperture), (-paths.powers).argsort()[: search.tuning.few_paths]
     for chosen in (strongest[tile] for tile in tiles(len(strongest), partners.size)):
         carried = paths.responses[chosen, centre, None].astype(SINGLE) * partners
         weighted = beams.conj().T @ beams @ modes.observe(carried) * fit.covariance.kronecker_roots[1] ** 2
         field = (carried.conj() * modes.back_project(weighted)).sum(axis=1)
-        spectra = power(fft.fft2(field.reshape(-1, *aperture.shape), grid)).reshape(len(field), -1)
+        spectra = power(aperture_spectra(field, aperture, 2))
         for i in np.flatnonzero((spectra * apart).max(axis=1) > search.tuning.alias_correlation * spectra[:, 0]):
             path, geometry, gains = chosen[i], paths.geometry.copy(), paths.gains.copy()
             angles = geometry[path, ANGLES] = aperture.wrapped(
@@ -65,8 +66,8 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
 
 
 @lru_cache(maxsize=4)
-def _shifts(aperture: Aperture) -> tuple[list[int], Array, Array]:
-    """A grid twice as fine as the beams, its direction cosines (cells × 2), and which lie outside the main lobe."""
+def _shifts(aperture: Aperture) -> tuple[Array, Array]:
+    """The direction cosines (cells × 2) of a grid twice as fine as the beams, and which lie outside the main lobe."""
     grid = [2 * side - (side == 1) for side in aperture.shape]
     cycles = np.stack(np.meshgrid(*map(fft.fftfreq, grid[::-1])), axis=-1).reshape(-1, 2)
-    return grid, cycles * aperture.angle_period, np.hypot(*(cycles * aperture.shape[::-1]).T) > 1
+    return cycles * aperture.angle_period, np.hypot(*(cycles * aperture.shape[::-1]).T) > 1
