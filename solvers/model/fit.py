@@ -40,7 +40,7 @@ class Fit:
         unknowns = _unknowns_by_group(data.counts, share, model.unknowns) + spent
         return cls(model, covariance, received, Residual(data, data.left_by(beams, received), unknowns))
 
-    @property
+    @cached_property
     def observations(self) -> int:
         """How many hold signal."""
         return self.data.snapshots * max(min(len(self.model.departures), self.data.antennas), self.data.rank)
@@ -106,7 +106,7 @@ class Fit:
     def linearised(self, model: ChannelModel) -> tuple[Array, Array]:
         """Re JᴴC⁻¹J with C as a Kronecker product, and Re JᴴC⁻¹r exactly, for this model or one with more freedom."""
         jacobian = Jacobian(model, self.model.incident)
-        seen = np.concatenate([self.data.modes.observe(rows) for rows in jacobian.element_rows()], 1, dtype=complex)
+        seen = np.concatenate(list(map(self.data.modes.observe, jacobian.element_rows())), 1, dtype=complex)
         hessian = jacobian.contract(self.antenna_gram(jacobian.antenna_columns), self.whiten_pilots(seen))
         return hessian, jacobian.match(self.weighted_residual, seen)
 

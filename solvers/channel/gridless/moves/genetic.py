@@ -21,10 +21,10 @@ def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, g
     Half of the first generation inherits from the `known` offsets and lit blocks.
     """
     odds = zoom.matches(target[0] * target[1]) ** 1.5
-    odds = np.cumsum(odds) / odds.sum()
+    bounds = odds.cumsum()[:-1] / odds.sum()
 
     def draw_offsets(*size: int) -> Array:
-        return TRIALS[np.searchsorted(odds, rng.random(size)).clip(max=len(odds) - 1)]
+        return TRIALS.take(bounds.searchsorted(rng.random(size)), axis=0)
 
     size = _POPULATION * count // 2
     offsets, lit = draw_offsets(2 * size, count), np.ones((2 * size, count, BLOCKS))
@@ -38,21 +38,20 @@ def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, g
         everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
         # Equal costs are twins, which would crowd out every other explanation.
         _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
-        best = everyone[0].argmin()
-        kept = tuple(part[np.append(best, survivors[1 : size // 3])] for part in everyone)
+        survivors[0] = everyone[0].argmin()
+        kept = tuple(part.take(survivors[: size // 3], axis=0) for part in everyone)
         record.append(kept[0][0])
         hopeless = generation >= 4 and record[-1] > max(0.9 * record[-5], 1.5 * to_beat)
         if (record[-1] < CELLS and generation) or hopeless:
             break
         parents = (len(kept[0]) * rng.random(size) ** 2).astype(int)
-        offsets, lit = kept[1][parents], kept[3][parents]
-        child, wave, third = np.arange(size), rng.integers(count, size=size), size // 3
-        first = rng.integers(BLOCKS, size=(size, 1))
-        run = (np.arange(BLOCKS) >= first) & (np.arange(BLOCKS) < first + rng.geometric(0.5, (size, 1)))
-        # A third of the children draw one wave anew, lit everywhere or on a run of blocks. The others flip a run.
-        offsets[child[:third], wave[:third]] = draw_offsets(third)
-        anew = run | (child % 2 == 0)[:, None]
-        lit[child, wave] = np.where((child < third)[:, None], anew, lit[child, wave] != run)
+        offsets, lit = kept[1].take(parents, axis=0), kept[3].take(parents, axis=0)
+        waves, firsts, lengths = (
+            rng.integers(count, size=size),
+            rng.integers(BLOCKS, size=size),
+            rng.geometric(0.5, size),
+        )
+        _mutate(offsets, lit, waves, firsts, lengths, draw_offsets(size // 3))
     return kept[0][0], kept[1][0], kept[2][0], kept[3][0]
 
 
@@ -62,9 +61,32 @@ def _polish(target: Target, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Arr
     for step in range(5):
         waves = phasors((offsets.reshape(-1, 2) @ zoom.cells.phases).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
         _step(target, zoom.cells.phases, waves, step in (2, 3), step < 4, (offsets, gains, lit, nats))
-    edges = (lit[..., 1:] != lit[..., :-1]).sum(axis=(1, 2)) + 100 * (~lit.any(axis=2)).sum(axis=1)
-    priors = zoom.prior_nats(offsets[..., 1].flatten()).reshape(gains.shape).sum(axis=1)
-    return nats + zoom.cells.edge_nats * edges + priors, offsets, gains, lit
+    _add_prices(nats, lit, zoom.cells.edge_nats, zoom.prior_nats(offsets[..., 1].flatten()))
+    return nats, offsets, gains, lit
+
+
+@kernel
+def _mutate(offsets: Array, lit: Array, waves: Array, firsts: Array, lengths: Array, drawn: Array) -> None:
+    """Flip a run of blocks in one wave of each child. The first few take a `drawn` wave, lit fully or on the run."""
+    for child in range(len(lit)):
+        wave, anew = waves[child], child < len(drawn)
+        if anew:
+            offsets[child, wave, 0], offsets[child, wave, 1] = drawn[child, 0], drawn[child, 1]
+        for block in range(BLOCKS):
+            in_run = firsts[child] <= block < firsts[child] + lengths[child]
+            lit[child, wave, block] = (in_run or child % 2 == 0) if anew else lit[child, wave, block] != in_run
+
+
+@kernel
+def _add_prices(nats: Array, lit: Array, edge_nats: float, prior_nats: Array) -> None:
+    """Those of each wave's edges and curvature. A wave that is dark all over is priced out."""
+    members, count, _ = lit.shape
+    for member in range(members):
+        for wave in range(count):
+            blocks, edges = lit[member, wave], 0
+            for block in range(1, BLOCKS):
+                edges += int(blocks[block] != blocks[block - 1])
+            nats[member] += edge_nats * (edges if edges or blocks[0] else 100) + prior_nats[member * count + wave]
 
 
 @kernel
