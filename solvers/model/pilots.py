@@ -95,8 +95,9 @@ class PilotModes:
     def element_gains(self) -> Array:
         """The energy with which the pilots see each element. Large pilots are taken to see all alike, or not at all."""
         if self.matrices:
-            parts = np.ascontiguousarray(self.matrices[np.dtype(complex)]).view(float)
-            return np.einsum("mn,mn->n", parts, parts).reshape(self.sensing.shape[1], -1).sum(axis=1)
+            matrix = self.matrices[np.dtype(complex)]
+            parts = (matrix.real, matrix.imag) if matrix.dtype.kind == "c" else (matrix,)
+            return np.sum([np.einsum("mn,mn->n", part, part) for part in parts], axis=0)
         seen = (gains := power(self.sketch).sum(axis=0)) > 1e-6 * gains.max()
         return seen * (self.total_gain / seen.sum())
 
