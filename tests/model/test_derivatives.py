@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fresnelops.operators.waves import CURVATURE
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers.channel.gridless.plan import Plan, observations_of
 from fresnelops.solvers.channel.gridless.search import Search
@@ -58,6 +59,28 @@ def test_the_gradient_is_that_of_the_cost(name, noise, diffuse):
     slopes = np.array([fit.moved(-step).cost - fit.moved(step).cost for step in np.diag(sizes)]) / 4
     assert abs(slopes).max() > 1e-9
     np.testing.assert_allclose(fit.normal_equations[1] * sizes, slopes, atol=0.01 * abs(slopes).max())
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_the_matched_field_is_the_slope_and_bend_of_the_misfit_in_the_users_channel(name):
+    fit = weighed(grown(LINKS[name]), 1e-3)
+    carriers = fit.model.beams @ fit.model.departures.values.transpose(1, 0, 2)
+    sensing, variances = fit.data.modes.sensing.to_dense(), 1e-3 * fit.data.noise_gains[fit.data.group_of, None]
+    field = (carriers.conj() * (fit.data.joined(fit.residual.parts / variances) @ sensing.conj())).sum(axis=1)
+    gains = (abs(fit.data.split(carriers)) ** 2 / variances).sum(axis=1)
+    np.testing.assert_allclose(fit.matched_field[0], field, atol=1e-4 * abs(field).max())
+    np.testing.assert_allclose(fit.matched_field[1], gains * (abs(sensing) ** 2).sum(axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cascade", "band", "direct path", "plane"])
+def test_a_score_test_leaves_the_fits_own_equations(name):
+    fit = grown(LINKS[name])
+    tested, free = fit.with_model(fit.model), fit.model.free.copy()
+    free[len(fit.model.user_paths) + 1 :, CURVATURE] = True
+    tested.score_test(fit.model.with_free(free), ~fit.model.free[free])
+    (hessian, gradient), scales = fit.normal_equations, steps_of(fit)[0]
+    np.testing.assert_allclose((tested.normal_equations[0] - hessian) * np.outer(scales, scales), 0, atol=1e-5)
+    np.testing.assert_allclose((tested.normal_equations[1] - gradient) * scales, 0, atol=1e-3)
 
 
 def test_the_parameters_error_is_the_mean_change_of_the_channel():
