@@ -149,7 +149,8 @@ def path_lengths(
 def phasors(lengths_m: Array, cycles_per_m: float, dtype: DTypeLike = np.complex128) -> Array:
     """exp(−j2π · lengths · cycles_per_m), to 1e-14 and about ten times as fast as `numpy.exp`."""
     out = np.empty(lengths_m.shape, dtype)
-    in_shares(_phasors, out.size, 1, lengths_m.ravel(), cycles_per_m, out.reshape(-1))
+    lengths, flat = lengths_m.ravel(), out.reshape(-1)
+    threaded_map(lambda share: _phasors(lengths[share], cycles_per_m, flat[share]), shares(len(flat), 1))
     return out
 
 
@@ -283,12 +284,11 @@ def _band_responses(
                 per_m, of_delay = cycles_per_m[f], waves[i, DELAY] * offsets_hz[f]
                 for n in range(len(x)):
                     cycles[n] = length[n] * per_m + of_delay
-                _phasors(np.intp(0), len(x), cycles, 1.0, out[i, f, first:last])
+                _phasors(cycles[: len(x)], 1.0, out[i, f, first:last])
 
 
 @kernel
-def _phasors(start: int, stop: int, lengths: Array, cycles_per_m: float, out: Array) -> None:
-    lengths, out = lengths[start:stop], out[start:stop]
+def _phasors(lengths: Array, cycles_per_m: float, out: Array) -> None:
     # Numba does not vectorise sin and cos, so: a series on a quarter of the reduced angle, squared twice.
     for n in range(len(lengths)):
         cycles = lengths[n] * cycles_per_m

@@ -59,12 +59,13 @@ class Jacobian:
                 yield gradient_products(aperture, waves, columns, values[tile], partners, SINGLE, elements)
 
     def contract(self, antenna_gram: Array, rows: Array) -> Array:
-        """Re JᴴJ, from the Gram matrices of the `antenna_columns` and from the other factors."""
-        return _hessian(antenna_gram, rows, self.terms.terms, self.terms.parameters[0], self.scales)
+        """Re JᴴJ, from the Gram matrix of the `antenna_columns` on each subcarrier, and the terms' rows."""
+        return _hessian(antenna_gram, rows.conj() @ rows.mT, self.terms.terms, self.terms.parameters[0], self.scales)
 
     def match(self, residual: Array, rows: Array) -> Array:
         """Re Jᴴr, for a residual of F × M × the length of the rows."""
-        return _gradient(self.antenna_columns, residual, rows, self.terms.terms, self.terms.parameters[0], self.scales)
+        combined = self.antenna_columns.conj().mT @ residual
+        return _gradient(combined, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
 
 def _antenna_columns(model: ChannelModel, columns: Array) -> Array:
@@ -119,25 +120,13 @@ def _scales(by_column: Array, parameters: Array, turned: bool, geometry: Array, 
 
 
 @kernel
-def _conjugate(matrix: Array) -> Array:
-    conjugate = np.empty(matrix.shape, np.complex128)
-    for row in range(len(matrix)):
-        for column in range(matrix.shape[1]):
-            conjugate[row, column] = np.conj(matrix[row, column])
-    return conjugate
-
-
-@kernel
-def _hessian(lefts: Array, rows: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
+def _hessian(lefts: Array, rights: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
     count, hessian = terms[-1, 2] + 1, np.zeros((len(scales), len(scales)))
-    rights = np.empty((rows.shape[1], rows.shape[1]), np.complex128)
     for f in range(len(lefts)):
-        if f < len(rows):
-            np.dot(_conjugate(rows[f]), rows[f].T, rights)
         gram = np.zeros((count, count), np.complex128)
         for s in range(len(terms)):
             derivative = terms[s, 2]
-            of_left, of_right, row = lefts[f, terms[s, 0]], rights[terms[s, 1]], gram[derivative]
+            of_left, of_right, row = lefts[f, terms[s, 0]], rights[f % len(rights), terms[s, 1]], gram[derivative]
             for t in range(len(terms)):
                 if terms[t, 2] > derivative:  # one triangle is enough
                     break
@@ -151,13 +140,12 @@ def _hessian(lefts: Array, rows: Array, terms: Array, derivative_of: Array, scal
 
 
 @kernel
-def _gradient(columns: Array, residual: Array, rows: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
-    gradient, combined = np.zeros(len(scales)), np.empty((columns.shape[2], residual.shape[2]), np.complex128)
-    for f in range(len(residual)):
-        np.dot(_conjugate(columns[f]).T, residual[f], combined)
+def _gradient(combined: Array, rows: Array, terms: Array, derivative_of: Array, scales: Array) -> Array:
+    gradient = np.zeros(len(scales))
+    for f in range(len(combined)):
         slopes = np.zeros(terms[-1, 2] + 1, np.complex128)
         for s in range(len(terms)):
-            left, right, match = combined[terms[s, 0]], rows[f % len(rows), terms[s, 1]], 0j
+            left, right, match = combined[f, terms[s, 0]], rows[f % len(rows), terms[s, 1]], 0j
             for n in range(len(left)):
                 match += left[n] * np.conj(right[n])
             slopes[terms[s, 2]] += match

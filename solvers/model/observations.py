@@ -109,35 +109,35 @@ def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
     return directions, energies[:rank], others * (1 + others / snapshots) / strengths
 
 
-@kernel
-def _adjoint(matrix: Array) -> Array:
-    adjoint = np.empty((matrix.shape[1], matrix.shape[0]), np.complex128)
-    for row in range(len(adjoint)):
-        for column in range(len(matrix)):
-            adjoint[row, column] = np.conj(matrix[column, row])
-    return adjoint
+# These products are written out, as `numpy.dot` in a kernel would make every run import part of Numba's compiler.
 
 
 @kernel
 def _add_product(base: Array, sign: float, left: Array, right: Array, out: Array) -> None:
     """out = base ± left @ right."""
-    np.dot(left, right, out)
     for row in range(len(out)):
-        for column in range(out.shape[1]):
-            product = out[row, column]
-            out[row, column] = base[row, column] + complex(sign * product.real, sign * product.imag)
+        total, start = out[row], base[row]
+        for column in range(len(total)):
+            total[column] = start[column]
+        for inner in range(len(right)):
+            factor, values = sign * left[row, inner], right[inner]
+            for column in range(len(total)):
+                total[column] += factor * values[column]
 
 
 @kernel
 def _split(directions: Array, values: Array) -> Array:
-    (antennas, rank), adjoint = directions.shape, _adjoint(directions)
+    antennas, rank = directions.shape
     if not rank:
         return values
-    parts = np.empty((len(values), rank + antennas, values.shape[2]), np.complex128)
+    parts = np.zeros((len(values), rank + antennas, values.shape[2]), np.complex128)
     for f in range(len(values)):
-        along, rest = parts[f, :rank], parts[f, rank:]
-        np.dot(adjoint, values[f], along)
-        _add_product(values[f], -1.0, directions, along, rest)
+        for antenna in range(antennas):
+            for direction in range(rank):
+                factor, own, along = np.conj(directions[antenna, direction]), values[f, antenna], parts[f, direction]
+                for column in range(len(along)):
+                    along[column] += factor * own[column]
+        _add_product(values[f], -1.0, directions, parts[f, :rank], parts[f, rank:])
     return parts
 
 
@@ -161,11 +161,12 @@ def _left_by(directions: Array, y: Array, beams: Array, received: Array) -> Arra
 @kernel
 def _gram(directions: Array, columns: Array, roots: Array) -> Array:
     parts, count = _split(directions, columns), columns.shape[2]
-    gram = np.empty((len(parts), count, count), np.complex128)
+    gram = np.zeros((len(parts), count, count), np.complex128)
     for f in range(len(parts)):
-        weighted = _adjoint(parts[f])
-        for column in range(count):
-            for row in range(len(roots)):
-                weighted[column, row] *= roots[row, 0] ** 2
-        np.dot(weighted, parts[f], gram[f])
+        for row in range(len(roots)):
+            values = parts[f, row]
+            for a in range(count):
+                factor, total = np.conj(values[a]) * roots[row, 0] ** 2, gram[f, a]
+                for b in range(count):
+                    total[b] += factor * values[b]
     return gram
