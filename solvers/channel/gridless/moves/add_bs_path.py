@@ -80,11 +80,11 @@ def twin_bs_paths(model: ChannelModel, search: Search) -> Array:
 
 def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
     """The strongest beams, each found after those before it were projected out."""
-    chosen = []
-    for _ in range(count):
-        chosen.append(beam := int(_beam_energies(matched := combiners @ y).argmax()))
-        if len(chosen) < count:
-            y = y - combiners[:, beam, :, None].conj() * matched[:, beam, None] / y.shape[1]
+    chosen = [int(_beam_energies(matched := combiners @ y).argmax())]
+    for _ in range(count - 1):
+        overlaps = combiners @ combiners[:, chosen[-1], :, None].conj() / y.shape[1]
+        matched -= overlaps * matched[:, chosen[-1], None]
+        chosen.append(int(_beam_energies(matched).argmax()))
     return chosen
 
 
