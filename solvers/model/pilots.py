@@ -119,9 +119,9 @@ def _times(rows: Array, matrix: Array | Operator) -> Array:
 
 def _in_double_precision(matrix: Array) -> Array:
     """Real if its entries are."""
-    return (
-        np.asarray(matrix, complex) if matrix.dtype.kind == "c" and matrix.imag.any() else np.array(matrix.real, float)
-    )
+    if matrix.dtype.kind != "c":
+        return np.asarray(matrix, float)
+    return np.asarray(matrix, complex) if matrix.imag.any() else np.array(matrix.real, float)
 
 
 def _gram(sensing: Operator) -> Array:
