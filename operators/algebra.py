@@ -35,7 +35,10 @@ class Operator(OperatorBase):
         """The same operator, readied for many products: as a stored matrix if it has at most `entries` entries."""
         if self.shape[0] * self.shape[1] > entries:
             return self
-        return Stored(self.to_dense(), self)
+        if self.shape[1] <= 2 * self.shape[0]:
+            return Stored(self.to_dense(), self)
+        adjoint = self.H.to_dense()  # one product per row
+        return Stored(adjoint.conj().T, self, adjoint)
 
     def _adjoint(self) -> Operator:
         return Adjoint(self)
@@ -400,22 +403,21 @@ class Stored(Dense):
     A small one keeps its adjoint too, and goes straight to BLAS.
     """
 
-    def __init__(self, matrix: Array, source: Operator) -> None:
+    def __init__(self, matrix: Array, source: Operator, adjoint: Array | None = None) -> None:
         super().__init__(matrix)
         self.unit_modulus, self._unitary_scale = source.unit_modulus, source.unitary_scale()
         self.aperture, self._small = getattr(source, "aperture", None), matrix.size <= STORED_ENTRIES
-
-    @cached_property
-    def _adjoint_matrix(self) -> Array:
-        return np.conj(self.matrix.T, order="C")
+        self._adjoint_matrix = adjoint if self._small else None
 
     def _forward(self, x: Array) -> Array:
         return blas.in_operand_order(self.matrix, x) if self._small and x.dtype == self.dtype else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
-        if self._small and y.dtype == self.dtype:
-            return blas.in_operand_order(self._adjoint_matrix, y)
-        return super()._backward(y)
+        if not self._small or y.dtype != self.dtype:
+            return super()._backward(y)
+        if self._adjoint_matrix is None:
+            self._adjoint_matrix = np.conj(self.matrix.T, order="C")
+        return blas.in_operand_order(self._adjoint_matrix, y)
 
     def unitary_scale(self) -> float | None:
         return self._unitary_scale

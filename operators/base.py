@@ -43,7 +43,7 @@ class OperatorBase(LinearOperator):
         if min(len(indices), count) > 2 * rows:  # one product per row is then less work than one per column
             adjoint = self.H
             for tile in tiles(rows, count):
-                chosen[tile] = adjoint.columns(np.arange(tile.start, tile.stop))[indices].conj().T
+                np.conj(adjoint.columns(np.arange(tile.start, tile.stop)).take(indices, axis=0).T, out=chosen[tile])
         else:
             for tile in tiles(len(indices), self._longest_side):
                 chosen[:, tile] = self._columns_by_products(indices[tile])

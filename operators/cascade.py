@@ -71,14 +71,17 @@ class VisibilityOperator(Operator):
         at_bs = far_field.matmat(gains[active].T.astype(dtype))
 
         # A last column of zeros stands for every atom without a gain.
-        factors = [np.zeros((len(part), len(self._indices) + 1), dtype) for part in (seen, at_bs)]
-        factors[0][:, :-1], factors[1][:, :-1] = seen, at_bs.repeat(count, axis=1)
-        self._live, self._slot = ColumnKhatriRao(*factors), np.full(atoms * count, len(self._indices))
-        self._slot[self._indices] = np.arange(len(self._indices))
+        factors, self._slot = [seen, at_bs.repeat(count, axis=1)], np.arange(atoms * count)
+        if len(active) < atoms:
+            factors, self._slot[:] = [np.pad(part, ((0, 0), (0, 1))) for part in factors], len(self._indices)
+            self._slot[self._indices] = np.arange(len(self._indices))
+        self._live = ColumnKhatriRao(*(part.astype(dtype, copy=False) for part in factors))
         super().__init__((self._live.shape[0], atoms * count), dtype)
 
     def _forward(self, x: Array) -> Array:
-        return self._live._forward(np.concatenate([x[self._indices], np.zeros((1, x.shape[1]), x.dtype)]))
+        if len(self._indices) < len(x):
+            x = np.concatenate([x[self._indices], np.zeros((1, x.shape[1]), x.dtype)])
+        return self._live._forward(x)
 
     def _backward(self, y: Array) -> Array:
         return self._live._backward(y)[self._slot]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import sqrt
+from math import log, pi, sqrt
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,7 +10,8 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from scipy.sparse.linalg import LinearOperator, cg
 
 from . import budget
-from .arrays import Array, energy, like, power
+from .arrays import Array, energy, power
+from .jit import kernel
 
 PROBES = 16
 _MOST_STEPS = 1000
@@ -81,47 +82,76 @@ def gaussian_posterior(operator: LinearModel, y: Array, prior_variance: Array, n
     Costs O(S³) and a Gram matrix while S is at most the number of rows R, and O(R² S) through Woodbury's identity
     above that. Past `budget.DENSE_ENTRIES` it needs products alone. The arithmetic has the precision of `y`.
     """
-    active = np.flatnonzero(prior_variance != 0)
-    rows, count = operator.shape
+    active, (rows, count) = (prior_variance != 0).nonzero()[0], operator.shape
     if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
         return _probed(operator, y, prior_variance, noise_variance)
     mean, variance = np.zeros((count, y.shape[1]), y.dtype), np.zeros(count)
     log_determinant, misfit = 0.0, energy(y) / noise_variance
     if len(active):
         # In units of the noise and of each prior deviation, the matrix to factor is the identity plus a Gram matrix.
-        deviation = np.sqrt(prior_variance[active], dtype=float)
-        solve = _over_columns if len(active) <= rows else _over_rows
-        unit_mean, unit_variance, whitener, misfit = solve(
-            operator, active, like(deviation / sqrt(noise_variance), y), y / sqrt(noise_variance)
-        )
-        mean[active], variance[active] = deviation[:, None] * unit_mean, deviation**2 * unit_variance
-        log_determinant = -2 * np.log(whitener.diagonal().real).sum(dtype=float)
+        scale, noise = np.sqrt(prior_variance[active] / noise_variance, dtype=float), float(noise_variance)
+        if len(active) <= rows:
+            gram, matched = (np.ascontiguousarray(each, y.dtype) for each in operator._normal_equations(active, y))
+            transposed = np.ascontiguousarray(inverse_cholesky(_unit_system(gram, scale).T).T)
+            log_determinant, explained = _over_columns(transposed, matched, scale, noise, active, mean, variance)
+            misfit -= explained
+        else:
+            unit_mean, unit_variance, log_determinant, misfit = _over_rows(operator, active, scale, y / sqrt(noise))
+            mean[active], variance[active] = sqrt(noise) * scale[:, None] * unit_mean, noise * scale**2 * unit_variance
     share = 1.0 if y.dtype.kind == "c" else 0.5
-    log_normaliser = y.size * np.log(np.pi * noise_variance / share) + y.shape[1] * log_determinant
+    log_normaliser = y.size * log(pi * noise_variance / share) + y.shape[1] * log_determinant
     return Posterior(mean, variance, float(-share * (log_normaliser + misfit)))
 
 
-def _whitener(gram: Array) -> Array:
-    gram.flat[:: len(gram) + 1] += 1
-    return inverse_cholesky(gram)
+@kernel
+def _unit_system(gram: Array, scale: Array) -> Array:
+    """The transpose of I + diag(scale) `gram` diag(scale), which is the order that LAPACK reads."""
+    system = np.empty_like(gram)
+    for i in range(len(gram)):
+        for j in range(len(gram)):
+            system[i, j] = np.conj(gram[i, j]) * (scale[i] * scale[j]) + (i == j)
+    return system
 
 
-def _over_columns(operator: LinearModel, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
-    gram, matched = operator._normal_equations(active, y)
-    whitener = _whitener(gram * np.outer(scale, scale))
-    white = whitener @ (matched * scale[:, None])
-    return whitener.conj().T @ white, power(whitener).sum(axis=0), whitener, energy(y) - energy(white)
+@kernel
+def _over_columns(
+    transposed: Array, matched: Array, scale: Array, noise: float, active: Array, mean: Array, variance: Array
+) -> tuple[float, float]:
+    """Fill the active rows from Wᵀ, where Wᴴ W inverts the system. The result is its ln det, and the misfit saved."""
+    white, log_determinant, explained = np.zeros((matched.shape[1], len(scale)), matched.dtype), 0.0, 0.0
+    for j in range(len(scale)):
+        column, total = transposed[j, j:], 0.0
+        for i in range(len(column)):
+            total += column[i].real ** 2 + column[i].imag ** 2
+        variance[active[j]], log_determinant = (
+            noise * scale[j] ** 2 * total,
+            log_determinant - 2 * np.log(column[0].real),
+        )
+        for side in range(len(white)):
+            weight, target = scale[j] * matched[j, side], white[side, j:]
+            for i in range(len(column)):
+                target[i] += column[i] * weight
+    for j in range(len(scale)):
+        for side in range(len(white)):
+            column, source, value = transposed[j, j:], white[side, j:], mean[active[j], side]
+            for i in range(len(column)):
+                value += np.conj(column[i]) * source[i]
+            mean[active[j], side], explained = scale[j] * value, explained + abs(source[0]) ** 2
+    return log_determinant, explained / noise
 
 
-def _over_rows(operator: LinearModel, active: Array, scale: Array, y: Array) -> tuple[Array, Array, Array, float]:
+def _over_rows(operator: LinearModel, active: Array, scale: Array, y: Array) -> tuple[Array, Array, float, float]:
     # The Hermitian and triangular products do half the work of general ones, in place.
     chosen = np.asfortranarray(operator.columns(active) * scale, dtype=y.dtype)
     rank_update, triangular = get_blas_funcs(("herk" if y.dtype.kind == "c" else "syrk", "trmm"), (chosen,))
-    whitener = _whitener(rank_update(1.0, chosen, lower=True))
+    system = rank_update(1.0, chosen, lower=True)
+    system.flat[:: len(system) + 1] += 1
+    whitener = inverse_cholesky(system)
     white_columns, white = triangular(1.0, whitener, chosen, lower=True, overwrite_b=True).T, whitener @ y
-    parts = white_columns.view(scale.dtype)
+    parts = white_columns.view(y.real.dtype)
     variance = np.maximum(1 - np.einsum("ij,ij->i", parts, parts), np.finfo(float).eps)
-    return (white_columns @ white.conj()).conj(), variance, whitener, energy(white)
+    log_determinant = -2 * np.log(whitener.diagonal().real).sum()
+    return (white_columns @ white.conj()).conj(), variance, log_determinant, energy(white)
 
 
 def solve_covariance(

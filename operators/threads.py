@@ -126,3 +126,11 @@ def shares(count: int, entries_each: int, most: int = MOST_SHARES) -> list[slice
     """
     pieces = min(count * entries_each // SHARE_ENTRIES, most)
     return list(tiles(count, 1, -(-count // pieces))) if pieces > 1 else [slice(0, count)]
+
+
+def in_shares(fill: Callable[..., None], count: int, entries_each: int, *operands: Any) -> None:
+    """`fill(start, stop, *operands)` over `count` items: on several threads, or at once where they are few."""
+    if count * entries_each < SHARE_ENTRIES:
+        fill(0, count, *operands)
+    else:
+        threaded_map(lambda share: fill(share.start, share.stop, *operands), shares(count, entries_each))

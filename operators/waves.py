@@ -12,9 +12,7 @@ which is why the two are kept apart. Curvature stands in for range because it is
 smoothly through the far field. Over a band, a sixth number follows: the DELAY in seconds.
 """
 
-from collections.abc import Callable
 from math import factorial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -23,7 +21,7 @@ from scipy.constants import speed_of_light
 from .aperture import Aperture
 from .arrays import Array
 from .jit import kernel
-from .threads import SHARE_ENTRIES, shares, threaded_map
+from .threads import in_shares, shares, threaded_map
 
 ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING, DELAY = range(6)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
@@ -33,14 +31,6 @@ _RUN = 512  # elements whose path lengths stay in the nearest cache
 _ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
-
-
-def in_shares(fill: Callable[..., None], count: int, entries_each: int, *operands: Any) -> None:
-    """`fill(start, stop, *operands)` over `count` items: on several threads, or at once where they are few."""
-    if count * entries_each < SHARE_ENTRIES:
-        fill(0, count, *operands)
-    else:
-        threaded_map(lambda share: fill(share.start, share.stop, *operands), shares(count, entries_each))
 
 
 def as_wavefronts(wavefronts: ArrayLike) -> Array:

@@ -7,6 +7,7 @@ path that is fixed at 1.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from numpy.typing import ArrayLike
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
-from .cached import cached_property
 from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
 
 

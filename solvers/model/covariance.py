@@ -8,6 +8,7 @@ each group of BS directions. In group g and pilot mode p it is Gaussian, with va
 Spare pilots, spare BS directions and the spread of the strengths each tell the two terms apart.
 """
 
+from functools import cached_property
 from math import sqrt
 from typing import TypeAlias
 
@@ -16,7 +17,6 @@ import numpy as np
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
-from .cached import cached_property
 from .observations import Observations
 
 DIFFUSE_NATS = 3.0  # the prior odds against diffuse power in a group, as a logarithm

@@ -1,6 +1,7 @@
 """A model beside the data: its residual, and the step that lowers it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.posterior import inverse_cholesky
 
-from .cached import cached_property
 from .channel import ChannelModel
 from .covariance import Covariance, Residual
 from .jacobian import Jacobian

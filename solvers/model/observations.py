@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import copy
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from fresnelops.operators import Operator
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
-from .cached import cached_property
 from .pilots import PilotModes
 
 

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,8 @@ from scipy.constants import speed_of_light
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses, in_shares
-
-from .cached import cached_property
+from fresnelops.operators.threads import in_shares
+from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
 
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)

@@ -1,6 +1,6 @@
 """The pilots along their eigenmodes, in which both noise and a white channel have independent entries."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.sparse.linalg import lsqr
@@ -8,8 +8,6 @@ from scipy.sparse.linalg import lsqr
 from fresnelops.operators import Dense, Operator
 from fresnelops.operators.arrays import Array, energy, like, power
 from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES, tiles
-
-from .cached import cached_property
 
 SINGLE = np.dtype(np.complex64)  # for derivatives and scans, which need few digits and so run twice as fast
 

@@ -51,7 +51,7 @@ class L1(SparseSolver):
             excess = problem.matches(problem.residual(x)) / limits * ~working[labels]
             if settled and excess.max() <= 1 + 1e3 * self.tolerance:
                 break
-            added = largest(excess, max(_LEAST_ADDED, np.count_nonzero(working)) * (count // len(working)))
+            added = largest(excess, max(_LEAST_ADDED, int(working.sum())) * (count // len(working)))
             working[labels[added[excess[added] > 1]]] = True
             x, settled = self._descended(problem, x, np.flatnonzero(working[labels]), labels, limits)
             yield self._reported(problem, x, noise, limits, False, iteration == self.max_iterations)

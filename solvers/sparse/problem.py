@@ -172,7 +172,7 @@ class Problem:
 
 
 def nonzero_rows(values: Array) -> Array:
-    return (values.astype(bool).ravel() if values.size == len(values) else values.any(axis=1)).nonzero()[0]
+    return np.flatnonzero(values.astype(bool) if values.size == len(values) else values.any(axis=1))
 
 
 def row_power(values: Array) -> Array:

@@ -17,7 +17,6 @@ from fresnelops.operators import (
     chirps,
 )
 from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.jit import kernel
 from fresnelops.operators.posterior import hadamard_gram
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
 
@@ -26,11 +25,11 @@ from ...sparse.omp import OMP
 from ...sparse.problem import NOISE_FLOOR, Solution, largest, row_power
 from ..reporting import Status, summarise
 from ..result import Estimate
+from .atom_steps import hadamard_normal_equations, prior_terms, stepped, subarray_pulls
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
 _LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
-_CURVATURE_SPREAD = 0.3  # the prior's deviation, as a share of the largest curvature searched
 _MOST_NEW = 24  # atoms from one run of the gain module
 _FALSE_ALARMS, _REFIT_STEPS = 1e-3, 4  # of the refit, where it offers more
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
@@ -44,8 +43,7 @@ _COHERENT = 0.1  # atoms that are this much alike have their masks decided toget
 class FreeAtoms:
     """y = Σₛ gainₛ bₛ (aₛ ⊙ maskₛ)ᵀ E, so X is diagonal on these atoms: one entry to a column, as (41) has it.
 
-    It is also a `LeastSquaresPoint` of (61) with weak Gaussian priors on gains and curvatures. Its parameters are, for
-    all atoms in turn, the gains' relative sizes, their phases, the angles, the curvatures and the BS angles.
+    It is also a `LeastSquaresPoint` of (61) with weak Gaussian priors on gains and curvatures.
 
     Attributes:
         geometry: 3 × atoms: angle, curvature and BS angle.
@@ -58,7 +56,7 @@ class FreeAtoms:
     def __init__(
         self, link: Link, geometry: Array, gains: Array, visible: Array, prior_weight: float | None = None
     ) -> None:
-        self.link, self.geometry, self.gains, self.visible = link, geometry, gains, visible
+        self.link, self.geometry, self.gains, self.visible = link, np.ascontiguousarray(geometry), gains, visible
         self.waves = phasors(geometry[:2].T @ link.shapes, 1.0)
         self.masked = self.waves * visible.repeat(link.subarray_sizes, axis=1)
         self.seen = link.measurement.sensing.matmat(self.masked.T).T
@@ -161,10 +159,10 @@ class FreeAtoms:
     def undecided(self) -> Array:
         link, at_bs, waves = self.link, self.at_bs, self.waves
         matched = link.measurement.sensing.rmatmat(self.residual.reshape(-1, at_bs.shape[1]) @ at_bs.T.conj()).T
-        by_subarray = np.add.reduceat(matched * waves.conj(), link.subarray_starts, axis=1)
-        pull = (by_subarray * self.gains.conj()[:, None]).real * (1 - 2 * self.visible)
-        own_energy = power(self.gains)[:, None] * (link.subarray_sizes * (link.column_energy / len(link.labels)))
-        doubtful = (pull > _DOUBT * own_energy).any(axis=1)
+        sizes = link.subarray_sizes * (link.column_energy / len(link.labels))
+        pulls = subarray_pulls(np.ascontiguousarray(matched), waves, self.gains, link.labels, link.subarrays)
+        if not (doubtful := (np.where(self.visible, -pulls, pulls) > _DOUBT * sizes).any(axis=1)).any():
+            return np.zeros(0, np.intp)
         likeness = abs((waves[doubtful].conj() @ waves.T) * (at_bs[doubtful].conj() @ at_bs.T))
         return np.flatnonzero((likeness > _COHERENT * waves.shape[1] * at_bs.shape[1]).any(axis=0))
 
@@ -191,19 +189,15 @@ class FreeAtoms:
             start = FreeAtoms(self.link, self.geometry, self.gains, self.visible)
         return levenberg_marquardt(start, steps, _LEAST_GAIN * self.noise_variance)
 
-    @property
-    def _gain_variance(self) -> float:
-        """Of the prior: the atoms share the energy of y equally."""
-        return self.link.unit / len(self.gains)
-
-    @property
-    def _bends(self) -> Array:
-        """The curvatures from the middle of the range searched, in units of their prior deviation."""
-        return (self.geometry[1] * self.link.measurement.nearest_range_m - 0.5) / _CURVATURE_SPREAD
-
     @cached_property
+    def _prior(self) -> tuple[float, Array]:
+        # The atoms share the energy of y equally.
+        gain_variance, nearest_m = self.link.unit / len(self.gains), float(self.link.measurement.nearest_range_m)
+        return prior_terms(self.gains, self.geometry, gain_variance, nearest_m, float(self.prior_weight))
+
+    @property
     def cost(self) -> float:
-        return self.misfit + self.prior_weight * (energy(self.gains) / self._gain_variance + energy(self._bends))
+        return self.misfit + self._prior[0]
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
@@ -214,23 +208,10 @@ class FreeAtoms:
         over_bs = np.concatenate([weighted, weighted * link.bs_shape])
         left, right = over_pilots.conj(), over_bs.conj()
         matched = left @ self.residual.reshape(left.shape[1], -1) @ right.T
-        curvature, gradient = np.empty((5 * count, 5 * count)), np.empty(5 * count)
-        _hadamard_normal_equations(left @ over_pilots.T, right @ over_bs.T, matched, curvature, gradient)
-
-        sizes, bends = slice(0, count), slice(3 * count, 4 * count)
-        gain_weights = power(self.gains) * (self.prior_weight / self._gain_variance)
-        bend_slope = link.measurement.nearest_range_m / _CURVATURE_SPREAD
-        diagonal = curvature.reshape(-1)[:: 5 * count + 1]
-        diagonal[sizes] += gain_weights
-        gradient[sizes] -= gain_weights
-        diagonal[bends] += self.prior_weight * bend_slope**2
-        gradient[bends] -= self.prior_weight * bend_slope * self._bends
-        return curvature, gradient
+        return hadamard_normal_equations(left @ over_pilots.T, right @ over_bs.T, matched, self._prior[1])
 
     def moved(self, step: Array) -> FreeAtoms:
-        step = step.reshape(5, -1)
-        gains = self.gains * (1 + step[0]) * np.exp(1j * step[1])
-        return FreeAtoms(self.link, self.geometry + step[2:], gains, self.visible, self.prior_weight)
+        return FreeAtoms(self.link, *stepped(self.geometry, self.gains, step), self.visible, self.prior_weight)
 
     # The result
 
@@ -245,24 +226,3 @@ class FreeAtoms:
             self.visible.astype(float).repeat(self.link.subarray_sizes, axis=1),
             chirps(bs_angle),
         )
-
-
-# For each kind of parameter: its factor over the pilots, its factor over the BS antennas, and its constant.
-_PILOT_FACTOR, _BS_FACTOR = (0, 0, 1, 2, 0), (0, 0, 0, 0, 1)
-_CONSTANT = (1 + 0j, 1j, -2j * np.pi, -2j * np.pi, -2j * np.pi)
-
-
-@kernel
-def _hadamard_normal_equations(pilot_gram: Array, bs_gram: Array, matched: Array, curvature: Array, out: Array) -> None:
-    # A column of the Jacobian is a vector over the pilots times one over the BS antennas.
-    count = len(out) // 5
-    for p in range(5):
-        for i in range(count):
-            pilot_row, bs_row = _PILOT_FACTOR[p] * count + i, _BS_FACTOR[p] * count + i
-            out[p * count + i] = (np.conj(_CONSTANT[p]) * matched[pilot_row, bs_row]).real
-            for q in range(5):
-                constant = np.conj(_CONSTANT[p]) * _CONSTANT[q]
-                first, bs_first = _PILOT_FACTOR[q] * count, _BS_FACTOR[q] * count
-                for j in range(count):
-                    product = pilot_gram[pilot_row, first + j] * bs_gram[bs_row, bs_first + j]
-                    curvature[p * count + i, q * count + j] = (constant * product).real

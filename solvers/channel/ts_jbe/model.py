@@ -34,7 +34,6 @@ class Link:
         self.y = vec(measurement.observations[0])
         self.y_energy = energy(self.y)
         self.labels = subarray_labels(measurement.aperture.elements, subarrays)
-        self.subarray_starts = np.searchsorted(self.labels, np.arange(subarrays))
         self.subarray_sizes = np.bincount(self.labels)
         self.shapes, self.bs_shape = unit_lengths(measurement.aperture), unit_lengths(measurement.bs_aperture)[0]
         self.polar, self.at_bs = polar_grid(measurement, oversampling), bs_grid(measurement)
