@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
-EXTRAS = {"demo": "", "test": "[test]", "check": "[dev]", "benchmark": ""}
+EXTRAS = {"demo": "", "test": "[test]", "check": "[dev]", "benchmark": "[benchmark]"}
 
 
 def run(program: str, *arguments: str, folder: Path | None = ROOT, **variables: str) -> None:

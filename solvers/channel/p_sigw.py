@@ -9,7 +9,7 @@ from fresnelops.operators.arrays import energy, power
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
 from ..fitting.descent import levenberg_marquardt
-from ..sparse.omp import OMP
+from ..sparse.omp import OMP, thinned
 from ..sparse.problem import Problem, row_power
 from ..sparse.solver import Solver
 from .baselines import OnGrid
@@ -49,6 +49,7 @@ class PSigw(PSomp):
         polar, y = self.grids(measurement)[0], measurement.observations[:, 0].T
         problem = Problem(self.observed(measurement, polar), y, measurement.noise_variance)
         solution = self.solver.solve(problem.operator, y, noise_variance=measurement.noise_variance)
+        solution = thinned(problem, solution, max(len(y) // 2, 1))
         support = solution.support
         if not len(support):
             return super().__call__(measurement, callback)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fresnelops.operators import Diagonal, SelectedColumns
-from fresnelops.operators.arrays import Array, like
+from fresnelops.operators import Diagonal, Posterior, SelectedColumns
+from fresnelops.operators.arrays import Array, energy, like
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.jit import kernel
 
@@ -16,7 +16,7 @@ from .problem import Problem, Solution, largest, row_power, weakest_failures
 from .thorough import SparseSolver
 
 _STEPS_PER_ITERATION = 100
-_KEEP_SHARE = 0.7  # of the threshold: what an entry must still reach after the refit
+_WEAK, _EMPTY = 0.7, 0.3  # of the threshold: each entry that is dropped after the refit, and their mean
 _LEAST_ADDED = 16  # blocks that may join the working set in one iteration, or as many as it has
 
 
@@ -30,14 +30,18 @@ class L1(SparseSolver):
 
     Attributes:
         false_alarms: How many columns of pure noise may be expected to pass w.
-        debias: Whether to refit the support by least squares at the end, without the entries that then fall below the
-            noise. Without it the variances are approximate.
+        debias: Whether to refit the support by least squares at the end, less entries that then hold only noise.
+            Without it the variances are approximate.
         tolerance: Stop when a step changes x by less than this, relatively.
     """
 
     false_alarms: float = 0.1
     debias: bool = True
     tolerance: float = 1e-6
+
+    def steps(self, problem: Problem) -> Iterator[Solution]:
+        """Without `debias` the lasso's own minimum is wanted, so it has no second search."""
+        return super().steps(problem) if self.debias else self.sparse_steps(problem)
 
     def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
         start = pursuit(problem) if problem.noise_variance is None else greedy_start(problem)
@@ -90,13 +94,23 @@ class L1(SparseSolver):
         support = np.flatnonzero(kept := x.any(axis=1))
         if not (self.debias and last and len(support) < len(problem.y)):
             return Solution(x, noise * problem.inverse_energies * kept, noise, converged, 0, True)
-        while True:
-            fit = problem.least_squares(support, noise)
-            standing = problem.pooled(row_power(fit.mean[support]) / fit.variance[support], support)
-            if not (dropped := weakest_failures(standing * noise / (_KEEP_SHARE * limits[support]))).any():
-                break
-            support = support[~dropped]
-        return Solution.from_posterior(fit, noise, converged)
+        return Solution.from_posterior(_refitted(problem, support, noise, limits / noise), noise, converged)
+
+
+def _refitted(problem: Problem, support: Array, noise: float, thresholds: Array) -> Posterior:
+    """Least squares. Shrinkage lets false entries in, which are then weak; they go unless there is signal in them."""
+    fit = whole = problem.least_squares(support, noise)
+    kept = support
+    while True:
+        standing = problem.pooled(row_power(fit.mean[kept]) / fit.variance[kept], kept) / thresholds[kept]
+        if not (dropped := weakest_failures(standing / _WEAK)).any():
+            break
+        fit = problem.least_squares(kept := kept[~dropped], noise)
+    if fit is whole:
+        return whole
+    lost = energy(problem.residual(fit.mean, kept)) - energy(problem.residual(whole.mean, support))
+    allowed = (thresholds * problem.y.shape[1] / problem.block_entries)[np.setdiff1d(support, kept)].sum()
+    return fit if lost < _EMPTY * allowed * noise else whole
 
 
 @kernel

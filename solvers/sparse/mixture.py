@@ -24,6 +24,7 @@ _MOST_ROUNDS, _EM_STEPS = 60, 5
 _DAMPING = 0.15
 _TOLERANCE = 3e-4  # the squared change of x at which it has settled, over its expected squared error
 _AGREEMENT = 0.25  # the same between the two sides' estimates, up to which the evidence can be trusted
+_DIVERGED = 1e8
 _FIRST_NOISE = 0.01  # of the data's power
 _UNEVEN = 0.3  # the relative deviation of the columns' lengths
 _INFORMATIVE = 5.0  # the Fisher information on the noise's share of the power from which the data decide it
@@ -57,9 +58,11 @@ def _settled(problem: Problem, likely_noise: float) -> Mixture:
         x, error = mixture.solution.x, problem.y.shape[1] * mixture.solution.variance.sum()
         if least == inf or disagreement < max(least, _AGREEMENT):
             least, best = min(disagreement, least), mixture
-        if steady and energy(x - previous) <= _TOLERANCE * error:
+        if (steady and energy(x - previous) <= _TOLERANCE * error) or disagreement > _DIVERGED:
             break
         previous = x
+    if energy(problem.residual(best.solution.x)) > problem.y_energy:  # no posterior mean fits worse than zero does
+        best = best._replace(log_evidence=-inf)
     return best._replace(solution=replace(best.solution, converged=least < _AGREEMENT))
 
 
@@ -105,6 +108,7 @@ def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool
         kept = min(max(error / (sides * count * look_variance), 1e-9), 0.999)
         mean = _DAMPING * mean + (1 - _DAMPING) / (1 - kept) * (x - kept * looks)
         variance = _DAMPING * variance + (1 - _DAMPING) * look_variance * kept / (1 - kept)
+        variance = min(variance, variances[-1])
 
 
 @kernel
@@ -124,7 +128,7 @@ def _learn_and_shrink(scores: Array, shapes: Array, ratios: Array, weights: Arra
             members[k] = -scores[i] / (1 + ratios[k]) - shapes[i] * logs[k]
             peak = max(peak, members[k])
         for k in range(kinds):
-            likelihoods[i, k] = np.exp(members[k] - peak) if members[k] > peak - 40 else 0.0
+            likelihoods[i, k] = np.exp(members[k] - peak) if members[k] >= peak - 40 else 0.0
         total += peak
     for step in range(_EM_STEPS + 1):
         for k in range(kinds):

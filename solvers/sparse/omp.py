@@ -6,9 +6,10 @@ from math import log
 
 import numpy as np
 
+from fresnelops.operators import SelectedColumns
 from fresnelops.operators.arrays import energy
 
-from .problem import Problem, Solution, largest
+from .problem import Problem, Solution, largest, row_power
 from .thorough import SparseSolver
 
 _PATIENCE = 3.0  # in thresholds: how far the score may fall below its best before the search gives up
@@ -94,3 +95,20 @@ def pursuit(problem: Problem, false_alarms: float = 0.1) -> Solution:
 def greedy_start(problem: Problem, false_alarms: float = 0.1) -> Solution:
     """The problem's own start, or else a quick pursuit: a first support and noise level for the other solvers."""
     return problem.start or pursuit(problem, false_alarms)
+
+
+def thinned(problem: Problem, solution: Solution, most: int) -> Solution:
+    """For a caller that needs few columns, from a solver that may leave no zeros.
+
+    A solution with over `most` more than the problem's start only names candidates, among which a pursuit chooses.
+    """
+    started = problem.start.support if problem.start else np.zeros(0, np.intp)
+    if len(solution.support) <= len(started) + most:
+        return solution
+    strengths = row_power(solution.x.reshape(len(solution.x), -1)) * problem.column_energies
+    chosen = np.union1d(largest(strengths, 2 * most), started)
+    start = problem.start and Solution(problem.start.x[chosen], problem.start.variance[chosen], 0.0)
+    among = replace(problem, operator=SelectedColumns(problem.operator, chosen), start=start)
+    found, x, variance = pursuit(among, 0.01 * len(chosen) / len(strengths)), problem.zeros(), np.zeros(len(strengths))
+    x[chosen], variance[chosen] = found.x, found.variance
+    return replace(found, x=x.reshape(solution.x.shape), variance=variance)

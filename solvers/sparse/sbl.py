@@ -9,7 +9,8 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
 
-from .omp import greedy_start
+from .missed_signal import may_have_missed_signal
+from .omp import pursuit
 from .problem import Problem, Solution, largest, row_power
 from .thorough import SparseSolver, log_evidence
 
@@ -28,7 +29,8 @@ class SBL(SparseSolver):
     Attributes:
         rule: "fixed-point" is γ ← |μ|²/(1 − Σ/γ) of MacKay; "em" is γ ← |μ|² + Σ, which takes smaller steps.
         false_alarms: How many columns of pure noise may be expected to survive.
-        initial_columns: Without a `start`, begin from this many of the columns that best match y.
+        initial_columns: Without a `start`, begin from this many of the columns that best match y. If `thorough`, a
+            quick pursuit whose answer leaves no doubt takes their place.
         tolerance: Stop when x changes by less than this, relatively.
     """
 
@@ -43,6 +45,9 @@ class SBL(SparseSolver):
             raise ValueError(f"rule must be 'fixed-point' or 'em', and is {self.rule!r}")
 
     def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
+        if self.thorough and problem.start is None:
+            quick = pursuit(problem, self.false_alarms)
+            problem = problem if may_have_missed_signal(problem, quick) else replace(problem, start=quick)
         steps = self._steps(problem)
         if problem.start is None and problem.noise_variance is None:
             for iteration, step in enumerate(steps, 1):
@@ -51,7 +56,7 @@ class SBL(SparseSolver):
                 yield step
             # A large support can fit pure noise so well that every column seems to stand above what is left.
             if 4 * len(step.support) > len(problem.y):
-                rival = greedy_start(problem, self.false_alarms)
+                rival = pursuit(problem, self.false_alarms)
                 if log_evidence(problem, rival) > log_evidence(problem, step):
                     steps = self._steps(replace(problem, start=rival))
                     step = next(steps)

@@ -6,22 +6,21 @@ Where x is not sparse, no sparse answer is good at all.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from itertools import islice
-from math import lgamma, sqrt
+from math import lgamma
 
 import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.budget import DENSE_ENTRIES
 
+from .missed_signal import may_have_missed_signal
 from .mixture import mixture_posterior
 from .pooled import PooledSBL
 from .problem import Problem, Solution, row_power
 from .solver import Solver
 
 _PATIENCE = 30  # iterations, after which a search that has not ended is checked all the same
-_PROBES = 4
 _COSTLY_COLUMNS = 600
 _REFINED_ENTRIES = 1 << 18  # of the largest operator on which a variance for each entry is tried
 _LIKELY_SNR = 1e4  # of a dense signal, where nothing shows the noise
@@ -80,11 +79,12 @@ class SparseSolver(Solver):
             starts.append(_large_entries(problem, _last(PooledSBL().steps(lowered)), 10.0, 0.1))
         for start in starts:
             if 0 < len(start.support) < min(len(problem.y), _costly_support(problem)):
-                noise = problem.noise(energy(problem.residual(start.x)), len(start.support))
-                again = self.sparse_steps(replace(problem, start=replace(start, noise_variance=noise)))
-                restarted = _last(again)
-                if (new_merit := log_evidence(problem, restarted)) > merit:
-                    own, merit, steps = restarted, new_merit, again
+                refit = _refitted(problem, start.support)
+                again = self.sparse_steps(replace(problem, start=refit))
+                for rival, rest in (_last(again), again), (refit, iter(())):
+                    new_merit = log_evidence(problem, rival)
+                    if new_merit > merit + (rival is refit):  # a tie goes to the solver
+                        own, merit, steps = rival, new_merit, rest
 
         exact = own.noise_variance <= 4 * problem.noise_floor and own.converged
         as_good = exact or energy(own.x - mean.x) < _AS_GOOD * error
@@ -96,6 +96,12 @@ class SparseSolver(Solver):
             # With under a fifth as many rows as columns, that guess could not gain 1 dB.
             needed = max(merit, of_noise) - 1
         return (mean, iter(())) if evidence > needed else (own, steps)
+
+
+def _refitted(problem: Problem, support: Array) -> Solution:
+    fit = problem.least_squares(support)
+    noise = problem.noise(energy(problem.residual(fit.mean, support)), len(support))
+    return Solution(fit.mean, noise * fit.variance, noise, True, 0, not fit.exact)
 
 
 def _costly_support(problem: Problem) -> float:
@@ -123,44 +129,6 @@ def _large_entries(problem: Problem, solution: Solution, variances: float, of_la
     least = variances * problem.y.shape[1] * problem.pooled(solution.variance)
     large = strengths > np.maximum(least, of_largest**2 * strengths.max())
     return Solution(solution.x * large[:, None], solution.variance * large, solution.noise_variance)
-
-
-def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
-    """False only for a few clear entries on a well-conditioned operator, beside a residual that is plainly noise.
-
-    Signal matches the columns better than noise does, by the relative variance of the eigenvalues of A Aᴴ.
-    """
-    (rows, count), sides, support = problem.operator.shape, problem.y.shape[1], solution.support
-    if 4 * len(support) > min(rows, count) or rows - len(support) < 2:
-        return True
-    threshold = problem.threshold(0.1) if problem.blocks is None else problem.threshold(0.1)[support]
-    strengths, variances = row_power(solution.x[support]), solution.variance[support]
-    marginal = problem.pooled(strengths / (variances + 1e-30 * strengths), support) < 3 * threshold
-    if np.count_nonzero(marginal) >= max(2, 0.15 * len(support)):  # more lie just below the threshold, then
-        return True
-    residual, freedom = problem.residual(solution.x, support), problem.share * sides * (rows - len(support))
-    if (left := energy(residual)) <= 4 * problem.noise_floor * residual.size:
-        return False
-    if problem.noise_variance is not None and problem.share * left / problem.noise(0) > freedom + 2 * sqrt(freedom):
-        return True
-
-    probes = Problem(problem.operator, _white_noise(rows, problem.y.dtype))
-    flat = problem.flat_prior(support)
-    noises = probes.residual(problem.operator.posterior(probes.y, flat, 1.0).mean, support)
-    matched = problem.operator.rmatmat(noises)
-    if not (mean := energy(matched) / energy(noises)):
-        return False
-    spread = energy(problem.operator.matmat(matched)) / energy(noises) / mean**2 - 1
-    if spread > 2 * rows / count + 1:  # independent entries would give rows/count
-        return True
-    excess = energy(problem.operator.rmatmat(residual)) / left / mean - 1
-    deviation = sqrt(max(spread, 1e-6) / freedom * (1 + sides / _PROBES))
-    return problem.noise_variance is None and excess > min(1.5 * deviation, spread - 3.5 * deviation)
-
-
-@lru_cache(maxsize=2)
-def _white_noise(rows: int, dtype: np.dtype) -> Array:
-    return np.random.default_rng(0).standard_normal((rows, _PROBES * dtype.itemsize // 8)).view(dtype)
 
 
 def log_evidence(problem: Problem, solution: Solution) -> float:

@@ -25,9 +25,10 @@ from fresnelops.scenarios import (
     run_sweep,
     summarise,
 )
+from fresnelops.scenarios.lookup import resolve_method
 from fresnelops.scenarios.sweeps.description import shipped_sweeps
 from fresnelops.scenarios.sweeps.summary import convergence
-from fresnelops.solvers import Estimate, Estimator, estimate
+from fresnelops.solvers import OMP, SBL, VBI, Assbl, Estimate, Estimator, TurboLMMSE, estimate
 
 SMALL = Sweep(
     scenario="array",
@@ -213,6 +214,23 @@ def test_a_dask_cluster_finishes_when_one_of_two_workers_is_killed(gated):
     assert_same_digits(load_results("out"), gated)
 
 
+@pytest.mark.parametrize(
+    ("named", "solver"),
+    [
+        ('"vbi"', VBI()),
+        ('"TurboLMMSE"', TurboLMMSE()),
+        ('{ use = "sbl", false_alarms = 2 }', SBL(false_alarms=2)),
+        ('{ use = "fresnelops.solvers:OMP", sparsity = 2 }', OMP(sparsity=2)),
+    ],
+)
+def test_a_sweep_file_names_a_solver(tmp_path, named, solver):
+    (tmp_path / "s.toml").write_text(FILE.replace('"ls"', f'{{ use = "assbl", options = {{ solver = {named} }} }}'))
+    sweep = load_sweep(tmp_path / "s.toml")
+    assert resolve_method("assbl", sweep.methods[0].options) == Assbl(solver=solver)
+    rows = quietly(sweep, tmp_path / "out", jobs=1).query("method == 'assbl'")
+    assert len(rows) == rows["nmse"].notna().sum() == 6
+
+
 def test_options_reach_a_method_and_its_solver(tmp_path):
     methods = ["sbl", {"use": "sbl", "label": "short", "options": {"solver": {"max_iterations": 2}}}]
     iterations = quietly(SMALL.but(methods=methods, vary={}, trials=1), tmp_path)["iterations"]
@@ -305,6 +323,8 @@ def test_simulate_writes_a_sweeps_trial(run):
         ('"oracle-ls"', '"oracle"', "did you mean 'oracle-ls'"),
         ('"ls"', '{ use = "ls", lable = "x" }', "did you mean 'label'"),
         ('"ls"', '{ use = "omp", options = { slover = 1 } }', "did you mean 'solver'"),
+        ('"ls"', '{ use = "assbl", options = { solver = "vib" } }', "did you mean 'vbi'"),
+        ('"ls"', '{ use = "assbl", options = { solver = "math:pi" } }', "not a Solver"),
         ('"ls"', '{ use = "omp", options = { solver = 1 } }', "solver of omp cannot be 1"),
         ('"ls"', '{ use = "sbl", options = { solver = { max_iteration = 1 } } }', "did you mean 'max_iterations'"),
         ('"ls"', '{ use = "ts-jbe", options = { visibility_solver = 1 } }', "visibility_solver of ts-jbe cannot be 1"),

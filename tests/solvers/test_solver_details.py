@@ -177,7 +177,7 @@ def test_sbl_splits_over_bs_angles(monkeypatch):
     monkeypatch.setattr(Dense, "posterior", lambda self, *rest: rows_seen.add(self.shape[0]) or original(self, *rest))
     phases = np.exp(2j * np.pi * rng.random((32, 24)))
     operator = GainOperator(phases, PolarDictionary(32, carrier_hz=28e9), FarFieldDictionary(8))
-    SBL().solve(operator, operator.columns([3, 200]) @ [1, 1] + 0.1 * gaussian(rng, 192))
+    SBL(thorough=False).solve(operator, operator.columns([3, 200]) @ [1, 1] + 0.1 * gaussian(rng, 192))
     assert rows_seen == {24}
 
 

@@ -12,7 +12,6 @@ from fresnelops.operators import (
     HStack,
     Operator,
     RealForm,
-    SelectedColumns,
     VisibilityOperator,
     chirps,
 )
@@ -21,8 +20,8 @@ from fresnelops.operators.posterior import hadamard_gram
 from fresnelops.operators.waves import ANGLE, CURVATURE, phasors
 
 from ...fitting.descent import levenberg_marquardt
-from ...sparse.omp import OMP
-from ...sparse.problem import NOISE_FLOOR, Solution, largest, row_power
+from ...sparse.omp import thinned
+from ...sparse.problem import NOISE_FLOOR, Problem, Solution, largest, row_power
 from ..reporting import Status, summarise
 from ..result import Estimate
 from .atom_steps import hadamard_normal_equations, prior_terms, stepped, subarray_pulls
@@ -31,7 +30,6 @@ from .model import Link
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
 _LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
 _MOST_NEW = 24  # atoms from one run of the gain module
-_FALSE_ALARMS, _REFIT_STEPS = 1e-3, 4  # of the refit, where it offers more
 _DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
 _SAME_PATH = 0.7  # the correlation, in phase, of two atoms' contributions to y
 _MOSTLY_HIDDEN = 0.6  # the visible share below which a mask is also searched under
@@ -84,7 +82,9 @@ class FreeAtoms:
     def with_gains(self, solution: Solution) -> FreeAtoms:
         link, support = self.link, solution.support
         if len(support) > len(self.gains) + _MOST_NEW:
-            solution = self._thinned(solution)
+            operator, start, noise = self.gain_problem()
+            problem = Problem(operator, link.y[:, None], noise, start=replace(start, x=start.x[:, None]))
+            solution = thinned(problem, solution, _MOST_NEW)
             support = solution.support
         admitted = support[support < link.grid.shape[1]]
         kept = support[len(admitted) :] - link.grid.shape[1]
@@ -100,17 +100,6 @@ class FreeAtoms:
         visible = np.concatenate([masks, visible])
         gains = np.concatenate([new_gains, gains])
         return FreeAtoms(link, np.concatenate([found, geometry], axis=1), gains, visible)
-
-    def _thinned(self, solution: Solution) -> Solution:
-        """A solver that leaves no zeros only names candidates. Those that stand above the noise in a refit are kept."""
-        (operator, start, noise), grid = self.gain_problem(), self.link.grid
-        named = largest(abs(solution.x[: grid.shape[1]]) * self.link.grid_norms, 2 * _MOST_NEW)
-        chosen = np.concatenate([named, np.arange(grid.shape[1], operator.shape[1])])
-        few = replace(start, x=start.x[chosen], variance=start.variance[chosen])
-        refit = OMP(false_alarms=_FALSE_ALARMS * len(chosen) / operator.shape[1], max_iterations=_REFIT_STEPS)
-        x = np.zeros_like(start.x)
-        x[chosen] = refit.solve(SelectedColumns(operator, chosen), self.link.y, noise_variance=noise, start=few).x
-        return replace(start, x=x)
 
     def _shadowed_atom(self, best_match: float) -> tuple[Array, Array, Array] | None:
         """The cell, gain and mask of a mostly hidden atom, if one under a known mask beats the gain module's best.

@@ -1,0 +1,50 @@
+"""Whether a sparse answer can be trusted, at the cost of a few products."""
+
+from functools import lru_cache
+from math import sqrt
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy
+
+from .problem import Problem, Solution, row_power
+
+_PROBES = 4  # vectors of white noise that show how noise matches the columns
+
+
+def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
+    """False only for a few clear entries on a well-conditioned operator, beside a residual that is plainly noise.
+
+    Signal matches the columns better than noise does, by the relative variance of the eigenvalues of A Aᴴ.
+    """
+    (rows, count), sides, support = problem.operator.shape, problem.y.shape[1], solution.support
+    if 4 * len(support) > min(rows, count) or rows - len(support) < 2:
+        return True
+    threshold = problem.threshold(0.1) if problem.blocks is None else problem.threshold(0.1)[support]
+    strengths, variances = row_power(solution.x[support]), solution.variance[support]
+    marginal = problem.pooled(strengths / (variances + 1e-30 * strengths), support) < 3 * threshold
+    if np.count_nonzero(marginal) >= max(2, 0.15 * len(support)):  # more lie just below the threshold, then
+        return True
+    residual, freedom = problem.residual(solution.x, support), problem.share * sides * (rows - len(support))
+    if (left := energy(residual)) <= 4 * problem.noise_floor * residual.size:
+        return False
+    if problem.noise_variance is not None and problem.share * left / problem.noise(0) > freedom + 2 * sqrt(freedom):
+        return True
+
+    probes = Problem(problem.operator, _white_noise(rows, problem.y.dtype))
+    flat = problem.flat_prior(support)
+    noises = probes.residual(problem.operator.posterior(probes.y, flat, 1.0).mean, support)
+    matched = problem.operator.rmatmat(noises)
+    if not (mean := energy(matched) / energy(noises)):
+        return False
+    spread = energy(problem.operator.matmat(matched)) / energy(noises) / mean**2 - 1
+    if spread > 2 * rows / count + 1:  # independent entries would give rows/count
+        return True
+    excess = energy(problem.operator.rmatmat(residual)) / left / mean - 1
+    deviation = sqrt(max(spread, 1e-6) / freedom * (1 + sides / _PROBES))
+    return problem.noise_variance is None and excess > min(1.5 * deviation, spread - 3.5 * deviation)
+
+
+@lru_cache(maxsize=2)
+def _white_noise(rows: int, dtype: np.dtype) -> Array:
+    return np.random.default_rng(0).standard_normal((rows, _PROBES * dtype.itemsize // 8)).view(dtype)
