@@ -223,6 +223,7 @@ CASES = {
         lambda at: kronecker(chirped_ffts(at.polar), matrix(at.far_field(4))),
         largest=4099,
     ),
+    "HStack, Q beside 4 columns": Case(lambda at: ours.HStack([at.polar, at.pilots[:, :4].copy()])),
     "ColumnKhatriRao, Q • 4 rows": Case(
         lambda at: ours.ColumnKhatriRao(at.polar, gaussian(4, at.rings * at.n, dtype=at.dtype)),
         Link.pylops_column_khatri_rao,

@@ -95,5 +95,5 @@ def _mean_stands_out(values: Array, excess: float) -> bool:
     whitener = inverse_cholesky(gram + loading * np.eye(len(gram)))
     left = 1 - power(whitener @ columns).sum(axis=0) if wide else loading * power(whitener).sum(axis=0)
     sizes = 1 / left - 1
-    # With a single BS direction the ratio has an F distribution on 2 and 2 (P − 1) degrees, and is narrower otherwise.
-    return bool(sizes[0] > sizes[1:].sum() * (_FALSE_ALARMS ** (-1 / (pilots - 1)) - 1))
+    # The threshold is exact for a single BS direction. With more, the contrasts show the scale.
+    return bool(sizes[0] > max(sizes[1:].sum(), 1) * (_FALSE_ALARMS ** (-1 / (pilots - 1)) - 1))
