@@ -25,6 +25,8 @@ from ..result import Estimate
 from .blocks import Blocks
 
 _DOMINANT = 8  # blocks whose range adapts, where there is one for every angle
+_PATIENT = 2.0  # prices that a retry's blocks may fall short by, before it gives up
+_LEAD_NATS, _LOST_NATS = 15.0, 3.0  # by which a retry is kept, and by which it ends the retries
 _POOR = 0.06  # of the power of y
 _TOLERANCE = 1e-3  # the relative change of the gains at which EM has converged
 
@@ -96,15 +98,19 @@ class Assbl(Estimator):
             yield best
         while (subarrays := subarrays // 2) and _is_poor(best, outputs):
             coarse = replace(empty, fit=replace(empty.fit, ridge=np.zeros((0, subarrays))))
-            *_, grown = coarse, *self._grown(coarse, polar)
-            best = max(best, grown, key=lambda each: each.posterior.log_evidence - _price(polar) * len(each.gains))
-            yield best
+            *_, grown = coarse, *replace(self, least_evidence=self.least_evidence / 2)._grown(coarse, polar, _PATIENT)
+            lead = grown.posterior.log_evidence - best.posterior.log_evidence
+            lead -= _price(polar) * (len(grown.gains) - len(best.gains))
+            if lead < -_LOST_NATS:  # the edges matter
+                return
+            if lead > _LEAD_NATS:
+                yield (best := grown)
 
-    def _grown(self, state: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
+    def _grown(self, state: Blocks, polar: PolarDictionary, patience: float = 0.7) -> Iterator[Blocks]:
         # A block that adds less than its price may be a path among others that still count as noise, so it stays if
         # the next ones make up for it.
         price, owed, kept, solver = _price(polar), 0.0, state, self._solver(state, self.em_steps)
-        while state.gains.size < 2 * len(state.residual) and owed < 0.7 * price:
+        while state.gains.size < 2 * len(state.residual) and owed < patience * price:
             for geometry, variance in _candidates(state, polar):
                 trial = state.with_blocks(geometry, np.array([variance])).adapted(2).solved(solver)
                 if (added := trial.posterior.log_evidence - state.posterior.log_evidence) > self.least_evidence:
