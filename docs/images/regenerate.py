@@ -1,6 +1,6 @@
 """Redraw the manual's pictures, and rewrite the measured parts of docs/paper-figures.md.
 
-python docs/images/regenerate.py [--trials N] [--jobs N] [--throughput]
+python -m docs.images.regenerate [--trials N] [--jobs N] [--throughput]
 """
 
 import argparse
@@ -18,8 +18,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
+from benchmarks.measure import write_into
+
 IMAGES = Path(__file__).absolute().parent
-PAGE = IMAGES.parent / "paper-figures.md"
 VARIED = {"snr": "snr_db", "pilots": "pilots", "visibility": "visible", "assbl-snr": "snr_db"}
 PLANAR = ("elements=32x32", "pilots=384", "paths=3", "range_m=1,2", "visibility=interval", "visible=0.6", "snr_db=20")
 RIVALS = ["two-stage", "sbl", "omp"]
@@ -141,10 +142,8 @@ def main() -> None:
     verdicts = [(claim, measured, "Yes" if holds else "**No**") for claim, measured, holds in judged]
     parts = {name: levels_table(table) for name, table in levels.items()}
     parts |= {"run": run, "claims": markdown([("Claim, and its test", "Measured", "Holds"), *verdicts])}
-    page = PAGE.read_text("utf-8")
     for name, text in parts.items():
-        page = re.sub(f"(<!-- {name} -->\n).*?(<!-- end -->)", rf"\1\n{text}\n\n\2", page, count=1, flags=re.DOTALL)
-    PAGE.write_text(page, "utf-8")
+        write_into("paper-figures.md", name, f"{text}\n")
 
 
 if __name__ == "__main__":
