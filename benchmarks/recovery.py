@@ -5,7 +5,6 @@ python -m benchmarks.recovery [tables] [transition]
 
 import logging
 import sys
-import time
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
@@ -25,7 +24,7 @@ from .recovery_problems import BLIND_PEERS, OPERATORS, SIGNALS, TOLD_PEERS, Peer
 
 PAGE = "solver-accuracy.md"
 SOLVERS = {type(solver).__name__: solver for solver in (OMP(), SBL(), VBI(), TurboLMMSE(), L1())}
-SNRS_DB, TRIALS = (10, 30, 60), range(100, 120)
+SNRS_DB, TRIALS = (10, 30, 60), range(200, 216)
 Case = tuple[str, str, int]
 
 
@@ -45,9 +44,8 @@ def _score(case: Case, name: str, told: bool = False) -> Score:
     method = _ours(SOLVERS[name], told) if name in SOLVERS else (BLIND_PEERS | TOLD_PEERS)[name]
     errors, times = [], []
     for system in (draw(*case, trial) for trial in TRIALS):
-        start = time.perf_counter()
-        x = solved(method, system)
-        times.append(time.perf_counter() - start)
+        x, seconds = solved(method, system)
+        times.append(seconds)
         errors.append(nmse(x, system.x))
     return Score(10 * np.log10(np.mean(errors)), float(np.median(times)), name)
 
@@ -102,7 +100,7 @@ def _recovered_share(method: Peer, rows: int, equal: bool, columns: int = 160) -
         while high - low > 1:
             count, rng = (low + high) // 2, np.random.default_rng([trial, rows])
             system = System.observing(rng.normal(size=(rows, columns)), planted(rng, columns, count, equal), 60, rng)
-            low, high = (count, high) if nmse(solved(method, system), system.x) < 1e-3 else (low, count)
+            low, high = (count, high) if nmse(solved(method, system)[0], system.x) < 1e-3 else (low, count)
         limits.append(low / rows)
     return float(np.mean(limits))
 

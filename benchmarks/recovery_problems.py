@@ -1,5 +1,6 @@
 """Linear systems from sparse to dense and from tall to ill-conditioned, and other libraries' solvers for them."""
 
+import time
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
@@ -100,7 +101,7 @@ def _pylops_omp(matrix: Array, y: Array, noise: float) -> Array:
     from pylops import MatrixMult
     from pylops.optimization.sparsity import omp
 
-    return omp(MatrixMult(matrix), y, niter_outer=min(matrix.shape), sigma=np.sqrt(noise * len(y)))[0]
+    return omp(MatrixMult(matrix), y, niter_outer=min(matrix.shape), niter_inner=20, sigma=np.sqrt(noise * len(y)))[0]
 
 
 def _pylops_fista(matrix: Array, y: Array, noise: float) -> Array:
@@ -127,8 +128,10 @@ TOLD_PEERS: dict[str, Peer] = {
 }
 
 
-def solved(peer: Peer, system: System) -> Array:
-    """The peer's answer on y of unit power and columns of unit mean norm, since some have absolute thresholds."""
+def solved(peer: Peer, system: System) -> tuple[Array, float]:
+    """An answer and its seconds. y gets unit power and columns unit mean norm, as some have absolute thresholds."""
     level, norm = np.sqrt(np.mean(system.y**2)), np.linalg.norm(system.matrix) / np.sqrt(len(system.x))
+    scaled = system.matrix / norm, system.y / level, system.noise_variance / level**2
     with warnings.catch_warnings(action="ignore"):
-        return peer(system.matrix / norm, system.y / level, system.noise_variance / level**2) * (level / norm)
+        start = time.perf_counter()
+        return peer(*scaled) * (level / norm), time.perf_counter() - start

@@ -15,12 +15,14 @@ from fresnelops.operators import Aperture, Dense
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 
+from ..sparse.pooled import PooledSBL
 from ..sparse.problem import GaussianSolution, Solution
 from ..sparse.solver import Solver
 from .fit import Fit
 from .paths import PathSet
 from .pilots import SINGLE
 
+TAPER_SOLVER = PooledSBL(max_iterations=1)
 WIDE_FUNCTIONS = 16  # for each path: enough for the widest scales alone
 
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between centres along each side

@@ -4,11 +4,14 @@ from functools import lru_cache
 from math import sqrt
 
 import numpy as np
+from scipy.special import betainc
 
 from fresnelops.operators.arrays import Array, energy
 
 from .problem import Problem, Solution, row_power
 
+_MOST_COLUMNS, _FALSE_ALARMS = 300, 0.02  # of the test that spare rows allow; larger systems do not need it
+_LEAST_FREEDOM = 16  # complex samples in the residual, below which no test can be trusted
 _PROBES = 4  # vectors of white noise that show how noise matches the columns
 
 
@@ -30,6 +33,14 @@ def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
         return False
     if problem.noise_variance is not None and problem.share * left / problem.noise(0) > freedom + 2 * sqrt(freedom):
         return True
+
+    if problem.noise_variance is None and (left > problem.y_energy / 3 or freedom < _LEAST_FREEDOM):
+        return True
+    if problem.noise_variance is None and count < min(rows, _MOST_COLUMNS):  # an F test against least squares
+        least = energy(problem.residual(problem.least_squares(np.arange(count)).mean))
+        spare = problem.share * sides * (rows - count)
+        if betainc(spare, freedom - spare, min(least / left, 1.0)) < _FALSE_ALARMS:
+            return True
 
     probes = Problem(problem.operator, _white_noise(rows, problem.y.dtype))
     flat = problem.flat_prior(support)

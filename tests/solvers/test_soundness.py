@@ -82,6 +82,12 @@ def test_every_trial_is_near_an_oracle(solver, name, told):
         assert error_db(solution.x, x) < error_db(oracle, x) + (1.5 if name.startswith(("dense", "col")) else 6)
 
 
+def test_no_small_tall_system_is_left_unsolved():
+    for rng in map(np.random.default_rng, range(400)):
+        matrix, x = gaussian(rng, 60, 30), signs(rng, 30, 30) / (1 + rng.permutation(30))
+        assert error_db(OMP().solve(matrix, observed(rng, matrix, x, 40)[0]).x, x) < -30
+
+
 @every_solver
 def test_a_compressible_signal_gains_on_the_plain_algorithm_and_has_honest_variances(solver):
     errors = []

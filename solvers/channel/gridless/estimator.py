@@ -1,13 +1,13 @@
 """`Gridless`: plan the search, find the best fit, average over its rivals, and report the result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from fresnelops.operators.threads import own_threads
 
 from ...model import Fit, Observations
-from ...sparse.pooled import PooledSBL
+from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
@@ -36,7 +36,7 @@ class Gridless(Estimator):
 
     most_paths: int = 16
     effort: float = 120.0
-    solver: Solver = field(default_factory=lambda: PooledSBL(max_iterations=1))
+    solver: Solver = TAPER_SOLVER
 
     def __post_init__(self) -> None:
         if self.most_paths < 2 or not self.effort >= 0:

@@ -10,6 +10,7 @@ import numpy as np
 from fresnelops.operators.budget import TILE_ENTRIES
 
 from ...model import Band, ChannelModel, Observations, PathSpace
+from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
 from ..measurement import Measurement
 from .coverage import Coverage
@@ -31,7 +32,12 @@ class Plan:
     """What a `Search` needs to know of the problem, and for each of its stages the moves in the order of trial."""
 
     def __init__(
-        self, measurement: Measurement, data: Observations, most_paths: int, effort: float, solver: Solver
+        self,
+        measurement: Measurement,
+        data: Observations,
+        most_paths: int,
+        effort: float,
+        solver: Solver = TAPER_SOLVER,
     ) -> None:
         aperture, labels, tuning = measurement.aperture, measurement.subarray_labels, TUNING
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)

@@ -9,7 +9,6 @@ from numba.core import event
 
 from fresnelops.operators import SubsampledDft
 
-from ...sparse.pooled import PooledSBL
 from ..measurement import RisMeasurement
 from .moves.close_paths import untangle_clusters
 from .moves.fit_tapers import tapered
@@ -30,7 +29,7 @@ def warm_up() -> None:
     """Take a small link with one plain path through every stage."""
     phases = SubsampledDft(64, 32).to_dense()
     measurement = RisMeasurement(y=np.ones((2, 64)) @ phases, ris_phases=phases, carrier_hz=28e9)
-    search = Search(Plan(measurement, observations_of(measurement), 2, 0, PooledSBL(max_iterations=1)))
+    search = Search(Plan(measurement, observations_of(measurement), 2, 0))
     paths = (fit := search.complete(search.start)).model.user_paths
     next(untangle_clusters(fit.with_model(fit.model.but(paths + paths + paths)), search), None)
     average(fit, search)
