@@ -118,7 +118,7 @@ def transition() -> None:
                 colour = COLOURS[place] if name in SOLVERS else ("0.0", "0.25", "0.45", "0.65")[place - len(SOLVERS)]
                 shares = [_recovered_share(method, count, equal) for count in rows]
                 axes.plot(rows / 160, shares, style, color=colour, label=None if equal else name)
-            axes.set(xlabel="Rows per column", title="Entries of ±1" if equal else "Gaussian entries", ylim=(0, 0.8))
+            axes.set(xlabel="Rows per column", title="Entries of ±1" if equal else "Gaussian entries", ylim=(0, 0.9))
         figure.axes[0].set_ylabel("Recovered entries per row")
         figure.legend(loc="outside right center")
 
