@@ -32,14 +32,39 @@ def prior_terms(
 
 
 @kernel
-def hadamard_normal_equations(pilot_gram: Array, bs_gram: Array, matched: Array, prior: Array) -> tuple[Array, Array]:
-    """A column of the Jacobian is a vector over the pilots times one over the BS antennas."""
-    count = prior.shape[1] // 5
+def weighted_rows(waves: Array, shapes: Array) -> Array:
+    """Every wave times the first shape, then times the second, and so on."""
+    rows = np.empty((len(shapes) * len(waves), waves.shape[1]), waves.dtype)
+    for row in range(len(rows)):
+        wave, shape = waves[row % len(waves)], shapes[row // len(waves)]
+        for n in range(len(wave)):
+            rows[row, n] = complex(wave[n].real * shape[n], wave[n].imag * shape[n])
+    return rows
+
+
+@kernel
+def hadamard_normal_equations(
+    pilot_gram: Array, by_antenna: Array, gains: Array, at_bs: Array, bs_shape: Array, prior: Array
+) -> tuple[Array, Array]:
+    """A column of the Jacobian is a vector over the pilots times one over the BS antennas.
+
+    `by_antenna` is the residual matched to each vector over the pilots.
+    """
+    count, antennas = at_bs.shape
+    over_bs, bs_gram = np.empty((2 * count, antennas), np.complex128), np.empty((2 * count, 2 * count), np.complex128)
+    for i in range(2 * count):
+        for m in range(antennas):
+            over_bs[i, m] = gains[i % count] * at_bs[i % count, m] * (bs_shape[m] if i >= count else 1.0)
+        for j in range(i + 1):
+            bs_gram[i, j] = _inner(over_bs[i], over_bs[j])
+            bs_gram[j, i] = np.conj(bs_gram[i, j])
     hessian, gradient = np.empty((5 * count, 5 * count)), np.empty(5 * count)
     for p in range(5):
         for i in range(count):
             row, pilot_row, bs_row = p * count + i, _PILOT_FACTOR[p] * count + i, _BS_FACTOR[p] * count + i
-            gradient[row] = (np.conj(_CONSTANT[p]) * matched[pilot_row, bs_row]).real + prior[1, row]
+            gradient[row] = (np.conj(_CONSTANT[p]) * _inner(over_bs[bs_row], by_antenna[pilot_row])).real + prior[
+                1, row
+            ]
             for q in range(5):
                 constant = np.conj(_CONSTANT[p]) * _CONSTANT[q]
                 first, bs_first = _PILOT_FACTOR[q] * count, _BS_FACTOR[q] * count
@@ -48,6 +73,14 @@ def hadamard_normal_equations(pilot_gram: Array, bs_gram: Array, matched: Array,
                     hessian[row, q * count + j] = (constant * product).real
             hessian[row, row] += prior[0, row]
     return hessian, gradient
+
+
+@kernel
+def _inner(a: Array, b: Array) -> complex:
+    total = 0j
+    for m in range(len(a)):
+        total += np.conj(a[m]) * b[m]
+    return total
 
 
 @kernel

@@ -24,7 +24,7 @@ from ...sparse.omp import thinned
 from ...sparse.problem import NOISE_FLOOR, Problem, Solution, largest, row_power
 from ..reporting import Status, summarise
 from ..result import Estimate
-from .atom_steps import hadamard_normal_equations, prior_terms, stepped, subarray_pulls
+from .atom_steps import hadamard_normal_equations, prior_terms, stepped, subarray_pulls, weighted_rows
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
@@ -176,7 +176,8 @@ class FreeAtoms:
         start = self
         if self.prior_weight > 2 * self.noise_variance:
             start = FreeAtoms(self.link, self.geometry, self.gains, self.visible)
-        return levenberg_marquardt(start, steps, _LEAST_GAIN * self.noise_variance)
+        least = _LEAST_GAIN * self.noise_variance
+        return levenberg_marquardt(start, steps, least, least_sequel=3 * least)
 
     @cached_property
     def _prior(self) -> tuple[float, Array]:
@@ -190,14 +191,13 @@ class FreeAtoms:
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        link, count = self.link, len(self.gains)
-        slopes = (link.shapes[:, None] * self.masked).reshape(2 * count, -1)
-        over_pilots = np.concatenate([self.seen, link.measurement.sensing.matmat(slopes.T).T])
-        weighted = self.gains[:, None] * self.at_bs
-        over_bs = np.concatenate([weighted, weighted * link.bs_shape])
-        left, right = over_pilots.conj(), over_bs.conj()
-        matched = left @ self.residual.reshape(left.shape[1], -1) @ right.T
-        return hadamard_normal_equations(left @ over_pilots.T, right @ over_bs.T, matched, self._prior[1])
+        link = self.link
+        slopes = link.measurement.sensing.matmat(weighted_rows(self.masked, link.shapes).T).T
+        over_pilots = np.concatenate([self.seen, slopes])
+        left = over_pilots.conj()
+        by_antenna = left @ self.residual.reshape(left.shape[1], -1)
+        terms = self.gains, self.at_bs, link.bs_shape, self._prior[1]
+        return hadamard_normal_equations(left @ over_pilots.T, by_antenna, *terms)
 
     def moved(self, step: Array) -> FreeAtoms:
         return FreeAtoms(self.link, *stepped(self.geometry, self.gains, step), self.visible, self.prior_weight)
