@@ -72,14 +72,15 @@ def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool
     spectrum = spectrum_of(problem.operator, problem.y)
     blindness = 1 / (1 + (share * sides * rows * spectrum.relative_variance(rows) / _INFORMATIVE) ** 2)
     power = problem.y_energy / problem.y.size
-    noise, floor = likely_noise if blindness > 0.5 else _FIRST_NOISE * power, spectrum.least_noise * power
-    noise = noise if problem.noise_variance is None else max(problem.noise_variance, floor)
+    noise = likely_noise if blindness > 0.5 else _FIRST_NOISE * power
+    noise = noise if problem.noise_variance is None else max(problem.noise_variance, spectrum.least_noise * power)
     mean, variance = problem.zeros(), problem.y_energy / (sides * problem.column_energies.sum())
     ratios = _RATIOS[: np.searchsorted(_RATIOS, 4 * count)]
     variances, weights = variance * ratios, np.r_[3, np.minimum(np.sqrt(ratios[1:]), 1 / ratios[1:])]
     shapes = share * sides * (np.ones(count) if labels is None else np.bincount(labels))
     shrinkages = np.empty((2, len(shapes)))
     while True:
+        spectrum = spectrum.fit_for(noise / variance)
         ridge, left = spectrum.ridge(mean, noise / variance), 1 / (1 + spectrum.eigenvalues * (variance / noise))
         fitted = float(spectrum.counts @ (1 - left))
         determined = min(max(fitted / count, 1e-12), 1 - 1e-9)
@@ -102,7 +103,7 @@ def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool
             distance = log(likely_noise / noise)
             pull = 3 * blindness * distance / (1 + distance**2) / share
             factor = (ridge.misfit / noise + max(pull, 0)) / (sides * max(rows - fitted, 1e-9) + max(-pull, 0))
-            noise = max(noise * min(max(factor**1.5, 0.1), 4), floor)
+            noise = max(noise * min(max(factor**1.5, 0.1), 4), spectrum.least_noise * power)
         yield energy(x - mean - ridge.x) / error, abs(noise - used_noise) <= 0.03 * noise, mixture
 
         kept = min(max(error / (sides * count * look_variance), 1e-9), 0.999)

@@ -15,7 +15,7 @@ from .problem import NOISE_FLOOR, row_power
 _LANCZOS_STEPS = 30
 _SMALL_SIDE, _LARGEST_SIDE = 256, 2048  # up to which A is factorised always, and where it is ill-conditioned
 _WITHIN_DIGITS = 1e-7
-_WELL_CONDITIONED = 300.0  # the ratio of eigenvalues up to which conjugate gradients are quick
+_WELL_CONDITIONED = 1500.0  # the ratio of eigenvalues up to which conjugate gradients are quick
 
 
 class Ridge(NamedTuple):
@@ -52,6 +52,12 @@ class Spectrum:
         """Of all eigenvalues, zeros included, over their squared mean."""
         return float(rows * (self.counts @ self.eigenvalues**2) / (self.counts @ self.eigenvalues) ** 2 - 1)
 
+    def fit_for(self, weight: float) -> "Spectrum":
+        """Itself, or the exact spectrum if a ridge of this weight is too ill-conditioned for conjugate gradients."""
+        lowest, highest = self.eigenvalues[[0, -1]] + weight
+        hard = highest > _WELL_CONDITIONED * lowest and _affordable(self.operator)
+        return ExactSpectrum(self.operator, self.y) if hard else self
+
     def ridge(self, start: Array, weight: float) -> Ridge:
         """For r = y − A `start`."""
         operator, residual = self.operator, self.y - self.operator.matmat(start)
@@ -82,6 +88,9 @@ class ExactSpectrum(Spectrum):
         self.rows, self.y = left.conj().T @ matrix, left.conj().T @ y
         self.adjoint, self.spare = self.rows.conj().T, energy(y - left @ self.y) * (len(values) < len(y))
 
+    def fit_for(self, weight: float) -> Spectrum:
+        return self
+
     def ridge(self, start: Array, weight: float) -> Ridge:
         solved = (self.y - self.rows @ start) / (self.eigenvalues + weight)[:, None]
         powers = row_power(solved)
@@ -90,9 +99,11 @@ class ExactSpectrum(Spectrum):
 
 
 def spectrum_of(operator: Operator, y: Array) -> Spectrum:
-    """The estimate where that is enough or all that can be afforded, and otherwise the exact one."""
-    estimate, side = Spectrum(operator, y), min(operator.shape)
-    lowest, highest = estimate.eigenvalues[[0, -1]]
-    enough = lowest == highest or (side > _SMALL_SIDE and highest < _WELL_CONDITIONED * lowest)
-    affordable = side <= _LARGEST_SIDE and operator.shape[0] * operator.shape[1] <= DENSE_ENTRIES
-    return ExactSpectrum(operator, y) if affordable and not enough else estimate
+    """The exact one where it is cheap and needed, and otherwise the estimate."""
+    estimate = Spectrum(operator, y)
+    small = min(operator.shape) <= _SMALL_SIDE and len(estimate.eigenvalues) > 1
+    return ExactSpectrum(operator, y) if small and _affordable(operator) else estimate
+
+
+def _affordable(operator: Operator) -> bool:
+    return min(operator.shape) <= _LARGEST_SIDE and operator.shape[0] * operator.shape[1] <= DENSE_ENTRIES

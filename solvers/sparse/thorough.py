@@ -17,12 +17,13 @@ from fresnelops.operators.budget import DENSE_ENTRIES
 from .missed_signal import may_have_missed_signal
 from .mixture import mixture_posterior
 from .pooled import PooledSBL
-from .problem import Problem, Solution, row_power
+from .problem import Problem, Solution, largest, row_power
 from .solver import Solver
 
 _PATIENCE = 30  # iterations, after which a search that has not ended is checked all the same
 _COSTLY_COLUMNS = 600
-_REFINED_ENTRIES = 1 << 18  # of the largest operator on which a variance for each entry is tried
+_REFINED_ENTRIES, _REFINED_COLUMNS = 1 << 18, 128  # past so many entries, only so many columns are refined
+_SIMILAR = 0.25  # a correlation of two columns
 _LIKELY_SNR = 1e4  # of a dense signal, where nothing shows the noise
 _VARIANCE_NATS = 0.7  # what a variance that is fitted to its own block gains by chance
 _CLEAR_NATS = 4.0  # of evidence: the lead that a dense answer needs over a sparse one
@@ -73,10 +74,8 @@ class SparseSolver(Solver):
 
         starts = [_large_entries(problem, mean, 4.0)] if evidence > merit else []
         stalled = not (resolved and mean.converged) or evidence < merit - _CLEAR_NATS
-        if stalled and len(problem.y) * len(mean.x) <= _REFINED_ENTRIES:
-            # A variance for each entry sorts out similar columns, which one variance for all cannot.
-            lowered = replace(problem, start=replace(mean, noise_variance=mean.noise_variance / 10))
-            starts.append(_large_entries(problem, _last(PooledSBL().steps(lowered)), 10.0, 0.1))
+        if _has_similar_columns(problem, mean) if _is_large(problem) else stalled:
+            starts.append(_large_entries(problem, _with_own_variances(problem, mean, own), 10.0, 0.1))
         for start in starts:
             if 0 < len(start.support) < min(len(problem.y), _costly_support(problem)):
                 refit = _refitted(problem, start.support)
@@ -96,6 +95,29 @@ class SparseSolver(Solver):
             # With under a fifth as many rows as columns, that guess could not gain 1 dB.
             needed = max(merit, of_noise) - 1
         return (mean, iter(())) if evidence > needed else (own, steps)
+
+
+def _is_large(problem: Problem) -> bool:
+    return problem.operator.shape[0] * problem.operator.shape[1] > _REFINED_ENTRIES
+
+
+def _has_similar_columns(problem: Problem, solution: Solution) -> bool:
+    """Among its largest entries."""
+    chosen = largest(solution.learned_variance * problem.column_energies, _REFINED_COLUMNS // 4)
+    to_unit = np.sqrt(problem.inverse_energies[chosen])
+    return bool(np.triu(abs(problem.operator.gram(chosen)) * np.outer(to_unit, to_unit), 1).max() > _SIMILAR)
+
+
+def _with_own_variances(problem: Problem, mean: Solution, own: Solution) -> Solution:
+    """A variance for each entry sorts out similar columns, which one variance for all cannot.
+
+    On a large operator only the largest entries of the two answers take part.
+    """
+    variances, noise = mean.learned_variance, mean.noise_variance / 10
+    if _is_large(problem):
+        variances = variances + own.learned_variance
+        variances[np.argsort(-variances)[_REFINED_COLUMNS:]], noise = 0, mean.noise_variance
+    return _last(PooledSBL().steps(replace(problem, start=Solution(problem.zeros(), variances, noise))))
 
 
 def _refitted(problem: Problem, support: Array) -> Solution:

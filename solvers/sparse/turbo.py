@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.budget import DENSE_ENTRIES
 
 from .priors import BernoulliGaussian, Prior
 from .problem import MOST_FITTED, Problem, Solution
 from .thorough import SparseSolver
 
 _SHARPEST = 1e-5  # the least variance of a message as a share of the look's, so that (47) keeps its digits
-_MOST_WORK = 1 << 29  # multiplications, of a posterior on all columns
 _MINOR = 0.1  # a column's prior energy over the noise
 _FARTHEST = 3.0  # a message's mean from the posterior's, in deviations: similar columns that all pull harder diverge
 
@@ -65,7 +65,7 @@ def _linear_module(
     On a large operator, columns that could add little beside the noise are held at their means and only matched.
     """
     operator, (rows, count) = problem.operator, problem.operator.shape
-    held = variance * problem.column_energies < _MINOR * noise * (rows * count * min(rows, count) > _MOST_WORK)
+    held = variance * problem.column_energies < _MINOR * noise * (rows * count > DENSE_ENTRIES)
     linear = operator.posterior(problem.residual(mean), variance * ~held, noise)  # (44) and (45)
     determined = np.where(held, 1.0, np.maximum(1 - linear.variance / variance, 1e-12))
     looks, look_variance = mean + linear.mean / determined[:, None], linear.variance / determined  # (46), (47)

@@ -132,9 +132,21 @@ def test_an_operator_that_was_written_for_vectors(solver):
     assert error_db(solver.solve(operator, operator @ x).x, x) < -80
 
 
-def test_turbo_on_a_large_operator_factorises_only_the_columns_in_play():
+def test_similar_columns_of_a_large_operator_are_sorted_out_without_factorising_it(monkeypatch):
+    monkeypatch.setattr(ExactSpectrum, "__init__", None)
     rng, polar = np.random.default_rng(0), PolarDictionary(128, carrier_hz=28e9, rings=2)
     operator = GainOperator(np.exp(7j * rng.random((128, 64))), polar, FarFieldDictionary(16, oversampling=2))
+    x = signs(rng, operator.shape[1], 9)
+    y = observed(rng, operator, x, 20)[0]
+    plain, thorough = (
+        error_db(operator @ OMP(thorough=each).solve(operator, y).x, operator @ x) for each in (False, True)
+    )
+    assert thorough < min(-39, plain - 5)
+
+
+def test_turbo_on_a_large_operator_factorises_only_the_columns_in_play():
+    rng, polar = np.random.default_rng(0), PolarDictionary(128, carrier_hz=28e9, rings=2)
+    operator = GainOperator(np.exp(7j * rng.random((128, 64))), polar, FarFieldDictionary(16, oversampling=4))
     x = signs(rng, operator.shape[1], 9)
     solution = TurboLMMSE(thorough=False).solve(operator, observed(rng, operator, x, 20)[0])
     assert (solution.converged, solution.approximate_variance) == (True, True)
