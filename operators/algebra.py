@@ -400,7 +400,7 @@ class Dense(Tiled):
 class Stored(Dense):
     """The matrix of an operator, kept for many products with what that operator knows of itself.
 
-    A small one keeps its adjoint too, and goes straight to BLAS.
+    A small one keeps its adjoint too. A complex one of middling size keeps its real parts, for blocks of few columns.
     """
 
     def __init__(self, matrix: Array, source: Operator, adjoint: Array | None = None) -> None:
@@ -409,10 +409,26 @@ class Stored(Dense):
         self.aperture, self._small = getattr(source, "aperture", None), matrix.size <= STORED_ENTRIES
         self._adjoint_matrix = adjoint if self._small else None
 
+    @cached_property
+    def _parts(self) -> Array:
+        return blas.gauss_parts(self.matrix)
+
+    @cached_property
+    def _adjoint_parts(self) -> Array:
+        return blas.gauss_parts(self.matrix.conj().T)
+
+    def _suits_gauss(self, x: Array) -> bool:
+        middling = STORED_ENTRIES < self.matrix.size <= TILE_ENTRIES // 4
+        return middling and 8 <= x.shape[1] <= 24 and x.dtype == self.dtype and x.dtype.kind == "c"
+
     def _forward(self, x: Array) -> Array:
+        if self._suits_gauss(x):
+            return blas.gauss_product(self._parts, x, self.shape[0])
         return blas.in_operand_order(self.matrix, x) if self._small and x.dtype == self.dtype else super()._forward(x)
 
     def _backward(self, y: Array) -> Array:
+        if self._suits_gauss(y):
+            return blas.gauss_product(self._adjoint_parts, y, self.shape[1])
         if not self._small or y.dtype != self.dtype:
             return super()._backward(y)
         if self._adjoint_matrix is None:

@@ -12,6 +12,7 @@ from .threads import MOST_SHARES, shares, threaded_map, threads_taken_from_blas
 
 Rows: TypeAlias = Callable[[slice, np.dtype[Any]], Array]  # some rows of a matrix A, in a given type
 
+_STRIP = 32  # rows
 _THREADED_WORK = 1 << 23  # multiplications, about 0.3 ms, with the reading of the matrix counted as eight columns
 
 
@@ -28,6 +29,24 @@ def shared_product(matrix: Array, x: Array) -> Array:
     return np.concatenate(
         threaded_map(lambda rows: in_operand_order(rows, x, multiply), np.array_split(matrix, threads))
     )
+
+
+def gauss_parts(matrix: Array) -> Array:
+    """Re A, Im A and their sum, in strips of rows that are small enough for BLAS to multiply as they lie."""
+    padded = np.pad(matrix, ((0, -len(matrix) % _STRIP), (0, 0)))
+    parts = np.ascontiguousarray([padded.real, padded.imag, padded.real + padded.imag])
+    return parts.reshape(3, -1, _STRIP, matrix.shape[1])
+
+
+def gauss_product(parts: Array, x: Array, rows: int) -> Array:
+    """A X from `gauss_parts`, by Gauss's three real products in place of four."""
+    operands, y = np.empty((3, 1, *x.shape), parts.dtype), np.empty((rows, x.shape[1]), x.dtype)
+    operands[0], operands[1] = x.real, x.imag
+    np.add(operands[0], operands[1], out=operands[2])
+    of_real, of_imaginary, of_sums = (parts @ operands).reshape(3, -1, x.shape[1])[:, :rows]
+    np.subtract(of_real, of_imaginary, out=y.real)
+    np.subtract(of_sums, of_real + of_imaginary, out=y.imag)
+    return y
 
 
 def part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:

@@ -96,6 +96,17 @@ def test_a_stack_keeps_the_structure_of_its_first_block(real, others):
     assert rows_seen == ([] if real else [6] * 4)
 
 
+@pytest.mark.parametrize("dtype", [np.complex128, np.complex64])
+@pytest.mark.parametrize(("rows", "columns", "batch"), [(128, 1024, 16), (101, 1000, 9), (1000, 130, 24)])
+def test_a_stored_matrix_of_middling_size_takes_three_real_products(rows, columns, batch, dtype):
+    matrix, x, y = (gaussian(*shape).astype(dtype) for shape in [(rows, columns), (columns, batch), (batch, rows)])
+    stored = Dense(matrix).stored()
+    assert stored._suits_gauss(x)
+    for got, expected in (stored @ x, matrix @ x), (stored.H @ y.T, matrix.conj().T @ y.T):
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, expected, atol=50 * np.finfo(dtype).eps * abs(expected).max())
+
+
 def test_a_stack_of_unlike_blocks():
     blocks = [
         gaussian(12, 5).real,
