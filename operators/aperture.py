@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from math import hypot, isfinite, prod, sqrt
 from typing import Any
 
@@ -118,3 +119,8 @@ def _labels(shape: tuple[int, ...], subarrays: tuple[int, ...]) -> Array:
         )
     row, column = (np.arange(side) * cut // side for side, cut in zip(sides, cuts, strict=True))
     return (row[:, None] * cuts[1] + column).ravel()
+
+
+def subarray_runs(labels: Array) -> list[slice]:
+    """The elements of each subarray, for labels that never fall, as on a line."""
+    return [slice(*ends) for ends in pairwise(np.searchsorted(labels, np.arange(labels[-1] + 2)).tolist())]

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .algebra import Dense, Operator, as_operator
-from .aperture import subarray_labels
+from .aperture import subarray_labels, subarray_runs
 from .arrays import Array, as_indices, like, power
 from .budget import CACHED_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
 from .contractions import contract, cut
@@ -91,7 +90,7 @@ class SubarrayDictionary(Operator):
         """`sensing` times all pieces of these atoms. Subarrays that are runs of elements cost one product together."""
         if (self.labels[1:] < self.labels[:-1]).any():
             return (sensing @ self).columns((atoms[:, None] * self.subarrays + np.arange(self.subarrays)).ravel())
-        runs = [slice(*ends) for ends in pairwise(np.searchsorted(self.labels, np.arange(self.subarrays + 1)).tolist())]
+        runs = subarray_runs(self.labels)
         seen = np.empty((sensing.shape[0], len(atoms), self.subarrays), np.promote_types(sensing.dtype, self.dtype))
         for tile in tiles(len(atoms), self.shape[0]):
             waves = self.dictionary.columns(atoms[tile]).astype(seen.dtype, copy=False)

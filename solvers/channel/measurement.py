@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from fresnelops.operators import Aperture, Operator, PhaseCodes, SelectedColumns, as_operator, subarray_labels
+from fresnelops.operators.aperture import subarray_runs
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import DENSE_ENTRIES
 from fresnelops.operators.posterior import inverse_cholesky
@@ -128,8 +128,7 @@ class Measurement:
 
     def observe_subarrays(self, waves: Array, labels: Array) -> Array:
         """What each subarray of a line adds to the observation of each column of `waves`: P × waves × subarrays."""
-        bounds = np.searchsorted(labels, np.arange(labels[-1] + 2)).tolist()
-        return self.sensing._partial_products(waves, [slice(*ends) for ends in pairwise(bounds)])
+        return self.sensing._partial_products(waves, subarray_runs(labels))
 
     def with_pilots(self, kept: Array) -> Self:
         """The measurement that the pilots with these indices would have given alone."""

@@ -1,6 +1,5 @@
 """Sets of spherical waves on one aperture."""
 
-import functools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -54,7 +53,7 @@ class PathSpace:
     def responses(self, geometry: Array) -> Array:
         return band_responses(self.aperture, geometry, self.band.cycles_per_m, self.band.offsets_hz)
 
-    @functools.cached_property
+    @cached_property
     def limits(self) -> tuple[bool, float, int, int, float]:
         """What a step must respect: `point_sources`, the period of an angle, and the aperture's shape and size."""
         aperture, band = self.aperture, self.band

@@ -93,9 +93,7 @@ class PilotModes:
     def element_gains(self) -> Array:
         """The energy with which the pilots see each element. Large pilots are taken to see all alike, or not at all."""
         if self.matrices:
-            matrix = self.matrices[np.dtype(complex)]
-            parts = (matrix.real, matrix.imag) if matrix.dtype.kind == "c" else (matrix,)
-            return np.sum([np.einsum("mn,mn->n", part, part) for part in parts], axis=0)
+            return Dense(self.matrices[np.dtype(complex)]).column_norms() ** 2
         seen = (gains := power(self.sketch).sum(axis=0)) > 1e-6 * gains.max()
         return seen * (self.total_gain / seen.sum())
 

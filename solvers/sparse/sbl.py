@@ -45,9 +45,9 @@ class SBL(SparseSolver):
             raise ValueError(f"rule must be 'fixed-point' or 'em', and is {self.rule!r}")
 
     def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
-        if self.thorough and problem.start is None:
-            quick = pursuit(problem, self.false_alarms)
-            problem = problem if may_have_missed_signal(problem, quick) else replace(problem, start=quick)
+        quick = pursuit(problem, self.false_alarms) if self.thorough and problem.start is None else None
+        if quick and not may_have_missed_signal(problem, quick):
+            problem = replace(problem, start=quick)
         steps = self._steps(problem)
         if problem.start is None and problem.noise_variance is None:
             for iteration, step in enumerate(steps, 1):
@@ -56,7 +56,7 @@ class SBL(SparseSolver):
                 yield step
             # A large support can fit pure noise so well that every column seems to stand above what is left.
             if 4 * len(step.support) > len(problem.y):
-                rival = pursuit(problem, self.false_alarms)
+                rival = quick or pursuit(problem, self.false_alarms)
                 if log_evidence(problem, rival) > log_evidence(problem, step):
                     steps = self._steps(replace(problem, start=rival))
                     step = next(steps)
