@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .files.results import save_result
     from .metrics import Holdout, beamforming_gain, holdout, nmse, visibility_error
     from .pictures import plot_estimate
+    from .simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
+    from .simulation.clusters import Cluster
     from .simulation.links import ArrayScenario, RisScenario
     from .simulation.recorded import FileScenario
     from .simulation.references import cramer_rao_bound, oracle_ls
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ArrayScenario",
+    "Cluster",
+    "ClusteredArrayScenario",
+    "ClusteredRisScenario",
     "FileScenario",
     "Holdout",
     "Problem",
@@ -50,8 +55,8 @@ __all__ = [
 # Lightest first, since a name is looked for in this order.
 _MODULES = (
     *("metrics", "files.problems", "files.results"),
-    *("simulation.references", "simulation.links", "simulation.recorded", "sweeps.description"),
-    *("sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
+    *("simulation.references", "simulation.links", "simulation.clustered", "simulation.recorded"),
+    *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
 )
 
 

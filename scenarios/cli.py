@@ -53,7 +53,7 @@ def _estimate(command: _Parser) -> None:
 
 def _simulate(command: _Parser) -> None:
     add = command.add_argument
-    add("source", metavar="SCENARIO", help="ris, array, a sweep file or a shipped sweep")
+    add("source", metavar="SCENARIO", help="ris, array, clustered-ris, clustered-array, or a sweep")
     add("--out", type=Path, required=True, metavar="PROBLEM", help="the problem file to write, .npz or .mat")
     add("--seed", type=int, metavar="N", help="by default the sweep's, or 0")
     add("--trial", type=int, default=0, metavar="N", help="which trial (0)")
@@ -62,7 +62,9 @@ def _simulate(command: _Parser) -> None:
 
 def _sweep(command: _Parser) -> None:
     add = command.add_argument
-    add("source", metavar="CONFIG", help="a sweep file; or convergence, snr, pilots, visibility or assbl-snr")
+    add(
+        "source", metavar="CONFIG", help="a sweep file; or convergence, snr, pilots, visibility, assbl-snr or clustered"
+    )
     add("--out", dest="folder", type=Path, required=True, metavar="FOLDER", help="the folder to fill, resume or extend")
     add("--jobs", type=int, default=-1, metavar="N", help="local workers; by default one for each core")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")

@@ -10,6 +10,7 @@ from .propagation import Propagation
 from .scenario import Trial
 
 _ROUNDING = 1e-10  # relative singular values below this are exact ambiguities
+UNRESOLVED = "a few true paths, and the rays of a clustered channel are too many and too close to be told apart"
 
 
 def oracle_ls(trial: Trial) -> Estimate:
@@ -44,6 +45,8 @@ def cramer_rao_bound(trial: Trial) -> float:
 
 
 def _propagation(trial: Trial) -> Propagation:
+    if trial.clusters:
+        raise ValueError(f"oracle-ls and crb need {UNRESOLVED}")
     if trial.propagation is None:
         raise ValueError("oracle-ls and crb need the true paths, which a channel from a file does not have")
     return trial.propagation

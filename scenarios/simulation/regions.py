@@ -34,6 +34,25 @@ def interval_regions(rng: Generator, aperture: Aperture, paths: int, visible: fl
     return np.array([_crossed([_interval(rng, side, share, fade) for side in sides]) for _ in range(paths)])
 
 
+def corner_region(aperture: Aperture, corner: Array, roll_off: float) -> Array:
+    """One path's amplitudes, where it lights a rectangle in a corner and its power beyond is exp(−roll_off · d/D).
+
+    `corner` is the rectangle's share of the width and of the height, negative where it starts from the last element.
+    d is the distance from the rectangle, and D that of the farthest element.
+    """
+    places = np.sign(corner)[:, None] * aperture.positions_m
+    sides_m = np.ptp(places, axis=1)
+    distances = np.hypot(*(places - ((abs(corner) - 0.5) * sides_m)[:, None]).clip(0))
+    return np.exp(-0.5 * roll_off * distances / (distances.max() or 1)) if abs(corner).min() < 1 else np.ones(1)
+
+
+def random_corners(rng: Generator, aperture: Aperture, visible: Array) -> Array:
+    """Paths × 2: rectangles for `corner_region`, of any proportions, that cover these shares of the aperture."""
+    stretch, *flips = rng.random((len(visible), 3)).T
+    widths = visible + stretch * (1 - visible) if aperture.planar else visible
+    return np.where(np.transpose(flips) < 0.5, -1, 1) * np.c_[widths, visible / widths]
+
+
 def _crossed(profiles: list[Array]) -> Array:
     return profiles[0] if len(profiles) == 1 else np.outer(*profiles).ravel()
 

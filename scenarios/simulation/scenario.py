@@ -13,6 +13,7 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.solvers import ArrayMeasurement, Measurement, Path, RisMeasurement
 
 from ..settings import Settings
+from .clusters import Cluster
 from .pilots import PilotKind, draw_pilots
 from .propagation import Propagation
 
@@ -27,8 +28,9 @@ class Trial:
     Attributes:
         channel: The true channel, in the shape of an estimate's.
         noise_variance: Per complex sample, or per antenna with `rf_chains`.
-        propagation: The true paths, unless the channel came from a file.
+        propagation: The true paths, unless the channel is clustered or came from a file.
         direct_path: M (× F), where the scenario has one.
+        clusters, bs_clusters: Of a clustered channel: those from the user, and those on to the base station.
     """
 
     measurement: Measurement
@@ -36,6 +38,8 @@ class Trial:
     noise_variance: float
     propagation: Propagation | None = None
     direct_path: Array | None = None
+    clusters: tuple[Cluster, ...] = ()
+    bs_clusters: tuple[Cluster, ...] = ()
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -51,6 +55,8 @@ class Link:
     cube: Array
     known: dict[str, Any]
     propagation: Propagation | None = None
+    clusters: tuple[Cluster, ...] = ()
+    bs_clusters: tuple[Cluster, ...] = ()
 
 
 def gaussian(rng: Generator, *shape: int) -> Array:
@@ -120,7 +126,8 @@ class Scenario(Settings):
         told: dict[str, Any] = {"noise_variance": variance} if self.known_noise else {}
         told |= {"rf_chains": self.rf_chains} if self.rf_chains else {}
         measurement = replace(blank, y=np.ascontiguousarray(cube.transpose(1, 2, 0)).reshape(blank.y.shape), **told)
-        return Trial(measurement, measurement.from_cube(link.cube), variance, link.propagation, direct_path)
+        channel = measurement.from_cube(link.cube)
+        return Trial(measurement, channel, variance, link.propagation, direct_path, link.clusters, link.bs_clusters)
 
     def _blank_measurement(self, link: Link, rng: Generator) -> Measurement:
         """The measurement with its pilots, white noise, and zeros for `y`."""

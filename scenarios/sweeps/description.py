@@ -13,11 +13,18 @@ from fresnelops.solvers.channel.validation import did_you_mean
 
 from ..files.writing import StrPath, require_known_format
 from ..settings import Settings
+from ..simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
 from ..simulation.links import ArrayScenario, RisScenario
 from ..simulation.recorded import FileScenario
 from ..simulation.scenario import Scenario
 
-SCENARIOS: dict[str, type[Scenario]] = {"ris": RisScenario, "array": ArrayScenario, "file": FileScenario}
+SCENARIOS: dict[str, type[Scenario]] = {
+    "ris": RisScenario,
+    "array": ArrayScenario,
+    "clustered-ris": ClusteredRisScenario,
+    "clustered-array": ClusteredArrayScenario,
+    "file": FileScenario,
+}
 REFERENCES = ("oracle-ls", "crb")
 
 
@@ -61,7 +68,7 @@ class Sweep(Settings):
     """Every method on every trial of every point, where the points are all combinations of the varied values.
 
     Attributes:
-        scenario: "ris", "array" or "file"; or from Python any `Scenario`.
+        scenario: "ris", "array", "clustered-ris", "clustered-array" or "file"; or from Python any `Scenario`.
         methods: Names, tables with `use`, `label` and `options`, or from Python any estimators.
         settings: The scenario's settings that differ from its defaults.
         vary: The values of each setting that varies.

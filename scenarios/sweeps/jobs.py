@@ -14,7 +14,7 @@ from fresnelops.solvers.channel.methods import Method, require_applicable
 from ..lookup import resolve_method
 from ..metrics import beamforming_gain, nmse, visibility_error
 from ..simulation.links import ArrayScenario, RisScenario
-from ..simulation.references import cramer_rao_bound, oracle_ls
+from ..simulation.references import UNRESOLVED, cramer_rao_bound, oracle_ls
 from ..simulation.scenario import Scenario, Trial
 from .description import REFERENCES, Entry
 
@@ -41,6 +41,8 @@ class Job:
         for entry in self.entries:
             if entry.use not in REFERENCES:
                 self._prepared(entry, trial)
+            elif trial.clusters:
+                raise ValueError(f"{entry.use} needs {UNRESOLVED}; remove it")
             elif trial.propagation is None:
                 raise ValueError(f"{entry.use} needs the true paths, which this scenario does not have; remove it")
 
