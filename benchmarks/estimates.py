@@ -154,7 +154,10 @@ def large() -> str:
     cores, scaled = thread_count(), partial(_scenario, "gridless")
     square = RisScenario(elements=(256, 256), subarrays=(4, 4), pilots=256, range_m=(20, 40), gains="equal-power")
     problems = [
-        *((method, "4,096, four rings", _scenario(method, 4096, 4), cores) for method in ("ts-jbe", "sbl", "assbl")),
+        *(
+            (method, "4,096, four rings", _scenario(method, 4096, 4), cores)
+            for method in ("ts-jbe", "sbl", "nomp", "assbl")
+        ),
         ("gridless", "4,096, inside the Fresnel distance", scaled(4096, range_m=(100, 200)), cores),
         *(("gridless", "65,536", scaled(65_536), threads) for threads in (1, cores)),
         ("gridless", "65,536, 2-bit codes", scaled(65_536, phase_bits=2), cores),

@@ -4,12 +4,16 @@ from .channel.assbl import Assbl
 from .channel.baselines import LeastSquaresChannel, OnGrid
 from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
+from .channel.grid_sbl import GridSBL
 from .channel.gridless import Gridless
+from .channel.lmmse import Lmmse
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
+from .channel.nomp import Nomp
 from .channel.p_sigw import PSigw, PSomp
 from .channel.result import Estimate, Path
 from .channel.ts_jbe import TsJbe, TwoStage
+from .sparse.dense_sbl import DenseSBL
 from .sparse.hierarchical import HierarchicalPrior, HierarchicalSBL
 from .sparse.l1 import L1
 from .sparse.least_squares import LeastSquares
@@ -36,16 +40,20 @@ __all__ = [
     "Belief",
     "BernoulliGaussian",
     "BinaryMarkov",
+    "DenseSBL",
     "EnergySubspace",
     "Estimate",
     "Estimator",
+    "GridSBL",
     "Gridless",
     "HierarchicalPrior",
     "HierarchicalSBL",
     "LeastSquares",
     "LeastSquaresChannel",
+    "Lmmse",
     "Measurement",
     "NoiseSubspace",
+    "Nomp",
     "OnGrid",
     "PSigw",
     "PSomp",

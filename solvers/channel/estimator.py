@@ -28,6 +28,9 @@ class Estimator:
             return "several subcarriers"
         return None
 
+    def check(self, measurement: Measurement) -> None:
+        """Raise a `ValueError` if this method's own settings do not fit the measurement."""
+
     def memory_bytes(self, measurement: Measurement) -> float:
         """About how much memory a run needs, beyond the measurement. By default a few copies of the channel."""
         subcarriers, antennas, _ = measurement.observations.shape

@@ -1,10 +1,17 @@
 """The search grids of the methods that start from one."""
 
+from math import ceil
+
+import numpy as np
+from scipy.constants import speed_of_light
+
 from fresnelops.operators import PolarDictionary
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.rings import covering_rings
 
 from .measurement import Measurement
+
+_SQUINT_RAD = 0.8
 
 
 def polar_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:
@@ -16,6 +23,22 @@ def bs_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:
     """Plane waves at the base station: F_M, with its phase taken from the centre as a `Path`'s gain has it."""
     aperture = measurement.bs_aperture
     return PolarDictionary(aperture, rings=1, oversampling=oversampling if aperture.elements > 1 else 1)
+
+
+def sub_bands(measurement: Measurement) -> list[tuple[Array, float]]:
+    """Runs of subcarriers, each with a frequency whose atoms serve them all: the carrier, where that is near enough.
+
+    Within a run, beam squint turns the phase at the aperture's edge by under 0.8 rad from any direction.
+    """
+    frequencies, order = measurement.frequencies_hz, np.argsort(measurement.frequencies_hz)
+    reach_hz = _SQUINT_RAD * speed_of_light / (np.pi * measurement.aperture.diameter_m)
+    if abs(frequencies - measurement.carrier_hz).max() <= reach_hz:
+        return [(order, measurement.carrier_hz)]
+    above_hz = frequencies[order] - frequencies.min()
+    count = max(1, ceil(above_hz[-1] / (2 * reach_hz)))
+    labels = np.minimum(above_hz * count // (above_hz[-1] or 1), count - 1)
+    runs = np.split(order, np.flatnonzero(np.diff(labels)) + 1)
+    return [(run, float(frequencies[run[[0, -1]]].mean())) for run in runs]
 
 
 def _rings(measurement: Measurement) -> int | Array:

@@ -8,14 +8,16 @@ import numpy as np
 from fresnelops.operators.budget import require_memory
 
 from ..sparse.omp import OMP
-from ..sparse.sbl import SBL
 from ..sparse.subspaces import NoiseSubspace
 from ..sparse.vbi import VBI
 from .assbl import Assbl
 from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
+from .grid_sbl import GridSBL
 from .gridless import Gridless
+from .lmmse import Lmmse
 from .measurement import Measurement
+from .nomp import Nomp
 from .p_sigw import PSigw, PSomp
 from .result import Estimate
 from .ts_jbe import TsJbe, TwoStage
@@ -32,10 +34,12 @@ METHODS: dict[str, Estimator] = {
     "assbl": Assbl(),
     # The textbook algorithms, which are what a comparison asks for.
     "omp": OnGrid(solver=OMP(false_alarms=1, thorough=False)),
-    "sbl": OnGrid(solver=SBL(false_alarms=5, thorough=False)),
+    "sbl": GridSBL(),
     "vbi": OnGrid(solver=VBI(subspace=NoiseSubspace(false_alarms=5), thorough=False)),
     "p-somp": PSomp(),
     "p-sigw": PSigw(),
+    "nomp": Nomp(),
+    "lmmse": Lmmse(),
     "ls": LeastSquaresChannel(),
 }
 
@@ -74,6 +78,7 @@ def require_applicable(estimator: Estimator, name: str, measurement: Measurement
     """Refuse a kind of measurement that the estimator does not take, and name the methods that do."""
     if obstacle := estimator.obstacle(measurement):
         raise ValueError(f"{name} does not take {obstacle}; these methods do: {', '.join(_applicable(measurement))}")
+    estimator.check(measurement)
 
 
 def _applicable(measurement: Measurement) -> list[str]:

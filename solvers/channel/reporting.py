@@ -43,6 +43,7 @@ def summarise(
     gains: Array,
     visibility: Array | None = None,
     bs_wavefronts: Array | None = None,
+    delays_s: Array | None = None,
 ) -> Estimate:
     """The estimate with these paths. `gains` is subcarriers × paths, and `visibility` paths × elements.
 
@@ -58,6 +59,7 @@ def summarise(
             central[path],
             everywhere if visibility is None else visibility[path],
             bs_wavefront=None if bs_wavefronts is None else bs_wavefronts[path],
+            delay_s=None if delays_s is None else float(delays_s[path]),
         )
         for path in np.argsort(-strength)
     )

@@ -1,6 +1,7 @@
 """The papers' methods and the baselines, through `estimate`."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -21,10 +22,12 @@ CASCADE = {
     "omp": -20,
     "sbl": -22,
     "vbi": -20,
+    "nomp": -38,
 }
-ARRAY = {"assbl": -22, "p-somp": -14, "p-sigw": -30, "omp": -14, "sbl": -16, "vbi": -14}
+ARRAY = {"assbl": -22, "p-somp": -14, "p-sigw": -30, "omp": -14, "sbl": -16, "vbi": -14, "nomp": -30}
+UNSTRUCTURED = ("ls", "lmmse")
 CASES = [("ris", name) for name in CASCADE] + [("array", name) for name in ARRAY]
-every_method = pytest.mark.parametrize(("kind", "name"), [*CASES, ("ris", "ls"), ("array", "ls")])
+every_method = pytest.mark.parametrize(("kind", "name"), [*CASES, *product(("ris", "array"), UNSTRUCTURED)])
 
 
 @pytest.mark.parametrize(("kind", "name"), CASES)
@@ -49,7 +52,7 @@ def test_result_scales_with_the_data(link, kind, name):
 @every_method
 def test_zeros_noise_and_no_noise(link, nmse_db, kind, name):
     measurement, channel, _ = link(kind, OPEN, snr_db=np.inf)
-    assert nmse_db(estimate(measurement, name), channel) < (-3 if name == "ls" else -10)
+    assert nmse_db(estimate(measurement, name), channel) < (-3 if name in UNSTRUCTURED else -10)
     assert not estimate(replace(measurement, y=0 * measurement.y), name).channel.any()
     noise = np.random.default_rng(0).normal(size=(*measurement.y.shape, 2)) @ [1, 1j]
     assert np.isfinite(estimate(replace(measurement, y=noise), name).channel).all()
@@ -78,7 +81,7 @@ def test_odd_sizes(link, kind, name, elements, pilots):
     assert np.linalg.norm(result.channel - channel) < 2 * np.linalg.norm(channel)
 
 
-@pytest.mark.parametrize("name", ["omp", "sbl", "vbi", "ls"])
+@pytest.mark.parametrize("name", ["omp", "sbl", "vbi", "nomp", "lmmse", "ls"])
 @pytest.mark.parametrize("kind", ["ris", "array"])
 @pytest.mark.parametrize(
     "geometry",
@@ -94,7 +97,7 @@ def test_odd_sizes(link, kind, name, elements, pilots):
 def test_baselines_take_every_geometry(link, nmse_db, name, kind, geometry):
     base_station = {"bs_shape": (2, 3), "bs_spacing_m": 0.005} if kind == "ris" else {}
     measurement, channel, _ = link(kind, OPEN, **geometry, **base_station)
-    assert nmse_db(estimate(measurement, name), channel) < (-3 if name == "ls" else -12)
+    assert nmse_db(estimate(measurement, name), channel) < (-3 if name in UNSTRUCTURED else -12)
 
 
 def test_beam_squint_is_followed(link, nmse_db):
@@ -152,7 +155,16 @@ def test_p_sigw_leaves_the_grid(link):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("ris", "ts-jbe"), ("ris", "sbl"), ("ris", "ls"), ("array", "assbl"), ("array", "p-sigw")]
+    ("kind", "name"),
+    [
+        ("ris", "ts-jbe"),
+        ("ris", "sbl"),
+        ("ris", "ls"),
+        ("array", "assbl"),
+        ("array", "p-sigw"),
+        ("ris", "nomp"),
+        ("ris", "lmmse"),
+    ],
 )
 def test_memory_stays_within_what_is_declared(link, kind, name, peak_bytes):
     far = [(gain, angle, 1000 * range_m, bs_angle, mask) for gain, angle, range_m, bs_angle, mask in OPEN]

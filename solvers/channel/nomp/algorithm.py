@@ -1,0 +1,180 @@
+"""Detect a path, refine it, refine the others, and stop at a constant false-alarm rate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from fresnelops.operators.aperture import counted, positive
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.budget import DENSE_ENTRIES
+from fresnelops.operators.posterior import hadamard_gram, inverse_cholesky
+from fresnelops.operators.waves import DELAY
+
+from ...fitting.descent import levenberg_marquardt
+from ...sparse.problem import NOISE_FLOOR
+from ..direct_path import removing_direct_path
+from ..estimator import Callback, Estimator
+from ..grids import polar_grid
+from ..measurement import Measurement
+from ..reporting import Status, run, summarise
+from ..result import Estimate
+from .atoms import Atom, AtomFit, Geometry
+from .detection import SEARCHED_BEAMS, Detector
+
+_GROWTH = 1.2  # the paths are all refined again whenever their number has grown by this factor
+_PATIENCE = 3.0  # in thresholds: how far the score may fall below its best while the noise is unknown
+
+
+@dataclass(frozen=True, kw_only=True)
+class Nomp(Estimator):
+    """Newtonised OMP (Mamandipoor, Ramasamy and Madhow) with spherical waves that are visible everywhere.
+
+    A path is gain · BS response ⊗ aperture response · exp(−j2π (f − carrier) delay), with beam squint. Each iteration
+    detects one on the polar grid, moves its angles, curvature, delay and BS angles by damped Gauss-Newton steps,
+    refines the others in turn, and solves for all gains. The last two are done at every path up to six, and then when
+    the paths have grown by a fifth, so K paths take O(K) refinements of a few products with the pilots each.
+
+    A path is kept if it explains ln(cells / `false_alarms`) noise variances. An unknown noise variance is taken from
+    the residual, which still holds the paths to come, so the pursuit then runs a little past its best and returns that.
+
+    Attributes:
+        false_alarms: How many cells of the grid noise alone may be expected to lift over the threshold.
+        oversampling: Cells of the grid for each element, BS antenna and subcarrier, along each axis.
+        newton_steps: The most in one refinement of one path.
+        cycles: The most rounds of refining all paths in turn.
+        max_paths: Where to stop without having converged.
+    """
+
+    false_alarms: float = 0.01
+    oversampling: int = 2
+    newton_steps: int = 3
+    cycles: int = 3
+    max_paths: int = 100
+
+    def __post_init__(self) -> None:
+        positive("false_alarms", self.false_alarms)
+        for name in ("oversampling", "newton_steps", "cycles", "max_paths"):
+            counted(name, getattr(self, name))
+
+    def memory_bytes(self, measurement: Measurement) -> float:
+        (subcarriers, antennas, pilots), elements = measurement.observations.shape, measurement.aperture.elements
+        searched = 1 if subcarriers * antennas == 1 else SEARCHED_BEAMS
+        cells = polar_grid(measurement, self.oversampling).shape[1] * (2 + 3 * searched)
+        atoms = subcarriers * (4 * self.max_paths * (antennas + pilots) + 12 * elements + 40 * antennas * pilots)
+        return super().memory_bytes(measurement) + 16.0 * (cells + atoms + DENSE_ENTRIES)
+
+    @removing_direct_path
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        detector = Detector(Geometry(measurement), self.oversampling)
+        nothing = Paths(detector, (), np.zeros(0, complex), measurement.observations)
+        return run(nothing, self._pursuit(nothing), self.max_paths, callback)
+
+    def _pursuit(self, paths: Paths) -> Iterator[Paths]:
+        """The best set of paths so far, after each detection."""
+        detector, samples = paths.detector, paths.residual.size
+        threshold = max(log(detector.cells / self.false_alarms), 1.0)
+        known = detector.geometry.measurement.noise_variance is not None
+        best, score, best_score, refined = paths, 0.0, 0.0, 0
+        while paths.left > paths.floor and (not paths.atoms or paths.spare > samples / 4):
+            before, paths = paths, paths.extended(self.newton_steps)
+            if len(paths.atoms) >= _GROWTH * refined:
+                paths, refined = paths.refined(self.cycles, self.newton_steps), len(paths.atoms)
+            if known:
+                score += (before.left - paths.left) / paths.noise_variance - threshold
+            else:
+                score += paths.spare * log(before.left / paths.left) - threshold
+            if score > best_score:
+                best, best_score = paths, score
+            elif known or score < best_score - _PATIENCE * threshold:
+                break
+            yield best
+        yield best.refined(self.cycles, self.newton_steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """Atoms with their gains, and what they leave of the observations."""
+
+    detector: Detector
+    atoms: tuple[Atom, ...]
+    gains: Array
+    residual: Array
+
+    @property
+    def measurement(self) -> Measurement:
+        return self.detector.geometry.measurement
+
+    @property
+    def floor(self) -> float:
+        return NOISE_FLOOR * energy(self.measurement.observations)
+
+    @property
+    def left(self) -> float:
+        return max(energy(self.residual), self.floor)
+
+    @property
+    def spare(self) -> float:
+        """The complex samples that the paths' parameters have not used up."""
+        return max(self.residual.size - len(self.atoms) * (1 + self.detector.geometry.parameters / 2), 1.0)
+
+    @property
+    def noise_variance(self) -> float:
+        given = self.measurement.noise_variance
+        return self.left / self.spare if given is None else max(given, self.floor / self.residual.size)
+
+    @property
+    def ridge(self) -> float:
+        """From a prior as wide as the whole signal, or an atom that the pilots miss would get a huge gain."""
+        return self.noise_variance * self.detector.atom_energy / energy(self.measurement.observations)
+
+    def extended(self, steps: int) -> Paths:
+        """With one more path."""
+        starts = (AtomFit(atom, self.residual, self.ridge) for atom in self.detector.candidates(self.residual))
+        fit = min((self._descended(start, 2 * steps) for start in starts), key=lambda fit: fit.cost)
+        return Paths(self.detector, (*self.atoms, fit.atom), np.r_[self.gains, fit.gain], fit.residual)
+
+    def refined(self, cycles: int, steps: int) -> Paths:
+        """Each path fitted to what the others leave, and then all gains at once, until a round gains only noise."""
+        paths = self
+        for _ in range(cycles if self.atoms else 0):
+            before, atoms, residual = paths.left, [], paths.residual
+            for atom, gain in zip(paths.atoms, paths.gains, strict=True):
+                fit = paths._descended(AtomFit(atom, residual + gain * atom.observed(), paths.ridge), steps)
+                atoms.append(fit.atom)
+                residual = fit.residual
+            paths = self._with_best_gains(tuple(atoms))
+            if before - paths.left < len(atoms) * paths.noise_variance:
+                break
+        return paths
+
+    def estimate(self, iterations: int, converged: bool) -> Estimate:
+        measurement, (subcarriers, antennas, _) = self.measurement, self.residual.shape
+        cube = np.zeros((subcarriers, antennas, measurement.aperture.elements), complex)
+        for atom, gain in zip(self.atoms, self.gains, strict=True):
+            cube += gain * atom.at_bs[:, :, None] * atom.at_aperture()[:, None]
+        waves = np.reshape([atom.wave for atom in self.atoms], (-1, 6))
+        bs_waves = np.reshape([atom.bs_wave for atom in self.atoms], (-1, 6))
+        return summarise(
+            measurement,
+            cube,
+            Status(self.noise_variance, converged, iterations),
+            waves[:, :DELAY],
+            np.tile(self.gains, (subcarriers, 1)),
+            bs_wavefronts=bs_waves[:, :DELAY] if measurement.link == "ris" else None,
+            delays_s=waves[:, DELAY] if subcarriers > 1 else None,
+        )
+
+    def _descended(self, fit: AtomFit, steps: int) -> AtomFit:
+        return levenberg_marquardt(fit, steps, 0.1 * min(self.noise_variance, fit.cost / fit.target.size))
+
+    def _with_best_gains(self, atoms: tuple[Atom, ...]) -> Paths:
+        y = self.measurement.observations
+        at_bs, seen = np.stack([atom.at_bs for atom in atoms], -1), np.stack([atom.seen for atom in atoms], -1)
+        gram = np.sum([hadamard_gram(*factors) for factors in zip(at_bs, seen, strict=True)], axis=0)
+        whitener = inverse_cholesky(gram + (self.ridge or 1) * np.eye(len(gram)))
+        gains = whitener.conj().T @ (whitener @ np.sum(at_bs.conj() * (y @ seen.conj()), axis=(0, 1)))
+        return Paths(self.detector, atoms, gains, y - (at_bs * gains) @ seen.mT)
