@@ -17,6 +17,7 @@ from fresnelops.solvers.channel.methods import Method
 from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
 
 from .files.catalogue import MAX_GIGABYTES
+from .files.options import named_files
 from .files.problems import Problem, load_problems, save_problem
 from .files.results import save_result
 from .files.writing import ARRAY_SUFFIXES, PICTURE_SUFFIXES, atomic, check_output
@@ -81,7 +82,7 @@ def estimate_command(
 ) -> None:
     for target, suffixes in ((out, ARRAY_SUFFIXES), (plot, PICTURE_SUFFIXES)):
         if target:
-            check_output(target, suffixes, inputs=(path,))
+            check_output(target, suffixes, inputs=(path, *named_files(_assignments(options).values(), [Path.cwd()])))
     method = resolve_method(method_name, _assignments(options), [Path.cwd()])
     problems = load_problems(
         path,

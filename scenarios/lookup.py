@@ -9,9 +9,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, get_args, get_type_hints
 
+from fresnelops.operators.arrays import Array
 from fresnelops.solvers import SOLVERS, Solver
 from fresnelops.solvers.channel.methods import Method, named_method
 from fresnelops.solvers.channel.validation import did_you_mean
+
+from .files.options import array_option
 
 
 def resolve_method(use: Any, options: Mapping[str, Any], folders: Iterable[Path] = ()) -> Method:
@@ -61,12 +64,19 @@ def _configured(name: str, method: Any, options: Mapping[str, Any], folders: Ite
 
 
 def _field_value(name: str, method: Any, option: str, value: Any, folders: Iterable[Path]) -> Any:
-    """A value from a file in the type that the dataclass declares. A table configures a part, such as a solver."""
+    """A value from a file in the type that the dataclass declares. A table configures a part, such as a solver.
+
+    An array is read from the file that the value names.
+    """
     from .settings import checked_value
 
     if not isinstance(value, str | int | float | list | dict):
         return value
     declared = get_type_hints(method if inspect.isclass(method) else type(method))[option]
+    if declared == Array | None and isinstance(value, str):
+        return array_option(option, value, folders)
+    if declared == Array | None:
+        return value  # the method checks its own arrays
     if Solver in (declared, *get_args(declared)) and (
         isinstance(value, str) or (isinstance(value, dict) and "use" in value)
     ):

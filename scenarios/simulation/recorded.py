@@ -1,6 +1,5 @@
 """Channels from the user's own file, observed through simulated pilots and noise."""
 
-import hashlib
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -12,6 +11,7 @@ from fresnelops.operators.arrays import Array
 from fresnelops.solvers.channel.validation import dimensions, numeric
 
 from ..files.catalogue import MAX_GIGABYTES
+from ..files.options import digest
 from ..files.reading import VariableFile
 from .scenario import Link, Positive, Scenario, Sides
 
@@ -51,8 +51,7 @@ class FileScenario(Scenario):
 
     def identity(self) -> dict[str, Any]:
         """The settings, with the file's contents in place of where it lies."""
-        with self.path.open("rb") as stream:
-            return super().identity() | {"path": f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"}
+        return super().identity() | {"path": digest(self.path)}
 
     def _link(self, rng: Generator, trial: int) -> Link:
         changed_ns = self.path.stat().st_mtime_ns if self.path.exists() else 0

@@ -11,8 +11,11 @@ from typing import Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
+from fresnelops.solvers import METHODS
+
+from ..files.options import with_contents
 from ..files.writing import FORMAT_VERSION, atomic, require_known_format
-from .description import Sweep
+from .description import Entry, Sweep
 from .jobs import Row
 from .table import TextRow, as_lines, cell, read_table, write_table
 
@@ -124,10 +127,17 @@ def _record(sweep: Sweep) -> Record:
         "convergence": sweep.convergence,
         "settings": {name: value for name, value in identities[0].items() if name not in sweep.vary},
         "vary": {name: _distinct(identity[name] for identity in identities) for name in sweep.vary},
-        "methods": {entry.name: {"use": entry.use, "options": entry.options} for entry in sweep.methods},
+        "methods": {entry.name: {"use": entry.use, "options": _options(entry, sweep)} for entry in sweep.methods},
         "versions": [versions | {"python": platform.python_version(), "machine": platform.machine()}],
     }
     return json.loads(json.dumps(record, default=_described))
+
+
+def _options(entry: Entry, sweep: Sweep) -> dict[str, Any]:
+    """With the contents of any file that a built-in method reads."""
+    if not (isinstance(entry.use, str) and entry.use in METHODS):
+        return entry.options
+    return {name: with_contents(value, (sweep.folder, Path.cwd())) for name, value in entry.options.items()}
 
 
 def _described(value: Any) -> str:

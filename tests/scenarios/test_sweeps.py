@@ -352,7 +352,7 @@ def test_a_mistake_in_a_sweep_file_is_named_before_any_work(run, right, wrong, m
     assert not Path("out").exists()
 
 
-@pytest.mark.parametrize("name", ["assbl-snr", "convergence", "pilots", "snr", "visibility"])
+@pytest.mark.parametrize("name", ["assbl-snr", "clustered", "convergence", "pilots", "snr", "visibility"])
 def test_a_shipped_sweep_runs_by_name(tmp_path, name):
     assert name in shipped_sweeps()
     sweep = load_sweep(name)
