@@ -173,6 +173,12 @@ def test_nomp_finds_paths_off_the_grid_and_no_others(link, kind, known_noise):
     assert result.noise_variance == pytest.approx(0.01, rel=0.3)
 
 
+@pytest.mark.parametrize("name", ["nomp", "sbl", "lmmse"])
+@pytest.mark.parametrize("elements", [1, 2, (2, 2)])
+def test_the_smallest_apertures(name, elements):
+    assert mean_db(ClusteredArrayScenario(elements=elements, pilots=24, k_factor_db=30, partly_visible=0), name) < -20
+
+
 @pytest.mark.parametrize("noise_variance", [None, 1.0])
 def test_nomp_raises_few_false_alarms(link, noise_variance):
     measurement, rng = link("array", OPEN)[0], np.random.default_rng(0)

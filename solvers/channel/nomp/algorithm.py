@@ -134,7 +134,10 @@ class Paths:
     def extended(self, steps: int) -> Paths:
         """With one more path."""
         starts = (AtomFit(atom, self.residual, self.ridge) for atom in self.detector.candidates(self.residual))
-        fit = min((self._descended(start, 2 * steps) for start in starts), key=lambda fit: fit.cost)
+        fit, *aliases = (self._descended(start, 2 * steps) for start in starts)
+        for alias in aliases:  # where beam squint is too slight to decide, the angle stays nearest to broadside
+            if alias.cost < fit.cost - min(self.noise_variance, alias.cost / alias.target.size):
+                fit = alias
         return Paths(self.detector, (*self.atoms, fit.atom), np.r_[self.gains, fit.gain], fit.residual)
 
     def refined(self, cycles: int, steps: int) -> Paths:

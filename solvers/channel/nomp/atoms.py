@@ -36,7 +36,7 @@ class Geometry:
         self.wideband = len(self.offsets_hz) > 1
         # A source's bearing is its angle. A cascade's angle is a sum, so its cross and cubic terms need a free one.
         self.tied = measurement.link == "array"
-        angles = _angles(self.aperture)
+        angles = _angles(self.aperture) or [ANGLE]  # it moves nothing on one element, but no array is then empty
         bearings = [BEARINGS.start + axis for axis in angles] if self.aperture.elements > 3 else []
         bend = [CURVATURE] * (self.aperture.elements > 2)
         self._traced = np.array(angles + bend + bearings, np.intp)
