@@ -77,10 +77,10 @@ def _field_value(name: str, method: Any, option: str, value: Any, folders: Itera
         return array_option(option, value, folders)
     if declared == Array | None:
         return value  # the method checks its own arrays
-    if Solver in (declared, *get_args(declared)) and (
-        isinstance(value, str) or (isinstance(value, dict) and "use" in value)
-    ):
-        return _solver(f"the {option} of {name}", value, folders, optional=declared is not Solver)
+    kinds = get_args(declared) or (declared,)
+    takes_solver = any(inspect.isclass(kind) and issubclass(kind, Solver) for kind in kinds)
+    if takes_solver and (isinstance(value, str) or (isinstance(value, dict) and "use" in value)):
+        return _solver(f"the {option} of {name}", value, folders, optional=type(None) in kinds)
     if isinstance(value, dict) and is_dataclass(part := getattr(method, option, None)):
         return _configured(f"the {option} of {name}", part, value, folders)
     return checked_value(f"the option {option} of {name}", value, declared)

@@ -1,4 +1,4 @@
-"""The picture of one estimate: its paths, where on the aperture they are seen, and how it converged."""
+"""The picture of one estimate: its paths and scattering, where the paths are seen, and how it converged."""
 
 import pathlib
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,12 @@ from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from fresnelops.operators.arrays import Array, power
-from fresnelops.solvers import Estimate, Measurement, Path
+from fresnelops.solvers import Estimate, Measurement, Path, Spectrum
 
 from .figures import COLOURS, saved_figure
 from .files.results import distinct_regions
@@ -20,6 +21,7 @@ from .report import describe_link, on_surface
 
 _NUMBERED_PATHS, _LINE_REGIONS, _PLANAR_REGIONS = 12, 8, 6
 _PIXELS, _PANEL_POINTS = 2048, 215
+_GREYS = LinearSegmentedColormap.from_list("scattering", ["1.0", "0.5"])  # light enough for dots and numbers
 
 
 def plot_estimate(
@@ -37,7 +39,9 @@ def plot_estimate(
     with saved_figure((12, 4.1), path) as figure:
         figure.suptitle(f"{title}\n{describe_link(measurement)}".strip())
         left, middle, right = figure.subfigures(1, 3, squeeze=False, width_ratios=(1.25, 1.2, 0.9))[0]
-        _draw_paths(left.subplots(), measurement, result.paths, true_paths)
+        _draw_paths(axes := left.subplots(), measurement, result.paths, true_paths, bool(result.spectrum))
+        if result.spectrum:
+            _draw_spectrum(axes, result.spectrum, result.diffuse_share)
         if not result.paths:
             _draw_power(middle, measurement, result.channel)
         elif measurement.aperture.planar:
@@ -47,12 +51,15 @@ def plot_estimate(
         _draw_history(right.subplots(), history or {})
 
 
-def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> None:
+def _draw_paths(
+    axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path], scattered: bool
+) -> None:
     summed = "Summed " if measurement.link == "ris" else ""
     axes.set_title("Paths")
     axes.set(xlabel=f"{summed}angle (direction cosine)".capitalize(), ylabel=f"{summed}curvature (1/m)".capitalize())
     if not paths:
-        _note(axes, "No paths are reported")
+        if not scattered:
+            _note(axes, "No paths are reported")
         return
     energies = np.array([path_energy(path) for path in paths])
     levels = decibels(energies / (energies.max() or 1)).clip(-30)
@@ -71,6 +78,23 @@ def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], tru
     axes.margins(y=0.12)
     axes.set_xlim(-edge, edge)
     _number(axes, points)
+
+
+def _draw_spectrum(axes: Axes, spectrum: Spectrum, share: float) -> None:
+    """Scattered power over the angle, as a band of greys for each curvature, behind what the axes hold."""
+    cells, curvatures = spectrum.power.sum(axis=(0, 2)), spectrum.curvatures
+    starts = np.arange(0, len(spectrum.angles), step := ceil(len(spectrum.angles) / _PIXELS))
+    cells, half_cell = np.add.reduceat(cells, starts, axis=1), np.diff(spectrum.angles[:2]).item() / 2
+    angles = np.append(spectrum.angles[::step] - half_cell, spectrum.angles[-1] + half_cell)
+    limits = np.r_[axes.get_ylim(), curvatures]
+    rows = np.r_[limits.min(), (curvatures[1:] + curvatures[:-1]) / 2, limits.max()]
+    levels = decibels(cells / (cells.max() or 1)).clip(-30)
+    mesh = axes.pcolormesh(angles, rows, levels, cmap=_GREYS, vmin=-30, vmax=0, zorder=0, rasterized=True)
+    axes.figure.colorbar(
+        mesh, ax=axes, location="bottom", aspect=40, label="Scattered power, relative to its peak (dB)"
+    )
+    axes.set(title=f"Paths, and scattering ({share:.0%} of the power)", ylim=rows[[0, -1]])
+    axes.grid(False)
 
 
 def _number(axes: Axes, points: Array) -> None:

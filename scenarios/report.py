@@ -13,6 +13,7 @@ from .metrics import Holdout, decibels, path_energy
 
 POOR_NMSE = 0.1
 FAR_APART = 10.0  # the bound over the expected error
+_NOTABLE_SHARE = 0.005  # of diffuse power, which would otherwise read 0%
 _LISTED_PATHS, _LISTED_RUNS = 12, 3
 _UNCHECKED = "Do not rely on it unchecked: try --holdout, and give noise_variance if you know it."
 _IMPROVE = "Use more pilots or a higher SNR, and check the carrier, the geometry and the pilots' conjugation."
@@ -71,6 +72,9 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
         reflected = energy(measurement.observe(measurement.to_cube(result.channel))) / measurement.pilots.shape[1]
         level = in_decibels(energy(result.direct_path) / reflected if reflected else np.inf)
         yield f"Direct path: found, at {level} relative to the reflected signal. It is no part of the channel."
+    if result.spectrum or result.diffuse_share >= _NOTABLE_SHARE:
+        kind = "with a spectrum learned from the data" if result.spectrum else "spread evenly over all directions"
+        yield f"Diffuse scattering: {result.diffuse_share:.0%} of the power, {kind}."
     if not isnan(result.noise_variance):
         source = "inferred" if measurement.noise_variance is None else "given"
         yield f"Noise variance: {result.noise_variance:.3g} ({source})"

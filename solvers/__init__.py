@@ -11,9 +11,11 @@ from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
 from .channel.nomp import Nomp
 from .channel.p_sigw import PSigw, PSomp
-from .channel.result import Estimate, Path
+from .channel.result import Estimate, Path, Spectrum
 from .channel.ts_jbe import TsJbe, TwoStage
+from .sparse.bumps import Bumps
 from .sparse.dense_sbl import DenseSBL
+from .sparse.diffuse_sbl import DiffuseSBL, DiffuseSolution
 from .sparse.hierarchical import HierarchicalPrior, HierarchicalSBL
 from .sparse.l1 import L1
 from .sparse.least_squares import LeastSquares
@@ -40,7 +42,10 @@ __all__ = [
     "Belief",
     "BernoulliGaussian",
     "BinaryMarkov",
+    "Bumps",
     "DenseSBL",
+    "DiffuseSBL",
+    "DiffuseSolution",
     "EnergySubspace",
     "Estimate",
     "Estimator",
@@ -65,6 +70,7 @@ __all__ = [
     "Solution",
     "Solver",
     "SparseSolver",
+    "Spectrum",
     "ThreeLayerPrior",
     "TsJbe",
     "TurboLMMSE",

@@ -22,7 +22,7 @@ PATH_FIELDS = (
     "delay_s",
     "gain",
 )
-_SCALARS = ("noise_variance", "expected_nmse", "nmse_bound", "converged", "iterations")
+_SCALARS = ("noise_variance", "expected_nmse", "nmse_bound", "diffuse_share", "converged", "iterations")
 
 
 def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_axis: int = 0, **extra: Any) -> None:
@@ -37,6 +37,8 @@ def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_a
     if found := [each.direct_path for each in results if each.direct_path is not None]:
         terms = [np.zeros_like(found[0]) if each.direct_path is None else each.direct_path for each in results]
         variables["direct_path"] = joined(terms, -1 if batch_axis % variables["channel"].ndim else 0)
+    if isinstance(result, Estimate) and result.spectrum:  # the spectra of a batch differ in shape
+        variables |= {f"spectrum_{name}": values for name, values in vars(result.spectrum).items()}
     trials = [trial for trial, each in enumerate(results) for _ in each.paths]
     paths = [path for each in results for path in each.paths]
     regions, region_of_path = distinct_regions(paths)

@@ -59,6 +59,27 @@ class Path:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Spectrum:
+    """Scattered power over clusters, curvatures and directions. On a cascade these are sums, as in `Path`.
+
+    Attributes:
+        power: Clusters × curvatures × vertical angles × angles: each cell's share of the channel's power.
+        angles, vertical_angles: Direction cosines, two cells to a beamwidth. A line has the one vertical angle 0.
+        curvatures: In 1/m.
+        delays_s, bs_angles, bs_vertical_angles: Of each cluster. They are NaN where the link has none, and for a
+            cluster that follows no single delay or direction.
+    """
+
+    power: Array
+    angles: Array
+    vertical_angles: Array
+    curvatures: Array
+    delays_s: Array
+    bs_angles: Array
+    bs_vertical_angles: Array
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
     """A channel with what is known of it.
 
@@ -71,6 +92,9 @@ class Estimate:
             residual that may be channel rather than noise; NaN where it is unknown.
         bound_parts: What the bound is made of: the error of the `"paths"`, what is `"unexplained"` by them, and what
             is `"unseen"` by the pilots.
+        diffuse_share: The share of the channel's power that is scattered, and not in specular paths; NaN where it is
+            unknown.
+        spectrum: That of the scattering, where the data show one.
         direct_path: M (× F), where a term that is constant over the pilots was found. It is no part of `channel`.
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
@@ -82,6 +106,8 @@ class Estimate:
     expected_nmse: float = float("nan")
     nmse_bound: float = float("nan")
     bound_parts: Mapping[str, float] = field(default_factory=dict)
+    diffuse_share: float = float("nan")
+    spectrum: Spectrum | None = None
     direct_path: Array | None = None
     converged: bool = True
     iterations: int = 0

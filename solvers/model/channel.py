@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.waves import DELAY
 
 from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
 
@@ -35,6 +36,13 @@ class LowRank(NamedTuple):
         return max(float(grams.sum().real), 0.0)
 
 
+class Smoothing(NamedTuple):
+    """What the smooth spectra of a model's paths cost: their Occam factor, and complex degrees of freedom."""
+
+    nats: float = 0.0
+    unknowns: float = 0.0
+
+
 @dataclass(eq=False)
 class ChannelModel:
     """The unknowns. It holds no data, and is never changed in place.
@@ -48,6 +56,7 @@ class ChannelModel:
     arrivals: PathSet
     direct: bool = False  # whether a term is constant over the pilots
     response_unknowns: float = 0.0  # complex degrees of freedom of the BS response; none where it is calibrated
+    smoothing: Smoothing = Smoothing()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         self.blocks = self.user_paths, self.departures, self.arrivals  # what descent moves, in its parameters' order
@@ -58,7 +67,7 @@ class ChannelModel:
 
     def but(self, *blocks: PathSet, **changes: Any) -> "ChannelModel":
         """A copy with the leading blocks, and these fields, changed."""
-        values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns
+        values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns, self.smoothing
         fields = list(map(changes.pop, self.__match_args__, values))
         return ChannelModel(*fields, **changes)
 
@@ -89,7 +98,7 @@ class ChannelModel:
         moved, start = [], 0
         for block in self.blocks:
             moved.append(block.plus(step[start : (start := start + int(np.count_nonzero(block.free)))]))
-        model = ChannelModel(moved[0], moved[1], moved[2], self.direct, self.response_unknowns)
+        model = ChannelModel(moved[0], moved[1], moved[2], self.direct, self.response_unknowns, self.smoothing)
         model.free, model.selective, model.unknowns = self.free, self.selective, self.unknowns
         return model
 
@@ -106,14 +115,14 @@ class ChannelModel:
 
     @cached_property
     def selective(self) -> Array:
-        """Which paths have a gain of their own on each subcarrier."""
-        return _selective(self.user_paths.spectra, self.departures.spectra)
+        """Which paths have a gain of their own on each subcarrier, in place of a delay."""
+        return _selective(self.user_paths.spectra, self.departures.spectra, self.free)
 
     @cached_property
     def unknowns(self) -> float:
         """Complex degrees of freedom on the large aperture, without those of tapers."""
         spectra = np.count_nonzero(self.selective) * (len(self.band.offsets_hz) - 1)
-        return float(np.count_nonzero(self.free) / 2 + spectra)
+        return float(np.count_nonzero(self.free) / 2 + spectra + self.smoothing.unknowns)
 
     @cached_property
     def incident(self) -> Array:
@@ -156,11 +165,11 @@ def _prior(geometries: Any, precisions: Any, of_user: Array, of_bs: Array, entry
 
 
 @kernel
-def _selective(of_user: Array, of_bs: Array) -> Array:
+def _selective(of_user: Array, of_bs: Array, free: Array) -> Array:
     flags = np.zeros(len(of_user) + len(of_bs), np.bool_)
     for path in range(len(flags)):
         for value in of_user[path] if path < len(of_user) else of_bs[path - len(of_user)]:
-            flags[path] |= value != 1
+            flags[path] |= value != 1 and not free[path, DELAY]
     return flags
 
 

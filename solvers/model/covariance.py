@@ -124,12 +124,24 @@ class Residual:
             self.parts[:, self.data.rank :], self.data.counts[-1] * len(self.data.modes)
         )
 
-    @property
+    @cached_property
     def band_correlation(self) -> float:
         """By how many standard deviations the subcarriers of the first group are more alike than noise would be."""
         rows = self.parts[:, : 1 if self.data.rank else None].reshape(len(self.parts), -1)
-        gram = rows @ rows.conj().T if len(rows) < rows.shape[1] else rows.conj().T @ rows
-        return (energy(gram) * rows.size / (energy(rows) ** 2 + 1e-300) - sum(rows.shape)) / sqrt(2) * (len(rows) > 1)
+        return likeness(rows, len(rows))
+
+    @property
+    def independent_samples(self) -> float:
+        """Of the first group over the band: the pilots, times how many subcarriers' worth of them differ."""
+        subcarriers, _, modes = self.parts.shape
+        return subcarriers * modes**2 / max(self.band_correlation * sqrt(2) + modes, modes)
+
+
+def likeness(rows: Array, rank: int) -> float:
+    """By how many standard deviations rows that span `rank` dimensions are more alike than those of noise would be."""
+    gram = rows @ rows.conj().T if len(rows) < rows.shape[1] else rows.conj().T @ rows
+    spread = energy(gram) / (energy(rows) ** 2 + 1e-300)
+    return (spread * rank * rows.shape[1] - rank - rows.shape[1]) / sqrt(2) * (rank > 1)
 
 
 @kernel

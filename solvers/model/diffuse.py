@@ -39,6 +39,8 @@ class DiffusePosterior:
         self.noise = float(np.exp(beliefs @ np.log(self._noises) / beliefs.sum()))
         self.error = float(beliefs @ self._errors(likely_powers, likely_gains))
 
+        self.energy = float(beliefs @ likely_powers @ data.counts) * data.elements / modes.mean_strength
+
         resolution, best = self._noises / np.sqrt(data.y.size), beliefs.argmax()  # the standard error of a power
         least_powers = np.maximum(powers @ data.counts, data.counts.sum() * resolution / 3)
         self.least_energy = self._quantile(least_powers, 1 - _CONFIDENCE) * data.elements / modes.mean_strength

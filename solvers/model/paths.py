@@ -11,7 +11,15 @@ from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import in_shares
-from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
+from fresnelops.operators.waves import (
+    BEARING,
+    CURVATURE,
+    DELAY,
+    NO_PARAMETERS,
+    band_responses,
+    foreshortening,
+    path_lengths,
+)
 
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
@@ -42,6 +50,7 @@ class PathSpace:
     free: Array  # which of a new path's parameters may move
     precisions: Array  # 2 × 6: the prior's 1/(2 variance) of the geometry, for positive and for negative values
     point_sources: bool = False  # whether a wave comes from where it tilts; on a cascade the other hop adds a tilt
+    spreading: bool = False  # whether the amplitude of such a wave falls with the distance from its source
 
     def paths(self, geometry: Array, gains: Array | complex = 1.0) -> "PathSet":
         """Fully visible paths with these geometries (count × 6)."""
@@ -51,7 +60,13 @@ class PathSpace:
         return PathSet(self, geometry, own_gains, free, spectra, visibility, shape_nats, responses)
 
     def responses(self, geometry: Array) -> Array:
-        return band_responses(self.aperture, geometry, self.band.cycles_per_m, self.band.offsets_hz)
+        waves = band_responses(self.aperture, geometry, self.band.cycles_per_m, self.band.offsets_hz)
+        if self.spreading:
+            fronts = geometry[:, :DELAY]
+            inverse_ranges = fronts[:, CURVATURE].clip(0) / foreshortening(self.aperture, fronts)
+            farther = path_lengths(self.aperture, fronts, NO_PARAMETERS)[0] * inverse_ranges[:, None]
+            waves /= (1 + farther).clip(0.2)[:, None]
+        return waves
 
     @cached_property
     def limits(self) -> tuple[bool, float, int, int, float]:
@@ -69,10 +84,12 @@ class PathSet:
     geometry: Array  # paths × 6: the wavefront, then the delay in seconds
     gains: Array
     free: Array  # paths × 8: which parameters descent may move
-    spectra: Array  # paths × F: ones, but for paths that have a gain of their own on each subcarrier
+    spectra: Array  # paths × F: ones, a smooth factor, or gains of their own for a path without a delay
     visibility: Array  # paths × N: zeros and ones, or a complex taper
     shape_nats: Array  # what it costs to describe each path's visibility
-    responses: Array  # paths × F × N, of unit modulus: the waves of `geometry`, with their delays
+    responses: (
+        Array  # paths × F × N, of unit modulus unless they are `spreading`: the waves of `geometry`, with their delays
+    )
 
     def __len__(self) -> int:
         return len(self.gains)

@@ -15,7 +15,7 @@ from fresnelops.operators import Aperture, Dense
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import BATCH_ENTRIES, tiles
 
-from ..sparse.pooled import PooledSBL
+from ..sparse.pooled import PooledSBL, quick_posterior
 from ..sparse.problem import GaussianSolution, Solution
 from ..sparse.solver import Solver
 from .fit import Fit
@@ -28,7 +28,7 @@ WIDE_FUNCTIONS = 16  # for each path: enough for the widest scales alone
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between centres along each side
 _MOST_PRODUCTS, _MOST_ENTRIES = 1 << 31, 1 << 24  # to observe one path's functions, and to store them
 _FAINTEST = 0.01  # a function whose prior energy falls below this share of the noise is dropped
-_HIGHEST_SNR = 1e10  # of one weight; beyond it, the single precision of the design would count as signal
+_HIGHEST_SNR = 1e12  # of all data; beyond it, the single precision of the design would count as signal
 
 
 @lru_cache(maxsize=4)
@@ -68,7 +68,7 @@ class Tapers:
         )
         self.functions, self._sharing, self._first_variances = radial_basis(paths.space.aperture, most)
         # The posterior costs the square of the fewer of observations and weights.
-        self._most_weights = (900 if observations <= 256 // hops else 450 if hops == 1 else 160) // (1 + hop)
+        self._most_weights = (400 if observations <= 256 // hops else 450 if hops == 1 else 160) // (1 + hop)
         self._hard, self._variances = paths, np.outer(power(paths.gains), self._first_variances)
         self._variances[:, 1:] /= 10**hop  # what the BS paths' shadows have in common is the user's
         self._groups = np.minimum(np.arange(len(self.directions)), data.rank)
@@ -87,13 +87,14 @@ class Tapers:
 
         With `probes`, that many problems drawn from the prior are solved too, and `error` is their mean squared error.
         """
-        active, roots = self._worth_keeping(fit), np.sqrt(fit.covariance.weights[self._groups])
+        active, weights = self._worth_keeping(fit), fit.covariance.weights[self._groups]
+        roots = np.sqrt(np.minimum(weights, _HIGHEST_SNR / fit.data.samples))
         carriers = self._carriers(fit)
-        design = fit.beside_direct_path(self._design(fit, carriers, active), roots)
-        shares = np.vecdot(design, design).real.sum(axis=1) + 1e-100
+        design = fit.beside_direct_path(self._design(fit, carriers, active), roots.astype(np.float32))
+        shares = np.vecdot(design, design).real.sum(axis=1, dtype=float) + 1e-100
         norms, operator = shares.sum(axis=1), Dense(design.reshape(len(design), -1).T)
         y = fit.beside_direct_path(self.directions @ fit.data.y, roots).ravel()
-        posterior = self._solved(operator, y, active, _HIGHEST_SNR / norms)
+        posterior = self._solved(operator, y, active, 10 * _HIGHEST_SNR / norms)
         self._variances[active], prior = posterior.next_prior, posterior.prior
         self.error = self._simulated_error(operator, prior, carriers, active, probes) if probes else 0.0
 
@@ -106,7 +107,9 @@ class Tapers:
         # The evidence's Occam factor, less that of the gains alone, which is part of a path's price.
         tapers = self._tapers(active, posterior.x)
         paths = fit.model.blocks[self.hop].but(gains=np.ones(len(active), complex), visibility=tapers)
-        nats = -posterior.log_evidence - energy(y - operator.matvec(posterior.x)) - len(y) * np.log(np.pi)
+        nats = (
+            -posterior.log_evidence - energy(y - operator.matvec(posterior.x.astype(complex))) - len(y) * np.log(np.pi)
+        )
         of_gains = paths.powers * norms[active.nonzero()[1] == 0] / self._hard.visibility.mean(axis=1).clip(1e-9)
         nats = max(nats - np.log1p(of_gains).sum() - len(active), 0.0)
         return paths.but(shape_nats=self._hard.shape_nats + nats * unknowns / unknowns.sum())
@@ -134,7 +137,8 @@ class Tapers:
         rng = np.random.default_rng(0)
         noises, truths = (rng.normal(size=(n, probes, 2)).view(complex)[..., 0] / np.sqrt(2) for n in operator.shape)
         truths *= np.sqrt(prior)[:, None]
-        errors = truths - operator.posterior(operator.matmat(truths) + noises, prior, 1.0).mean
+        y = operator.matmat(truths.astype(SINGLE)) + noises
+        errors = truths - quick_posterior(operator, y, prior, 1.0, operator.column_norms() ** 2).mean
         misses = (zip(carriers, self._tapers(active, miss), strict=True) for miss in errors.T)
         return sum(energy(reduce(np.add, (a * (b * c) for (a, b), c in each))) / probes for each in misses)
 

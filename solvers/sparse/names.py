@@ -1,5 +1,7 @@
 """The solvers by the names that sweep files and the command line use."""
 
+from .dense_sbl import DenseSBL
+from .diffuse_sbl import DiffuseSBL
 from .hierarchical import HierarchicalSBL
 from .l1 import L1
 from .least_squares import LeastSquares
@@ -14,6 +16,8 @@ SOLVERS: dict[str, Solver] = {
     "sbl": SBL(),
     "pattern-coupled-sbl": PatternCoupledSBL(),
     "hierarchical-sbl": HierarchicalSBL(),
+    "dense-sbl": DenseSBL(),
+    "diffuse-sbl": DiffuseSBL(),
     "vbi": VBI(),
     "turbo-lmmse": TurboLMMSE(),
     "l1": L1(),

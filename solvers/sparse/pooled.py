@@ -6,10 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from fresnelops.operators.arrays import energy
+from fresnelops.operators import Dense, Operator, Posterior
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.posterior import gaussian_posterior
 
 from .problem import MOST_FITTED, GaussianSolution, Problem, Solution, row_power
 from .solver import Solver
+
+_SINGLE_PRECISION_SNR = 3e5  # of all columns; up to here rounding is a few percent of the noise
+
+
+def quick_posterior(operator: Operator, y: Array, prior: Array, noise: float, column_energies: Array) -> Posterior:
+    """`operator.posterior`, in the single precision of a stored complex matrix where the noise hides its rounding."""
+    single = isinstance(operator, Dense) and operator.dtype.char == "F"
+    if single and prior @ column_energies < _SINGLE_PRECISION_SNR * noise and 1e-10 < noise < 1e10:
+        return gaussian_posterior(operator, y.astype(operator.dtype), prior, noise)
+    return operator.posterior(y, prior, noise)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +42,9 @@ class PooledSBL(Solver):
         (rows, sides), prior = problem.y.shape, problem.start.learned_variance
         noise = problem.noise(problem.start.noise_variance * problem.y.size)
         while True:
-            mean, variance, log_evidence, exact = problem.operator.posterior(problem.y, prior, noise)
+            mean, variance, log_evidence, exact = quick_posterior(
+                problem.operator, problem.y, prior, noise, problem.column_energies
+            )
             inverse = np.divide(1, prior, out=np.zeros(len(prior)), where=prior > 0)
             terms = np.stack([row_power(mean) * inverse / sides, ((prior - variance) * inverse).clip(0)], axis=1)
             shown, determined = (terms if self.sharing is None else self.sharing @ terms).T

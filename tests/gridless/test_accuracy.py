@@ -181,3 +181,9 @@ def test_restarts_recover_what_a_greedy_search_loses():
 def test_starts_from_coinciding_spectra_recover_cascades_with_very_few_pilots():
     # Without those starts all six fail, whatever the other restarts do.
     assert failures(RIS.but(pilots=12, visible=1), (16, 17, 21, 27, 62, 66)) <= 2
+
+
+@pytest.mark.parametrize("trial", [15, 20])
+def test_tapers_on_noiseless_data_do_not_run_away(trial):
+    draw = RIS.but(bs_curved=True, bs_paths=1, snr_db=np.inf).draw(seed=1, trial=trial)
+    assert decibels(nmse(estimate(draw.measurement).channel, draw.channel)) < -60

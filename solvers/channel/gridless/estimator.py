@@ -8,6 +8,7 @@ from fresnelops.operators.threads import own_threads
 
 from ...model import Fit, Observations
 from ...model.tapers import TAPER_SOLVER
+from ...sparse.diffuse_sbl import DiffuseSBL
 from ...sparse.solver import Solver
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
@@ -22,27 +23,32 @@ from .warm_up import compiling_together
 
 @dataclass(frozen=True, kw_only=True)
 class Gridless(Estimator):
-    """Continuous paths with exact spherical waves and visible regions, beside a diffuse channel that is white.
+    """Continuous paths with exact spherical waves and visible regions, beside diffuse scattering with a spectrum.
 
     It infers the number of paths, the noise and any direct path, and predicts and bounds its own error. Each step
-    costs O(user paths · BS paths · F N P) for the Jacobian and O(rings · F N log N) for the search.
+    costs O(user paths · BS paths · F N P) for the Jacobian and O(rings · F N log N) for the search. Where the data
+    show scattering, its spectrum costs O(clusters · P³) for each of about ten iterations.
 
     Attributes:
         most_paths: The most hard-edged paths, over both hops. Weaker ones join with the tapers.
         effort: The usual number of small trial fits that restarts may take; 0 keeps the greedy fit.
         solver: Any `Solver`, for the part that is linear in many unknowns: the weights of the paths' smooth tapers. By
             default one step of MacKay's rule, pooled over neighbouring weights, for each update of the tapers.
+        spectrum_solver: What learns the spectrum of diffuse scattering. With None, the diffuse channel is white.
     """
 
     most_paths: int = 16
     effort: float = 120.0
     solver: Solver = TAPER_SOLVER
+    spectrum_solver: DiffuseSBL | None = DiffuseSBL()  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.most_paths < 2 or not self.effort >= 0:
             raise ValueError(
                 f"most_paths must be at least 2 and effort at least 0; got {self.most_paths}, {self.effort}"
             )
+        if not isinstance(self.spectrum_solver, DiffuseSBL | None):
+            raise ValueError(f"spectrum_solver must be a DiffuseSBL or None, and is {self.spectrum_solver!r}")
 
     def memory_bytes(self, measurement: Measurement) -> float:
         subcarriers, antennas, _ = measurement.observations.shape
@@ -50,7 +56,7 @@ class Gridless(Estimator):
 
     def plan(self, measurement: Measurement, data: Observations) -> Plan:
         """The moves for this measurement. A subclass may add or remove some."""
-        return Plan(measurement, data, self.most_paths, self.effort, self.solver)
+        return Plan(measurement, data, self.most_paths, self.effort, self.solver, self.spectrum_solver)
 
     @compiling_together()
     @own_threads()
@@ -58,7 +64,7 @@ class Gridless(Estimator):
         if not measurement.y.any():
             nothing = measurement.from_cube(np.zeros((1, 1, np.prod(measurement.channel_shape))))
             noise = measurement.noise_variance or 0.0
-            return Estimate(channel=nothing, noise_variance=noise, expected_nmse=1.0, nmse_bound=1.0)
+            return Estimate(channel=nothing, noise_variance=noise, expected_nmse=1.0, nmse_bound=1.0, diffuse_share=0.0)
         steps = 0
 
         def on_step(fit: Fit) -> None:
@@ -67,11 +73,14 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        for thorough in (False, True):
-            search = Search(self.plan(measurement, observations_of(measurement, thorough)), on_step)
-            if not search.looks_diffuse(fit := search.complete(search.start)):
-                break
-        fit, finished = restarted(fit, search)
+        search = Search(self.plan(measurement, observations_of(measurement)), on_step)
+        fit, finished = search.complete(search.start), True
+        if not search.spectrum.leads and search.looks_diffuse(fit):
+            search = Search(self.plan(measurement, search.plan.thorough_data), on_step, search.spectrum)
+            again = search.complete(search.start)
+            fit = search.first_better([search.reweighed(search.start.with_model(fit.model))], again)
+        if not search.spectrum.leads:
+            fit, finished = restarted(fit, search)
         posterior = average(fit, search)
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from math import log
 
 import numpy as np
@@ -11,10 +11,22 @@ from fresnelops.operators.budget import TILE_ENTRIES
 
 from ...model import Band, ChannelModel, Observations, PathSpace
 from ...model.tapers import TAPER_SOLVER
+from ...sparse.diffuse_sbl import DiffuseSBL
 from ...sparse.solver import Solver
 from ..measurement import Measurement
 from .coverage import Coverage
-from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
+from .moves import (
+    add_bs_path,
+    add_user_path,
+    aliases,
+    band,
+    close_paths,
+    directions,
+    few_pilots,
+    freedom,
+    regions,
+    scatter,
+)
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
 from .moves.zoom import cells_of
@@ -25,7 +37,10 @@ from .tuning import TUNING
 
 def observations_of(measurement: Measurement, thorough: bool = False) -> Observations:
     rounding = 1e-13 if measurement.y.dtype.char in "fF" else 1e-15
-    return Observations(measurement.observations, measurement.sensing, measurement.noise_variance, rounding, thorough)
+    y, elements = measurement.observations, measurement.aperture.elements
+    # One row without named subarrays hides its shadows and its scattering, so a spectrum will be tried in any case.
+    thorough |= measurement.subarrays is None and y.size == y.shape[2] and y.size * elements <= TUNING.small_pilots
+    return Observations(y, measurement.sensing, measurement.noise_variance, rounding, thorough)
 
 
 class Plan:
@@ -38,11 +53,12 @@ class Plan:
         most_paths: int,
         effort: float,
         solver: Solver = TAPER_SOLVER,
+        spectrum_solver: DiffuseSBL | None = None,
     ) -> None:
         aperture, labels, tuning = measurement.aperture, measurement.subarray_labels, TUNING
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
-        self.solver = solver
+        self.solver, self._measurement = solver, measurement
         self.scanner = Scanner(aperture, measurement.nearest_range_m, cascade)
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
@@ -54,6 +70,7 @@ class Plan:
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
         self.hides_shadows = small and not (named or data.rank)
+        self.smooths_band = len(set(self.bare.band.offsets_hz.tolist())) >= tuning.smooth_subcarriers
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
         self.effort = effort * (5 if scarce else 1 if named else guarded)
@@ -74,6 +91,8 @@ class Plan:
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
+        scatters = spectrum_solver and min(data.elements, data.pilots) > 3
+        scatters = scatters and data.pilots * data.elements <= tuning.scattering_pilots
         table: list[tuple[str, Callable, object]] = [
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
@@ -91,11 +110,13 @@ class Plan:
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
             ("settle", freedom.refit_bs_response, antennas),
+            ("settle", band.smooth_subcarrier_gains, self.smooths_band),
             ("settle", regions.redraw_regions, True),
             ("settle", band.refit_subcarrier_gains, wideband),
             ("settle", regions.close_slivers, True),
             ("settle", directions.reverse_source_directions, cascade and planar),
             ("repair", partial(band.choose_squint, early=True), wideband),
+            ("repair", freedom.choose_spreading, not cascade),
             ("repair", close_paths.replace_patches, line and self.expects_edges),
             ("finish", partial(band.choose_squint, early=False), wideband),
             ("finish", freedom.take_freedom_back, cascade),
@@ -110,12 +131,18 @@ class Plan:
             ("restart", restart.reassign_between_hops, cascade),
             ("restart", restart.restart_at_random, True),
             ("taper", partial(fit_tapers, hops=1 + cascade), True),
+            ("scatter", partial(scatter.learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
         self.moves: dict[str, list[Callable]] = defaultdict(list)
         for stage, move, applies in table:
             self.moves[stage] += [move] * bool(applies)
+
+    @cached_property
+    def thorough_data(self) -> Observations:
+        """The observations with all that a diffuse channel needs."""
+        return self.data if self.data.thorough else observations_of(self._measurement, thorough=True)
 
 
 def bare_model(measurement: Measurement) -> ChannelModel:

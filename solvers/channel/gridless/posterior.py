@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from ...model import Fit, LowRank
 from ...model.diffuse import DiffusePosterior
+from ...model.scattering import Scattering
 from .search import Search
 from .tuning import TUNING
 
@@ -15,16 +16,24 @@ class ChannelPosterior(NamedTuple):
     """A channel in the units of the observations, with its expected squared errors by their source."""
 
     mean: LowRank
-    diffuse: DiffusePosterior  # of what no path explains
-    fit: Fit  # whose paths to report
+    fit: Fit  # the one with most weight
+    paths: Fit  # the one whose paths to report
+    noise: float
     path_error: float  # of their parameters and tapers, of doubtful ones, and of those too weak to find
     diffuse_error: float
+    diffuse_limit: float  # the upper limit of that error
     unseen_error: float  # of what the pilots do not see: blind directions, hidden shadows and aliases
     least_energy: float  # the lower limit of the true channel's
+    white_energy: float  # of a diffuse channel without a spectrum
+    scattering: Scattering | None = None  # whose spectrum to report
+
+    @property
+    def error(self) -> float:
+        return self.path_error + self.diffuse_error + self.unseen_error
 
     @property
     def bound_parts(self) -> dict[str, float]:
-        limits = np.array([self.path_error, self.diffuse.error_limit, self.unseen_error]) * TUNING.bounds
+        limits = np.array([self.path_error, self.diffuse_limit, self.unseen_error]) * TUNING.bounds
         limits /= self.least_energy + self.unseen_error / TUNING.bounds[2]
         return dict(zip(("paths", "unexplained", "unseen"), limits.tolist(), strict=True))
 
@@ -34,14 +43,22 @@ def _belief(fit: Fit, other: Fit, search: Search, stage: str = "", lead: float =
     return float(expit((search.advantage(fit, other) + lead) / search.tuning.temperatures[stage == "alias"]))
 
 
+def _white_nats(fit: Fit, search: Search) -> float:
+    """What a fit gains by taking its residual for a white channel."""
+    return fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
+
+
 def average(fit: Fit, search: Search) -> ChannelPosterior:
-    """The mean over the best fit with hard edges, its rivals, fits with tapers, and no paths at all."""
+    """The mean over the best fit with hard edges, its rivals, fits with tapers, a spectrum, and no paths at all."""
+    if search.spectrum.scattering and search.spectrum.suffices:
+        return _keeping_the_prior(_of_spectrum(search.spectrum.scattering, fit), 0.0, search)
     if not len(fit.model.user_paths):
-        return _with_diffuse(fit, fit.model.channel, 0.0)
+        posterior = _with_spectrum(_with_diffuse(fit, fit.model.channel, 0.0), search)
+        return _keeping_the_prior(posterior, 0.0, search) if posterior.scattering else posterior
     least, tapered = search.tuning.least_weight, list(search.offers(fit, "taper"))
     # What hard edges leave is more likely a shadow than a white channel, which so gets no credit for it.
-    lead = fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
-    beliefs = np.array([_belief(each, fit, search, lead=lead) for each, _ in tapered])
+    leads = [max(_white_nats(fit, search) - _white_nats(each, search), 0) for each, _ in tapered]
+    beliefs = np.array([_belief(each, fit, search, lead=lead) for (each, _), lead in zip(tapered, leads, strict=True)])
     belief, errors = beliefs.max(initial=0), np.array([error + 1e-100 for _, error in tapered])
     # Fits from different starts err differently, so their mean is better than the likeliest.
     shares = (beliefs >= min(belief, 0.5)) / errors**2
@@ -64,7 +81,7 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
             spreads[stage] += weight * (1 - weight) * difference.energy
     posterior = _with_diffuse(tapered[beliefs.argmax()][0] if belief > 0.5 else fit, mean, error + spreads["doubt"])
-    return _keeping_the_prior(posterior, spreads["alias"], search)
+    return _keeping_the_prior(_with_spectrum(posterior, search), spreads["alias"], search)
 
 
 def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
@@ -94,7 +111,36 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
     error = min(error + diffuse.noise * data.elements / data.modes.total_gain * fit.model.response_unknowns, energy)
     mean = diffuse.added_to(paths, 0.01 * (error + diffuse.error))
     least_energy = energy - error / 2 + diffuse.least_energy
-    return ChannelPosterior(mean, diffuse, fit, error * diffuse.share_left, diffuse.error, 0.0, least_energy)
+    errors = error * diffuse.share_left, diffuse.error, diffuse.error_limit, 0.0
+    return ChannelPosterior(mean, fit, fit, diffuse.noise, *errors, least_energy, diffuse.energy)
+
+
+def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:
+    fit, channel, error = scattering.fit, scattering.channel, scattering.error
+    # Where nothing shows the noise, part of it may be a white channel.
+    limit = 2 * error + (0 if fit.data.shows_noise else DiffusePosterior(fit).error_limit)
+    return ChannelPosterior(
+        channel, fit, paths, scattering.noise, 0.0, error, limit, 0.0, channel.energy, 0.0, scattering
+    )
+
+
+def _with_spectrum(paths: ChannelPosterior, search: Search) -> ChannelPosterior:
+    """Paths and a spectrum err differently, so even where one is far likelier their mean is better than either.
+
+    The weights therefore follow the errors that each expects, and only weakly their evidence.
+    """
+    if not (scattering := search.spectrum.scattering):
+        return paths
+    tuning, lead = search.tuning, search.plan.score.lead(scattering, paths.fit)
+    odds = 2 * np.log(paths.error / (tuning.spectrum_error * scattering.error) + 1e-300)
+    odds += min(lead / (tuning.spectrum_nats_an_unknown * max(scattering.fitted, 1)), tuning.spectrum_odds)
+    if (weight := search.spectrum.belief * float(expit(odds))) < tuning.least_weight:
+        return paths
+    own = _of_spectrum(scattering, paths.paths)
+    numbers = ("path_error", "diffuse_error", "diffuse_limit", "least_energy")
+    mixed = {name: weight * getattr(own, name) + (1 - weight) * getattr(paths, name) for name in numbers}
+    mixed["scattering"] = scattering if weight > 0.5 or search.spectrum.leads else None
+    return (own if weight > 0.5 else paths)._replace(mean=paths.mean.plus(own.mean, weight, 1 - weight), **mixed)
 
 
 def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Search) -> ChannelPosterior:
@@ -108,7 +154,7 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     hidden, blind = search.plan.coverage.hidden_shadows(fit), search.plan.coverage.blind_directions(model)
     unseen += found * blind / max(1 - blind, 1 / fit.data.elements)
     empty = empty if empty.model.direct == model.direct else empty.with_model(empty.model.but(direct=model.direct))
-    trust, uneven = _belief(fit, empty, search), hidden or search.plan.uneven
+    trust, uneven = max(_belief(fit, empty, search), search.spectrum.belief), hidden or search.plan.uneven
     flaws = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0) + (model.tapered or search.misfits(fit))
     trust *= tuning.patch_trust**flaws if uneven else 1
     if not uneven and trust > 1 - tuning.least_weight and posterior.path_error < tuning.least_weight * found:
@@ -119,6 +165,10 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     kept = trust * min(1, max(0, 1.1 - posterior.path_error / added))
     unseen += tuning.hidden_shadows * min(2 * hidden, 1) * max(found, plain.diffuse_error)
     unseen = trust * unseen + (1 - trust) * (plain.diffuse_error + trust * added)
-    errors = trust * posterior.path_error, trust * posterior.diffuse_error, unseen
-    mean = posterior.mean.plus(plain.mean, 1 - kept, kept)
-    return ChannelPosterior(mean, posterior.diffuse, fit, *errors, trust * found + (1 - trust) * plain.least_energy)
+    return posterior._replace(
+        mean=posterior.mean.plus(plain.mean, 1 - kept, kept),
+        path_error=trust * posterior.path_error,
+        diffuse_error=trust * posterior.diffuse_error,
+        unseen_error=unseen,
+        least_energy=trust * found + (1 - trust) * plain.least_energy,
+    )

@@ -9,10 +9,12 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLE, ANGLES, CURVATURE, DELAY, VERTICAL_ANGLE
 
 from ...model import AMPLITUDE, PARAMETERS, PHASE, Fit, LowRank, PathSet
+from ...model.scattering import Scattering
 from ..measurement import Measurement
-from ..result import Estimate, Path, describe_path
+from ..result import Estimate, Path, Spectrum, describe_path
 from .moves.band import squint_tells_aliases
 from .posterior import ChannelPosterior
+from .tuning import TUNING
 
 _SUMMED = {"angle": ANGLE, "vertical_angle": VERTICAL_ANGLE, "curvature": CURVATURE, "delay_s": DELAY}
 _ADDS_UP = np.isin(np.arange(DELAY + 1), list(_SUMMED.values()))
@@ -29,13 +31,46 @@ def outline(measurement: Measurement, fit: Fit, channel: LowRank, **fields: Any)
 
 def report(measurement: Measurement, posterior: ChannelPosterior, **fields: Any) -> Estimate:
     fit, parts = posterior.fit, posterior.bound_parts
-    error = posterior.path_error + posterior.diffuse_error + posterior.unseen_error
+    error = posterior.error
     # A posterior mean is orthogonal to its error, so the channel's energy is the sum of theirs.
     expected = float(error / (posterior.mean.energy + error)) if error else 1.0
     fields |= {"expected_nmse": expected, "nmse_bound": max(sum(parts.values()), expected), "bound_parts": parts}
-    fields["noise_variance"] = measurement.noise_variance or fit.data.scale**2 * posterior.diffuse.noise
-    paths = _paths(measurement, fit, error) if len(fit.model.user_paths) else ()
+    fields["noise_variance"] = measurement.noise_variance or fit.data.scale**2 * posterior.noise
+    total, diffuse = posterior.mean.energy + error + 1e-300, posterior.white_energy
+    if posterior.scattering:
+        cells = (spectrum := _spectrum(measurement, posterior.scattering, total)).power
+        fields["spectrum"], diffuse = spectrum, total * cells[cells < TUNING.specular_share].sum()
+    fields["diffuse_share"] = float(min(diffuse / total, 1.0))
+    paths = _paths(measurement, posterior.paths, error) if len(posterior.paths.model.user_paths) else ()
     return outline(measurement, fit, posterior.mean, paths=paths, **fields)
+
+
+def _spectrum(measurement: Measurement, scattering: Scattering, total_energy: float) -> Spectrum:
+    """In the user's axes, with the rings in the order of their curvatures."""
+    grid, signatures, (_, columns) = scattering.grid, scattering.signatures, scattering.grid.grid_shape
+    order, angles = grid.rings[:, CURVATURE].argsort(), grid.wavefronts(np.arange(grid.angles))[:, ANGLES]
+    cells = scattering.spectra.reshape(-1, len(order), *grid.grid_shape)[:, order]
+    cells, across, down = (
+        cells * (scattering.channel.rows.size / total_energy),
+        angles[:columns, 0],
+        angles[::columns, 1],
+    )
+    places = {name: np.full(len(cells), np.nan) for name in ("delay_s", "bs_angle", "bs_vertical_angle")}
+    for axis, values in zip(signatures.axes, signatures.parameters.T, strict=True):
+        places[axis.name][: len(values)] = values if axis.name == "delay_s" else measurement.bs_aperture.wrapped(values)
+    delays_s, bs_across, bs_down = places.values()
+    if measurement.element_order == "F":
+        cells, across, down = (cells.mT, down, across) if grid.aperture.planar else (cells, across, down)
+        bs_across, bs_down = (bs_down, bs_across) if measurement.bs_aperture.planar else (bs_across, bs_down)
+    return Spectrum(
+        power=cells,
+        angles=across,
+        vertical_angles=down,
+        curvatures=grid.rings[order, CURVATURE],
+        delays_s=delays_s,
+        bs_angles=bs_across,
+        bs_vertical_angles=bs_down,
+    )
 
 
 def _paths(measurement: Measurement, fit: Fit, error: float) -> tuple[Path, ...]:
@@ -44,7 +79,9 @@ def _paths(measurement: Measurement, fit: Fit, error: float) -> tuple[Path, ...]
     users, hops, free = len(user_paths), len(departures), np.flatnonzero(model.free)
     # The covariance holds the visibilities fixed, so scale it to the error that the whole estimate expects.
     covariance = np.zeros((model.free.size, model.free.size))
-    covariance[free[:, None], free] = fit.inverse_hessian / 2 * max(1.0, error / (fit.parameter_error + 1e-300))
+    covariance[free[:, None], free] = (
+        fit.inverse_hessian / 2 * max(1.0, error / (fit.parameter_error + 1e-30 * error + 1e-300))
+    )
     by_column = np.einsum("acbc->abc", covariance.reshape(len(model.free), PARAMETERS, -1, PARAMETERS))
     own = np.einsum("aac->ac", by_column)
     summed = own[:users, None] + own[users : len(model)] + 2 * by_column[:users, users : len(model)]

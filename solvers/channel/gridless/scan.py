@@ -61,7 +61,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     for tile, matched in grid.matches(block):
         threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
 
-    (delays, steering), beams = _delays(band.offsets_hz.tobytes()), (grid.aperture.shape, grid.aperture.angle_period)
+    (delays, steering), beams = delay_grid(band.offsets_hz.tobytes()), (grid.aperture.shape, grid.aperture.angle_period)
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
         entry, delay, match = _take_peak(energies, spectra, steering, strongest, float(least), angles, beams)
@@ -92,7 +92,7 @@ def _squint(grid: PolarDictionary, frequencies_hz: tuple[float, ...], reach: flo
 
 
 @lru_cache(maxsize=4)
-def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
+def delay_grid(packed_offsets_hz: bytes) -> tuple[Array, Array]:
     """Delays a third of the resolution apart, and the matrix (F × delays) that matches them."""
     offsets_hz = np.frombuffer(packed_offsets_hz)
     gaps = np.diff(np.unique(offsets_hz))

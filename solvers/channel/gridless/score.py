@@ -9,6 +9,7 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import CURVATURE
 
 from ...model import Fit
+from ...model.scattering import Scattering
 from .tuning import Tuning
 
 
@@ -28,6 +29,12 @@ class Score(NamedTuple):
         floor = min(own.covariance.floor_for(contrast), others.covariance.floor_for(contrast)) if alike else 0.0
         return others.nats(floor) - own.nats(floor) + self.description(other) - self.description(fit)
 
+    def lead(self, scattering: Scattering, fit: Fit) -> float:
+        """By how many nats a spectrum with its paths is better than `fit`."""
+        return (
+            fit.residual.likeliest.nats() + self.description(fit) - scattering.nats - self.description(scattering.fit)
+        )
+
     def description(self, fit: Fit) -> float:
         model, tuning, (user_paths, departures, arrivals) = fit.model, self.tuning, fit.model.blocks
         prices = len(user_paths) * self.user_path + (len(departures) - 1) * self.bs_path
@@ -43,7 +50,7 @@ class Score(NamedTuple):
         )
         prices += self.direct_path(fit, np.asarray(fit.direct_parts))[1] if model.direct else 0.0
         shapes = user_paths.shape_nats.tolist() + departures.shape_nats.tolist() + arrivals.shape_nats.tolist()
-        return float(fit.prior[0] + sum(shapes) + prices)
+        return float(fit.prior[0] + sum(shapes) + prices + model.smoothing.nats)
 
     def spectrum(self, fit: Fit) -> float:
         """The price of a gain on each subcarrier."""

@@ -5,6 +5,7 @@ A move is a function of a fit and the `Search`. What it gives depends on its sta
     correct, add, widen, look closer    `Proposal`s; a stage is asked only once those before it have failed
     begin, release, settle              a changed fit, or the same: before the first scan, before and between descents
     repair, finish                      the same, after each step of growth and after the last
+    scatter                             a spectrum in place of the weaker paths, if anything hints at one
     restart, doubt, alias, taper        other finished fits: to beat the best one, or to be averaged with it
 """
 
@@ -18,6 +19,7 @@ import numpy as np
 from ...fitting.descent import levenberg_marquardt
 from ...model import AMPLITUDE, ChannelModel, Fit
 from ...model.covariance import Covariance
+from .spectrum_trial import SpectrumTrial
 
 if TYPE_CHECKING:
     from .plan import Plan
@@ -33,12 +35,15 @@ class Proposal(NamedTuple):
 class Search:
     """The state of one search, and the steps that its moves build on."""
 
-    def __init__(self, plan: "Plan", on_step: Callable[[Fit], None] = lambda _: None) -> None:
+    def __init__(
+        self, plan: "Plan", on_step: Callable[[Fit], None] = lambda _: None, spectrum: SpectrumTrial | None = None
+    ) -> None:
         self.plan, self.tuning, self.advantage, self.on_step = plan, plan.tuning, plan.score.advantage, on_step
         self.effort = 0.0  # spent on restarts, in small trial fits
         self.restarts: int | None = None  # how many have succeeded, once they have begun
         self.bs_path_bias, self.failed_repairs = 1.0, 0  # on the merit of new BS paths; in squares of paths tried
         self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()  # with one part more or less
+        self.spectrum = spectrum or SpectrumTrial()
         empty = Fit.of(plan.bare, Covariance(plan.data, 1.0, np.zeros(plan.data.rank + 1)))
         self.start = self.previous = self._at_rest = self.revised(self.reweighed(empty), "begin")
 
@@ -103,6 +108,8 @@ class Search:
         """Grow, drop what has become needless, and refine to the end."""
         self.bs_path_bias = bs_path_bias
         fit, self.bs_path_bias = self.revised(self.grow(fit), "finish"), 1.0
+        if self.restarts is None and self.spectrum.ends_search(fit, self):
+            return fit
         for_tapers = self.is_rich(fit) or (not self.plan.expects_edges and self.misfits(fit, grossly=True))
         if for_tapers or not len(fit.model.user_paths):
             return fit
@@ -130,6 +137,8 @@ class Search:
                 best, setbacks = fit, 0
                 if self.restarts is None:
                     self.on_step(best)
+                    if self.spectrum.ends_growth(before, fit, self):
+                        break
                 continue
             setbacks, _ = setbacks + 1, self.runners_up.setdefault(best, [fit])
             lost = len(fit.model) <= few and (self.misfits(fit, grossly=True) or self.may_be_lost(best))

@@ -13,6 +13,7 @@ class Tuning:
     spectrum_nats: float = 3.0  # such a path, beyond its gains
     bs_response_nats: float = 10.0  # a base station that is not calibrated, beyond its deviations
     direct_nats: float = 6.0  # each number of a direct path, where the residual is diffuse channel
+    spreading_nats: float = 2.0  # what falling amplitudes must be able to change, to be tried
     no_squint_nats: float = 2.0
     named_edge_nats: float = 2.3  # an edge between the subarrays that the user names
     edge_nats: float = 2.0  # any other, beyond the log of the places; twice this where subarrays are named
@@ -33,6 +34,7 @@ class Tuning:
 
     # The residual, in standard deviations above the noise
     quiet: float = 1.8  # below this, it is plainly noise
+    loud: float = 2.7  # in the pilots' strong modes, from which a spectrum is tried
     misfit: float = 3.7
     gross_misfit: float = 7.0
     shadow: float = 4.0  # along one path, from which tapers are tried
@@ -68,19 +70,44 @@ class Tuning:
     patch_trust: float = 0.7  # of the belief in a fit under uneven pilots, left by each path beyond `clean_paths`
     plausible: float = 1.0  # of the prior energy in what such pilots do not see, that paths may claim in full
 
+    # A spectrum in place of the weaker paths
+    spectrum_overfit: tuple[float, float] = (
+        0.3,
+        0.05,
+    )  # nats that it gains on white data, and their spread, an unknown
+    spectrum_error: float = 1.2  # on its expected error when it is weighed against paths, whose own is more cautious
+    spectrum_nats_an_unknown: float = 2.0  # for a factor e of its weight, which its lead can raise by `spectrum_odds`
+    spectrum_odds: float = 1.5
+    slow_growth: float = 1.5  # what the subcarriers still share, over what the newest path explained
+    unknowns_a_path: tuple[float, float] = (10.0, 25.0)  # of `most_paths`: from which paths may, and must, fall short
+    outdone: float = 4.0  # noise variances an unknown, that the paths then leave
+    product_rank: int = 3  # BS directions from which tapers on both hops do better, if the paths leave `product_left`
+    product_left: float = 0.07
+    ring_gap: float = 1.5  # in rings of `Aperture.first_ring_m`: curvatures that are closer stand in for each other
+    ring_steps: tuple[float, ...] = (2.0, -2.0, 4.0)  # from the strongest path's curvature
+    spectrum_rings: tuple[int, int] = (2, 4)  # the most, on one row and on several
+    specular_share: float = 0.03  # of the power: a cell of the spectrum with more is a path, and not diffuse
+    most_clusters: int = 128
+    cluster_elements: int = 1 << 20  # the most clusters times elements, for memory
+    small_pilots: int = 1 << 16  # entries, up to which their modes cost less than a spectrum
+    scattering_pilots: int = 1 << 25  # entries, up to which a spectrum is tried
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more
     rich_paths: int = 11  # with `rich_rank` BS directions and a gross misfit, hard edges will not finish the job
     rich_rank: int = 4
     batch_paths: int = 6  # added in one step
+    batch_samples: int = 14  # independent ones, for each of those
     scarce_pilots: tuple[int, int] = (40, 24)  # without and with BS directions: up to here, chance matches mislead
+    smooth_subcarriers: int = 6  # from which a smooth amplitude has fewer unknowns than free ones
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths
     random_restarts: tuple[int, int] = (12, 40)  # where the data hide the noise, and where they show it
     coincident_starts: int = 8
     taper_iterations: int = 16
+    brief_tapers: int = 4  # iterations beside a spectrum that leads
     taper_probes: int = 6  # simulated problems that measure a tapered fit's error
 
 

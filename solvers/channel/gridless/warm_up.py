@@ -7,8 +7,10 @@ from functools import cache
 import numpy as np
 from numba.core import event
 
-from fresnelops.operators import SubsampledDft
+from fresnelops.operators import Dense, SubsampledDft
+from fresnelops.operators.posterior import gaussian_posterior
 
+from ...model import SINGLE
 from ..measurement import RisMeasurement
 from .moves.close_paths import untangle_clusters
 from .moves.fit_tapers import tapered
@@ -34,3 +36,5 @@ def warm_up() -> None:
     next(untangle_clusters(fit.with_model(fit.model.but(paths + paths + paths)), search), None)
     average(fit, search)
     tapered(fit, search, 2, rounds=2)
+    for dtype in (complex, SINGLE):  # the tapers' posterior runs in either precision
+        gaussian_posterior(Dense(np.eye(2, dtype=dtype)), np.ones((2, 1), dtype), np.ones(2), 1.0)

@@ -46,6 +46,8 @@ def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
     path, first = next(found := candidates(fit, search, clear=True))
     yield Proposal(model.but(paths := model.user_paths + path), total := first)
     room = min(tuning.batch_paths, search.plan.most_paths - len(model)) - 1
+    if fit.data.subcarriers > 1:  # subcarriers that are alike repeat a chance match, and count as one
+        room = min(room, int(fit.residual.independent_samples / tuning.batch_samples) - 1)
     for path, margin in islice(found, max(room, 0) * (first > 2 * tuning.clear_nats and not search.plan.scarce)):
         if margin < max(2 * tuning.clear_nats, first / tuning.batch_ratio):
             break

@@ -9,6 +9,7 @@ from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLES, DELAY
 
 from ....model import SINGLE, ChannelModel, Fit
+from ....model.band_gains import with_smooth_gains
 from ..search import Proposal, Search
 from .add_user_path import candidates
 
@@ -51,6 +52,16 @@ def free_patched_subcarrier_gains(fit: Fit, search: Search) -> Iterator[Proposal
 def refit_subcarrier_gains(fit: Fit, search: Search) -> Fit:
     trial = fit.with_model(_rescaled(fit, np.flatnonzero(fit.model.selective))) if fit.model.selective.any() else fit
     return trial if trial.cost < fit.cost - search.tuning.change_nats else fit
+
+
+def smooth_subcarrier_gains(fit: Fit, search: Search) -> Fit:
+    """Amplitudes that vary slowly over the band, in place of constant or of free ones."""
+    model = with_smooth_gains(fit)
+    if model.selective.sum() < fit.model.selective.sum():  # the price of free gains is too low to compare with
+        return fit.with_model(model)
+    if not (model.smoothing.nats or fit.model.smoothing.nats):
+        return fit
+    return trial if search.advantage(trial := fit.with_model(model), fit) > search.tuning.change_nats else fit
 
 
 def _rescaled(fit: Fit, paths: Array) -> ChannelModel:

@@ -13,6 +13,7 @@ from fresnelops.operators.arrays import power
 
 from ....fitting.descent import levenberg_marquardt
 from ....model import ChannelModel, Fit
+from ....model.band_gains import with_smooth_gains
 from ....model.bs_response import with_free_bs_response
 from ....model.covariance import Residual
 from ....model.tapers import WIDE_FUNCTIONS, Tapers
@@ -39,11 +40,16 @@ def fit_tapers(fit: Fit, search: Search, hops: int) -> Iterator[tuple[Fit, float
     if promising(fit):
         yield (first := tapered(fit, search, hops))
         poor = score.advantage(first[0], fit) > 0 and first[1] > search.tuning.good_nmse * fit.model.channel.energy
-    if edges.any() and (poor or patchwork) and not search.is_rich(fit):
+    if edges.any() and (poor or patchwork) and not search.is_rich(fit) and not _brief(fit, search):
         # Hard edges that patch a shadow mislead the tapers, so start also from one fully visible path for each cluster.
         leaders = fit.model.without([member for group in groups for member in group[1:]])
         if promising(start := search.descend(fit.with_model(with_regions(leaders, leaders.user_paths.powers >= 0)))):
             yield tapered(start, search, hops)
+
+
+def _brief(fit: Fit, search: Search) -> bool:
+    """On a single row, a spectrum that leads has most of the weight, and rough tapers add as much as fine ones."""
+    return search.spectrum.leads and fit.data.counts.sum() == 1
 
 
 def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
@@ -75,9 +81,12 @@ def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rou
     # The tapers will explain some of the residual, but must not absorb the noise altogether where nothing shows it.
     fit = fit.weighed_by(Residual(fit.data, fit.residual.parts * 0.5, 0 * fit.residual.spent).covariance)
     floor, last = fit.covariance.loudest / tuning.taper_gain * (not fit.data.shows_noise), 7 - hops
+    last = tuning.brief_tapers if (brief := _brief(fit, search)) else last
     # Paths join from the second iteration on. The last two only settle, and begin once none has joined for a while.
     for iteration in range(rounds or tuning.taper_iterations):
         count = len(fit.model)
+        if 0 < iteration < last and search.plan.smooths_band:
+            fit = fit.with_model(with_smooth_gains(fit))
         for tapers in sides:
             paths = tapers.update(fit, tuning.taper_probes * (iteration == last))
             fit = Fit.of(
@@ -88,7 +97,9 @@ def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rou
             fit = fit.weighed_by(covariance)
         if iteration == last:
             break
-        last = max(last, min(iteration + 5, tuning.taper_iterations - 1) * (len(fit.model) > count and hops == 1))
+        last = max(
+            last, min(iteration + 5, tuning.taper_iterations - 1) * (len(fit.model) > count and hops == 1 and not brief)
+        )
     return fit, tuning.taper_error * sum(each.error for each in sides)
 
 

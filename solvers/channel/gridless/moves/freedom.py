@@ -1,6 +1,7 @@
-"""More freedom where the data ask for it: a direct path, curved BS paths, or a BS response of any form."""
+"""More freedom where the data ask for it: a direct path, curved BS paths, falling amplitudes, a free BS response."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -56,6 +57,18 @@ def refit_bs_response(fit: Fit, search: Search) -> Fit:
     trial = fit.with_model(with_free_bs_response(fit)[0])
     repriced = abs(trial.model.arrivals.shape_nats - fit.model.arrivals.shape_nats).max()  # it grows with the SNR
     return trial if max(fit.cost - trial.cost, repriced) > search.tuning.change_nats else fit
+
+
+def choose_spreading(fit: Fit, search: Search) -> Fit:
+    """Real amplitudes fall with distance across the aperture. Those of many simulators do not."""
+    paths = fit.model.user_paths
+    # Over a source's range, the aperture's size is about this much or less.
+    slopes = paths.geometry[:, CURVATURE] * paths.space.aperture.diameter_m
+    if slopes**2 @ paths.powers / 12 * fit.nats_per_power < search.tuning.spreading_nats:
+        return fit
+    other = paths.but(space=replace(paths.space, spreading=not paths.space.spreading))
+    trial = search.first_better([fit.with_model(fit.model.but(other))], fit)
+    return fit if trial is fit else search.settle(trial)
 
 
 def take_freedom_back(fit: Fit, search: Search) -> Fit:

@@ -1,0 +1,110 @@
+"""Rich scattering: the strongest paths stay, and a power spectrum takes the place of the others."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from math import sqrt
+
+import numpy as np
+
+from fresnelops.operators import Aperture, subarray_labels
+from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.waves import ANGLE, CURVATURE, DELAY, VERTICAL_ANGLE, chirps
+
+from ....model import SINGLE, ChannelModel, Fit
+from ....model.covariance import Covariance
+from ....model.field_atoms import FieldAtoms
+from ....model.scattering import Scattering, left_by_paths, scatter
+from ....model.signatures import Axis, learn_signatures
+from ....sparse.diffuse_sbl import DiffuseSBL
+from ..coverage import aperture_spectra
+from ..scan import delay_grid
+from ..search import Search
+from ..tuning import Tuning
+from .add_user_path import candidates
+from .regions import with_regions
+
+_SUMMED = [ANGLE, VERTICAL_ANGLE, CURVATURE, DELAY]  # over the two hops
+
+
+def learn_spectrum(fit: Fit, search: Search, solver: DiffuseSBL) -> Iterator[Scattering]:
+    """Where the residual, or the number of paths that it took, hints at scattering."""
+    tuning, residual, (share, information) = search.tuning, fit.residual, fit.residual.diffuse_share
+    product = fit.data.rank >= tuning.product_rank and fit.data.subcarriers == 1
+    if product and residual.energies.sum() < tuning.product_left * fit.data.y.size:
+        return
+    if (
+        search.plan.hides_shadows
+        or search.misfits(fit)
+        or len(fit.model) >= tuning.rich_paths
+        or share * sqrt(information) > tuning.loud
+        or max(residual.band_correlation, _roughness(fit)) > tuning.misfit
+    ):
+        yield _beside_strongest_path(fit, search, solver)
+
+
+def _roughness(fit: Fit) -> float:
+    """By how many standard deviations the residual's power varies more over the directions than that of noise."""
+    aperture = fit.model.user_paths.space.aperture
+    powers = power(aperture_spectra(fit.matched_field[0], aperture)).sum(axis=0)
+    sectors = _sectors(aperture.shape)
+    counts = np.bincount(sectors)
+    deviations = np.bincount(sectors, powers) / (counts * powers.mean() + 1e-300) - 1
+    return float(fit.data.subcarriers * counts @ deviations**2 + 1 - len(counts)) / sqrt(2 * len(counts))
+
+
+@lru_cache(maxsize=4)
+def _sectors(shape: tuple[int, int]) -> Array:
+    """The sector of each cell of the aperture's DFT, up to sixteen, with one around broadside."""
+    cuts = (min(shape[0], 4), min(shape[1], 4 if shape[0] > 1 else 16))
+    return np.roll(
+        subarray_labels(shape, cuts).reshape(shape),
+        [-side // (2 * cut) for side, cut in zip(shape, cuts, strict=True)],
+        (0, 1),
+    ).ravel()
+
+
+def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scattering:
+    """Weaker paths are left out: they were chosen on the same data, and would overfit."""
+    if not len(fit.model.user_paths):
+        fit = search.descend(fit.with_model(fit.model.but(next(candidates(fit, search, masks=False))[0])))
+    model, data, tuning = fit.model, search.plan.thorough_data, search.tuning
+    user, hop = model.user_paths.powers.argmax(), model.departures.powers.argmax()
+    weaker = np.delete(np.arange(len(model)), [user, len(model.user_paths) + hop])
+    strongest = with_regions(model.without(weaker), np.ones(1, bool))  # its edges may be those of its neighbours
+    fit = Fit.of(strongest, Covariance(data, 1.0, np.zeros(data.rank + 1)))
+
+    waves, arrival = model.user_paths.geometry.copy(), model.arrivals.geometry[hop]
+    waves[:, _SUMMED] += model.departures.geometry[hop, _SUMMED]
+    known = {"delay_s": waves[user, DELAY], "bs_angle": arrival[ANGLE], "bs_vertical_angle": arrival[VERTICAL_ANGLE]}
+    axes, aperture = _signature_axes(model), model.user_paths.space.aperture
+    most = int(np.clip(tuning.cluster_elements // data.elements, 1, tuning.most_clusters))
+    signatures = learn_signatures(left_by_paths(fit), axes, np.array([[known[axis.name] for axis in axes]]), most)
+    # Scatterers lie at the distances of the other paths. With many rows to share the cost, others are tried too.
+    fronts = waves[np.argsort(-model.user_paths.powers), :DELAY]
+    choices = [_far_apart(fronts, aperture, tuning.spectrum_rings[0], tuning)]
+    if data.counts.sum() > 1:
+        steps = fronts[0] + chirps(0, np.array(tuning.ring_steps) / aperture.first_ring_m)
+        choices = [fronts[:1], _far_apart(np.r_[fronts[:1], steps, fronts], aperture, tuning.spectrum_rings[1], tuning)]
+    return scatter(fit, [FieldAtoms(fit, each, solver) for each in choices], signatures)
+
+
+def _far_apart(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> Array:
+    """The first wavefront, and those after it with curvatures of their own. No source makes a wave converge."""
+    rings, kept = fronts[:, CURVATURE] * aperture.first_ring_m, [0]
+    for i, ring in enumerate(rings):
+        kept += [i] * bool(ring > -tuning.ring_gap and abs(rings[kept] - ring).min() > tuning.ring_gap)
+    return fronts[kept[:most]]
+
+
+def _signature_axes(model: ChannelModel) -> list[Axis]:
+    """Those of delay, and of the directions at the base station, that the data have."""
+    band, bs = model.band, model.arrivals.space.aperture
+    axes = [Axis("delay_s", band.offsets_hz.repeat(bs.elements), *delay_grid(band.offsets_hz.tobytes()))] * (
+        band.width_hz > 0
+    )
+    for name, side, positions in zip(("bs_vertical_angle", "bs_angle"), bs.shape, bs.positions_m[::-1], strict=True):
+        if side > 1:
+            grid = (np.arange(3 * side) / (3 * side) - 0.5) * bs.angle_period
+            steering = np.exp(-2j * np.pi * np.outer(np.unique(positions) / bs.wavelength_m, grid)).astype(SINGLE)
+            axes.append(Axis(name, -np.outer(band.cycles_per_m, positions).ravel(), grid, steering))
+    return axes

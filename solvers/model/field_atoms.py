@@ -1,0 +1,89 @@
+"""The atoms of a scattered field over the aperture: a few rings of the polar grid, and tapers on a wave of each."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fresnelops.operators import Dense, HStack, Operator, PolarDictionary, responses
+from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.budget import DENSE_ENTRIES
+from fresnelops.operators.waves import ANGLES
+
+from ..sparse.bumps import Bumps, bumps_on_grids
+from ..sparse.diffuse_sbl import DiffuseSBL, DiffuseSolution
+from ..sparse.problem import Solution
+from .fit import Fit
+from .pilots import SINGLE
+from .tapers import WIDE_FUNCTIONS, radial_basis
+
+_TAPER_SHARE = 0.05  # of the residual's power, at the start
+_FUNCTIONS_AN_ELEMENT, _FUNCTIONS = 0.36, (60, 220)  # for each taper: finer ones would repeat the grid
+
+
+class FieldAtoms:
+    """`fields` maps gains to the elements, and `seen` to the pilots' modes. The `grid` takes the first columns.
+
+    Each of the `waves` (count × 5) gets a ring with its curvature, and tapers.
+    """
+
+    def __init__(self, fit: Fit, waves: Array, solver: DiffuseSBL) -> None:
+        data, aperture = fit.data, fit.model.user_paths.space.aperture
+        rings = waves.copy()
+        rings[:, ANGLES] = 0
+        self.grid = PolarDictionary(aperture, rings=rings, oversampling=2, dtype=SINGLE)
+        most = min(np.clip(_FUNCTIONS_AN_ELEMENT * data.elements, *_FUNCTIONS), DENSE_ENTRIES / 4 / data.elements)
+        functions, sharing, variances = radial_basis(aperture, int(most))
+        self._wide = len(radial_basis(aperture, min(int(most), WIDE_FUNCTIONS - 1))[0])
+        tapers = functions * responses(aperture, waves, dtype=SINGLE)[:, None]
+        self.fields = HStack([self.grid, Dense(tapers.reshape(-1, data.elements).T)])
+
+        self._sensing: Operator = Dense(data.modes.matrices[SINGLE]) if data.modes.matrices else data.modes.sensing
+        if fit.model.direct:
+            self._sensing = _Without(data.constant) @ self._sensing
+        self.seen = self._sensing @ self.fields
+        if self.seen.shape[0] * self.seen.shape[1] <= DENSE_ENTRIES:
+            self.seen = Dense(self.fields.rmatmat(self._sensing.H.to_dense().astype(SINGLE)).conj().T)
+
+        first, pooled = np.tile(variances, len(waves)) * _TAPER_SHARE / len(waves), sharing**2 / (sharing**2).sum(0)
+        of_tapers = Bumps((np.eye(len(waves)), pooled), np.full(len(first), np.inf), first)
+        self._solver = replace(solver, grid=None, bumps=(bumps_on_grids(self.grid.grid_shape, len(waves)), of_tapers))
+
+    def spectra(self, x: Array, prior: Array) -> Array:
+        """Fields × the grid's atoms, from gains and their variances (fields × columns). Each adds up to its mean power.
+
+        The widest taper is the path's own shadow. Finer ones hold the rays around it, and join the first ring.
+        """
+        cells, angles, x = self.grid.shape[1], self.grid.angles, x.astype(SINGLE)
+        x[:, cells : cells + self._wide] = 0
+        spectra, rays = prior[:, :cells].copy(), self.fields.blocks[1].matmat(x[:, cells:].T)
+        # The penalty keeps the variances below the powers that they let through.
+        spectra *= (power(self.grid.matmat(x[:, :cells].T)).mean(axis=0) / spectra.sum(axis=1))[:, None]
+        spectra[:, :angles] += power(self.grid.rmatmat(rays)[:angles]).T / (angles * len(rays))
+        return spectra * (power(self.fields.matmat(x.T)).mean(axis=0) / (spectra.sum(axis=1) + 1e-300))[:, None]
+
+    def observed(self, rows: Array) -> Array:
+        """Fields (count × N) as `seen` has them."""
+        return self._sensing.matmat(rows.T).T
+
+    def solve(
+        self, operator: Operator, y: Array, noise: float | None, start: Solution | None = None, iterations: int = 0
+    ) -> DiffuseSolution:
+        """On `seen`, or on a Kronecker product with it; to the end, or for some `iterations`."""
+        solver = replace(self._solver, max_iterations=iterations or self._solver.max_iterations)
+        solution = solver.solve(operator, y, noise_variance=noise, start=start)
+        assert isinstance(solution, DiffuseSolution)
+        return solution
+
+
+class _Without(Operator):
+    """The projection that removes a vector."""
+
+    def __init__(self, vector: Array) -> None:
+        self.unit = (vector / np.linalg.norm(vector))[:, None]
+        super().__init__((len(vector), len(vector)), SINGLE)
+
+    def _forward(self, x: Array) -> Array:
+        return x - (self.unit @ (self.unit.conj().T @ x)).astype(x.dtype)
+
+    def _backward(self, y: Array) -> Array:
+        return self._forward(y)
