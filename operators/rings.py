@@ -1,6 +1,7 @@
 """The set of bends that a search must try so that it misses no source."""
 
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 
@@ -10,6 +11,24 @@ from .budget import require_memory
 from .waves import ANGLES, NO_PARAMETERS, path_lengths, point_sources
 
 _SAMPLES = 9  # elements along each axis on which two bends are compared
+
+
+def ring_count(aperture: Aperture, min_range_m: float) -> float:
+    """How many `covering_rings` there are, to within a factor of about two, without listing them.
+
+    It is the product of the RMS phases in radians that the two squares, the cross term and the cubic term can have.
+    """
+    short, long = sorted(aperture.spacing_m * side * (side > 1) for side in aperture.shape)
+    per_square_m = 0.0745 * np.pi / (aperture.wavelength_m * min_range_m)
+    terms = long**2, short**2, 1.12 * long * short, 0.15 * long**3 / min_range_m
+    return prod(1 + per_square_m * term for term in terms)
+
+
+def nearest_covered_m(aperture: Aperture, rings: float, min_range_m: float) -> float:
+    """`min_range_m`, or where that takes more than about this many rings, the least range that does not."""
+    while ring_count(aperture, min_range_m) > max(rings, 1.5):
+        min_range_m *= 1.1
+    return min_range_m
 
 
 @lru_cache(maxsize=32)
@@ -33,8 +52,9 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
 
     depth = float(np.linalg.norm(coordinates(point_sources(aperture, 0.0, min_range_m))))
     ranges = int(3 * depth) + 3
-    # On a line the bearing acts only through the cubic term, which is smaller by D/r.
-    bearings = 2 * int(3 * depth * (1 if aperture.planar else min(1, aperture.diameter_m / min_range_m))) + 1
+    # The bearing acts through the cubic term, which is smaller by D/r, and the cross term, which needs a second side.
+    crossed = 2.3 * aperture.planar * min(aperture.shape) / max(aperture.shape)
+    bearings = 2 * int(3 * depth * min(1, max(crossed, aperture.diameter_m / min_range_m))) + 1
     require_memory(
         32.0 * len(samples) * ranges * bearings ** (1 + aperture.planar),
         f"Searching from {min_range_m:.3g} m with a {aperture.diameter_m:.3g} m aperture",

@@ -67,6 +67,23 @@ def foreshortening(aperture: Aperture, wavefronts: Array) -> Array:
     return 1 - wavefronts[..., BEARINGS] ** 2 @ aperture.axis_weights
 
 
+def recentred(aperture: Aperture, wavefronts: Array, onto: Aperture, offsets_m: Array) -> tuple[Array, Array]:
+    """The same waves (count × 5) on an aperture whose centre lies at `offsets_m` (count × 2) from this one's.
+
+    With them comes the length in metres by which each path is longer to the new centre than to the old.
+    """
+    tilts, bearings = wavefronts[:, ANGLES], wavefronts[:, BEARINGS]
+    inverse_range = wavefronts[:, CURVATURE] / foreshortening(aperture, wavefronts)
+    projection = np.vecdot(bearings, offsets_m)
+    along, across = 1 - inverse_range * projection, np.vecdot(offsets_m, offsets_m) - projection**2
+    distance = np.sqrt(along**2 + inverse_range**2 * across)  # in units of the range
+    moved = np.empty((len(wavefronts), 5))
+    moved[:, BEARINGS] = within_horizon((bearings - inverse_range[:, None] * offsets_m) / distance[:, None])
+    moved[:, ANGLES] = tilts - bearings + moved[:, BEARINGS]
+    moved[:, CURVATURE] = inverse_range / distance * foreshortening(onto, moved)
+    return moved, inverse_range * across / (along + distance + 1e-300) - np.vecdot(tilts, offsets_m)
+
+
 def responses(
     aperture: Aperture,
     wavefronts: Array,

@@ -15,8 +15,11 @@ from numpy.typing import ArrayLike
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.waves import CURVATURE
 
 from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
+
+_TAIL = 1.5  # half the power of the curvature with which the rings of a plane grow
 
 
 class LowRank(NamedTuple):
@@ -94,7 +97,7 @@ class ChannelModel:
         return model
 
     def prior(self, entry_power: float) -> tuple[float, Array]:
-        """The Gaussian prior's nats, and its shares of the Hessian's diagonal and the gradient, laid out as `free`.
+        """The prior's nats, and its shares of the Hessian's diagonal and the gradient, laid out as `free`.
 
         The gain of each pair of paths has variance `entry_power`. That matters only for paths that cancel each other
         or hide from the pilots.
@@ -132,6 +135,27 @@ class ChannelModel:
 
 
 @kernel
+def _heavy_tailed(nats: float, gaussian: bool) -> tuple[float, float]:
+    """What a curvature costs, from what it would under a Gaussian prior, and the derivative of the one by the other.
+
+    Beyond one nat the cost grows only as the logarithm of the number of rings, so that the data can overrule a range.
+    """
+    if gaussian or nats <= 1:
+        return nats, 1.0
+    return 1 + _TAIL * np.log1p((nats - 1) / _TAIL), _TAIL / (_TAIL + nats - 1)
+
+
+@kernel
+def curvature_nats(precisions: Array, curvatures: Array) -> Array:
+    """The prior's cost of each curvature in 1/m, under the `precisions` of a `PathSpace`."""
+    nats, (positive, negative) = np.empty(len(curvatures)), (precisions[0, CURVATURE], precisions[1, CURVATURE])
+    for i, curvature in enumerate(curvatures):
+        precision = negative if curvature < 0 else positive
+        nats[i] = _heavy_tailed(precision * curvature**2, precision > positive)[0]
+    return nats
+
+
+@kernel
 def _prior(geometries: Any, precisions: Any, of_user: Array, of_bs: Array, entry_power: float) -> tuple[float, Array]:
     """`of_user` and `of_bs` are the paths' powers on each hop."""
     users, bs_paths, row = sum(of_user), sum(of_bs), 0
@@ -142,7 +166,11 @@ def _prior(geometries: Any, precisions: Any, of_user: Array, of_bs: Array, entry
             for column in range(AMPLITUDE):
                 value = geometry[path, column]
                 precision = by_sign[int(value < 0), column]
-                nats += precision * value**2
+                own = precision * value**2
+                if column == CURVATURE:
+                    own, slope = _heavy_tailed(own, precision > by_sign[0, column])
+                    precision *= slope
+                nats += own
                 terms[0, row, column], terms[1, row, column] = precision, -precision * value
             if block < 2:
                 precision = (of_bs[path] * users if block else of_user[path] * bs_paths) / entry_power

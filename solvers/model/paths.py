@@ -16,6 +16,8 @@ from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
 
+_CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
+
 
 class Band:
     """Subcarriers, as offsets from the carrier. Array responses follow each one's wavelength only if it `squints`."""
@@ -53,12 +55,17 @@ class PathSpace:
     def responses(self, geometry: Array) -> Array:
         return band_responses(self.aperture, geometry, self.band.cycles_per_m, self.band.offsets_hz)
 
+    def moved(self, geometry: Array, steps: Array) -> Array:
+        """Geometries (count × 6) after these steps in their leading columns, within the `limits`."""
+        free = np.tile(np.arange(PARAMETERS) < steps.shape[1], (len(steps), 1))
+        return _advanced(geometry, np.ones(len(steps), complex), free, steps.ravel(), *self.limits)[0]
+
     @cached_property
-    def limits(self) -> tuple[bool, float, int, int, float]:
-        """What a step must respect: `point_sources`, the period of an angle, and the aperture's shape and size."""
+    def limits(self) -> tuple[bool, float, int, int, float, float]:
+        """What a step must respect: `point_sources`, an angle's period, the shape, a least range and an axis weight."""
         aperture, band = self.aperture, self.band
         period = np.inf if band.width_hz else aperture.angle_period * aperture.carrier_hz / band.response_hz[0]
-        return self.point_sources, period, *aperture.shape, aperture.diameter_m
+        return self.point_sources, period, *aperture.shape, _CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
 
 
 @dataclass(eq=False)
@@ -144,9 +151,10 @@ def _advanced(
     period: float,
     rows: int,
     columns: int,
-    size_m: float,
+    closest_m: float,
+    weight: float,
 ) -> tuple[Array, Array]:
-    """Where `tied`, a wave comes from where it tilts. No source may come nearer than the aperture's size."""
+    """Where `tied`, a wave comes from where it tilts. No source may come nearer than `closest_m`, or pass the horizon."""
     geometry, gains, own, taken = geometry.copy(), gains.copy(), np.empty(PARAMETERS), 0
     for path in range(len(gains)):
         for column in range(PARAMETERS):
@@ -161,10 +169,11 @@ def _advanced(
                 row[axis] -= period * np.sign(row[axis])
                 gains[path] *= 1 if (rows if axis else columns) % 2 else -1
             row[BEARING + axis] = row[axis]
-        reach = np.sqrt(row[BEARING] ** 2 + row[BEARING + 1] ** 2)
-        limit = np.sqrt(max(0.0, 1 - max(2e-4, abs(row[CURVATURE]) * size_m)))
-        for axis in range(2 if reach > limit else 0):
-            row[BEARING + axis] *= limit / reach
+        across, up = row[BEARING] ** 2, row[BEARING + 1] ** 2
+        room = max(0.0, 1 - abs(row[CURVATURE]) * closest_m)  # the range is the foreshortening over the curvature
+        shrink = min((1 - 2e-4) / (across + up + 1e-300), room / (weight * across + (1 - weight) * up + 1e-300))
+        for axis in range(2 if shrink < 1 else 0):
+            row[BEARING + axis] *= np.sqrt(shrink)
     return geometry, gains
 
 

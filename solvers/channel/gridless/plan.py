@@ -18,7 +18,7 @@ from .moves import add_bs_path, add_user_path, aliases, band, close_paths, direc
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
 from .moves.zoom import cells_of
-from .scan import Scanner
+from .near_search import NearSearch, affordable_scanner
 from .score import Score
 from .tuning import TUNING
 
@@ -43,7 +43,8 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver = solver
-        self.scanner = Scanner(aperture, measurement.nearest_range_m, cascade)
+        self.scanner = affordable_scanner(aperture, measurement.nearest_range_m, cascade, data.subcarriers)
+        self.near = NearSearch(self.scanner, measurement.nearest_range_m, measurement.min_range_m is not None, data)
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
         line, grid = not aperture.planar and aperture.elements >= tuning.zoom_elements, self.scanner.grid
@@ -122,7 +123,8 @@ def bare_model(measurement: Measurement) -> ChannelModel:
     """No user path, and one BS path."""
     aperture, bs_aperture, cascade = measurement.aperture, measurement.bs_aperture, measurement.link == "ris"
     own_band = Band(measurement.carrier_hz, measurement.frequencies_hz - measurement.carrier_hz)
-    curvature, direction = measurement.nearest_range_m**2 / 4, 2.0 * cascade
+    flat_m = TUNING.flat_range * aperture.diameter_m**2 / aperture.wavelength_m
+    curvature, direction = min(measurement.nearest_range_m, flat_m) ** 2 / 4, 2.0 * cascade
     # No source makes a wave converge, but on a cascade only the sum of two curvatures shows.
     precisions = np.array([[0, 0, each * curvature, direction, direction, 0] for each in (1, 201)])
     free = np.array(

@@ -68,6 +68,20 @@ class Tuning:
     patch_trust: float = 0.7  # of the belief in a fit under uneven pilots, left by each path beyond `clean_paths`
     plausible: float = 1.0  # of the prior energy in what such pilots do not see, that paths may claim in full
 
+    # The search for near sources. A cell is one angle on one ring and subcarrier, and takes some nanoseconds
+    scan_cells: tuple[int, int] = (1 << 22, 4)  # the most in a scan of the whole aperture: in all, or in rings
+    window_cells: tuple[int, int] = (1 << 22, 8)  # the same for one scan of windows
+    cheap_cells: int = 1 << 18  # up to which the whole aperture is its own first window
+    last_resort: float = 16.0  # on `window_cells`, where much is unexplained and nothing else finds it
+    window_samples: tuple[float, float] = (24.0, 128.0)  # a window's share of the samples: the least, and at first
+    window_growth: float = 1.25  # of a side, from one size to the next
+    sure_nats: float = 60.0  # from which a wave is followed over two sizes at once
+    followed: int = 8  # peaks of one scan
+    follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
+    found_share: float = 0.2  # of what is unexplained: a peak that explains less may be part of a nearer wave
+    fruitless_looks: int = 2  # for nearer sources, where the scan already reaches the expected range
+    flat_range: float = 60.0  # in D²/λ: no hint counts as farther, so that a wrong one cannot pin a curvature
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more

@@ -26,7 +26,7 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
     plan, tuning, space = search.plan, search.tuning, fit.model.user_paths.space
     field, sensing_gain = fit.matched_field
     least, total_gain = -np.inf, sensing_gain.sum() + 1e-300
-    for _, geometry, match in plan.scanner.peaks(space.band, field[:, :, None]):
+    for index, (_, geometry, match) in enumerate(plan.scanner.peaks(space.band, field[:, :, None])):
         if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
             return
         least = max(least, tuning.clear_nats, margin / tuning.batch_ratio) if clear else least
@@ -36,8 +36,18 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
             path = zoom.best(field) if masks else path
             path = path + zoom.nearby() if plan.scarce else path
         path, nats = _best_matched(fit, path, field, exactly=plan.scarce)
+        if not index and (nearer := plan.near.better_path(fit, nats, plan.score.user_path)):
+            path, nats = _best_matched(fit, _with_lit_blocks(nearer, search, fit) if masks else nearer, field)
+            yield path, nats - plan.score.user_path
+            return  # the scan's other peaks may be parts of the same wave
         yield path, nats - plan.score.user_path
         field = field - sensing_gain * path.values[0]
+
+
+def _with_lit_blocks(path: PathSet, search: Search, fit: Fit) -> PathSet:
+    """The path, and on a line also the best one nearby with some blocks dark."""
+    cells, (field, sensing_gain) = search.plan.cells, fit.matched_field
+    return path + Zoom(cells, path, sensing_gain).best(field) if cells else path
 
 
 def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:

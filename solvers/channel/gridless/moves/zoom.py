@@ -15,6 +15,7 @@ from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLE, CURVATURE
 
 from ....model import PathSet
+from ....model.channel import curvature_nats
 
 CELLS, BLOCKS = 32, 8
 WIDTH = CELLS // BLOCKS
@@ -74,7 +75,8 @@ class Zoom:
 
     def prior_nats(self, curvature_offsets: Array) -> Array:
         """Of each in a vector."""
-        return _prior_nats(self.path.geometry, self.path.space.precisions, self.cells.geometry, curvature_offsets)
+        curvatures = self.path.geometry[0, CURVATURE] + self.cells.geometry[1, CURVATURE] * curvature_offsets
+        return curvature_nats(self.path.space.precisions, curvatures)
 
     def matches(self, sums: Array) -> Array:
         """How strongly each of the `TRIALS` matches, when fully visible, in proportion to its prior."""
@@ -89,7 +91,8 @@ class Zoom:
 
     def nearby(self) -> PathSet:
         """The trials that a source could have, fully visible."""
-        offsets = TRIALS[self.prior_nats(_TRIAL_CURVATURES) < 1]
+        nats = self.prior_nats(_TRIAL_CURVATURES)
+        offsets = TRIALS[nats < max(1, nats.min() + 0.5)]
         return self.paths(offsets, 1.0, np.ones((len(offsets), BLOCKS)))
 
     def seen(self, paths: PathSet) -> tuple[Array, Array]:
@@ -107,15 +110,6 @@ class Zoom:
         )
         paths = path.space.paths(geometry, gains)
         return paths.but(free=path.free.repeat(len(lit), 0), visibility=visibility, shape_nats=nats)
-
-
-@kernel
-def _prior_nats(origin: Array, precisions: Array, units: Array, offsets: Array) -> Array:
-    nats, (positive, negative) = np.empty(len(offsets)), (precisions[0, CURVATURE], precisions[1, CURVATURE])
-    for i in range(len(offsets)):
-        curvature = origin[0, CURVATURE] + units[1, CURVATURE] * offsets[i]
-        nats[i] = (negative if curvature < 0 else positive) * curvature**2
-    return nats
 
 
 @kernel

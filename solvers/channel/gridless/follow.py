@@ -1,0 +1,178 @@
+"""Following waves from a window of the aperture out to the whole of it.
+
+A window grows by a quarter at a time. At each size the field is multiplied by the conjugate of the wave so far, and
+what is left varies slowly, so it is summed over a few cells. Newton's method then works on those alone.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.constants import speed_of_light
+
+from fresnelops.operators import Aperture
+from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.waves import (
+    ANGLES,
+    BEARING,
+    BEARINGS,
+    DELAY,
+    NO_PARAMETERS,
+    path_lengths,
+    phasors,
+    recentred,
+)
+
+from ...model import PathSpace
+from .tuning import TUNING
+
+_CELLS = 32, 10  # along a line, and along each side of a plane
+_NEWTON_STEPS = 4
+_TURNS = np.pi / 4 * np.arange(4)
+_OTHER_BEARINGS = 0.5 * np.c_[np.cos(_TURNS), np.sin(_TURNS)]
+
+
+class Waves(NamedTuple):
+    """Waves on windows of one size, each described from its own window's centre."""
+
+    window: Aperture
+    corners: Array  # count × 2: each window's first row and column
+    geometry: Array  # count × 6
+    nats: Array  # what each explains on its window
+
+    def take(self, chosen: Array | slice) -> "Waves":
+        return Waves(self.window, self.corners[chosen], self.geometry[chosen], self.nats[chosen])
+
+    def covered(self, index: int) -> tuple[slice, slice]:
+        """The rows and columns of one wave's window."""
+        (top, left), (rows, columns) = self.corners[index], self.window.shape
+        return slice(top, top + rows), slice(left, left + columns)
+
+    def widened(self, window: Aperture, space: PathSpace) -> "Waves":
+        """The same waves on larger windows around these, pushed inside the aperture of `space`."""
+        growth = np.subtract(window.shape, self.window.shape)
+        corners = (self.corners - growth // 2).clip(0, np.subtract(space.aperture.shape, window.shape))
+        offsets_m = window.spacing_m * (corners - self.corners + growth / 2)[:, ::-1]
+        wavefronts, longer_m = recentred(self.window, self.geometry[:, :DELAY], window, offsets_m)
+        delays = self.geometry[:, DELAY] + space.band.squints * bool(space.band.width_hz) * longer_m / speed_of_light
+        return Waves(window, corners, np.c_[wavefronts, delays], self.nats)
+
+
+@lru_cache(maxsize=4)
+def window_sizes(aperture: Aperture) -> tuple[Aperture, ...]:
+    """Windows from the smallest up to the aperture itself, each as nearly square as the aperture allows."""
+    sizes, longest = [aperture], max(aperture.shape)
+    while (longest := int(longest / TUNING.window_growth)) >= TUNING.window_elements:
+        rows, columns = (min(side, longest) for side in aperture.shape)
+        sizes.append(Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m))
+    return tuple(reversed(sizes))
+
+
+def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, edge_nats: float) -> Waves:
+    """The one of these waves that explains most of a field (F × N), on the window where it does.
+
+    A window short of the whole aperture costs `edge_nats`. The work is O(F N) for each wave that stays in the running.
+    """
+    sizes, shape = window_sizes(space.aperture), space.aperture.shape
+    field, gains = field.reshape(-1, *shape), sensing_gain.sum(axis=0).reshape(shape)
+    size, best = sizes.index(waves.window), None
+    while True:
+        waves = _refined(waves, replace(space, aperture=waves.window), field, gains)
+        waves = waves.take(np.argsort(-waves.nats)[: np.sum(waves.nats >= TUNING.follow_share * waves.nats.max())])
+        whole = size == len(sizes) - 1
+        if best is None or waves.nats[0] + whole * edge_nats > best.nats[0]:
+            best = waves.take(slice(1))
+        if whole or waves.nats[0] < TUNING.follow_share**2 * best.nats[0]:
+            return best
+        size = min(size + 1 + (waves.nats[0] > TUNING.sure_nats), len(sizes) - 1)
+        waves = waves.widened(sizes[size], space)
+
+
+@lru_cache(maxsize=64)
+def _cells(shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """Each cell's first row, each one's first column, and their central elements."""
+    counts = (min(side, _CELLS[shape[0] > 1]) for side in shape)
+    rows, columns = (np.arange(count + 1) * side // count for side, count in zip(shape, counts, strict=True))
+    row, column = ((cuts[:-1] + cuts[1:] - 1) // 2 for cuts in (rows, columns))
+    return rows[:-1], columns[:-1], (row[:, None] * shape[1] + column).ravel()
+
+
+def _refined(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Waves:
+    """Each wave at its best match to the field on its own window, which is the aperture of `space`."""
+    rows, columns, centres = _cells(waves.window.shape)
+    count, geometry = len(waves.nats), space.moved(waves.geometry, np.zeros((len(waves.nats), DELAY)))
+
+    def summed(values: Array) -> Array:
+        return np.add.reduceat(np.add.reduceat(values, columns, axis=-1), rows, axis=-2).reshape(-1, len(centres))
+
+    sums, total_gains = np.empty((count, len(centres)), complex), np.empty(count)
+    for index in range(count):
+        product = space.responses(geometry[index : index + 1]).reshape(-1, *waves.window.shape)
+        np.multiply(np.conj(product, out=product), field[:, *waves.covered(index)], out=product)
+        sums[index], later_s = _over_band(summed(product), space)
+        geometry[index, DELAY] += later_s
+        total_gains[index] = gains[waves.covered(index)].sum() + 1e-300
+    lengths = path_lengths(waves.window, geometry[:, :DELAY], NO_PARAMETERS, elements=centres)[0]
+    starts = _starts(geometry, lengths, space, centres)
+    each = len(starts) // count
+    scaled = (sums / np.sqrt(total_gains)[:, None]).repeat(each, axis=0)
+    ends, nats = _newton(starts, scaled, lengths.repeat(each, axis=0), space, centres)
+    chosen = nats.reshape(count, each).argmax(axis=1) + each * np.arange(count)
+    return Waves(waves.window, waves.corners, ends[chosen], nats[chosen])
+
+
+def _over_band(sums: Array, space: PathSpace) -> tuple[Array, float]:
+    """Sums (F × cells) added over the band at the best delay within half the resolution, and that delay."""
+    if not space.band.width_hz:
+        return sums.sum(axis=0), 0.0
+    delays = np.linspace(-0.5, 0.5, 17) / space.band.width_hz
+    steering = np.exp(2j * np.pi * np.outer(delays, space.band.offsets_hz))
+    best = power(steering @ sums.sum(axis=1)).argmax()
+    return steering[best] @ sums, float(delays[best])
+
+
+def _starts(geometry: Array, lengths: Array, space: PathSpace, centres: Array) -> Array:
+    """Each wave, and then the waves most like it from other bearings.
+
+    On a plane the cross term is the same for opposite bearings and flat at broadside, so descent alone may stall.
+    """
+    if space.point_sources or not space.aperture.planar:
+        return geometry
+    starts = geometry[:, None].repeat(2 + len(_OTHER_BEARINGS), axis=1)
+    starts[:, 1, BEARINGS], starts[:, 2:, BEARINGS] = -geometry[:, BEARINGS], _OTHER_BEARINGS
+    each, starts = starts.shape[1], starts.reshape(-1, 6)
+    own, slopes = path_lengths(space.aperture, starts[:, :DELAY], np.arange(BEARING), elements=centres)
+    slopes -= slopes.mean(axis=2, keepdims=True)
+    misses = slopes @ (lengths.repeat(each, axis=0) - own)[..., None]
+    return space.moved(starts, np.linalg.solve(slopes @ slopes.mT + 1e-30 * np.eye(BEARING), misses)[..., 0])
+
+
+def _newton(geometry: Array, sums: Array, reference: Array, space: PathSpace, centres: Array) -> tuple[Array, Array]:
+    """The geometries that maximise |Σ sums · exp(jk (length − reference))|², less a weak prior, and that maximum."""
+    window, cycles_per_m = space.aperture, float(space.band.cycles_per_m.mean())
+    # The priors only hold what a small window does not show: a bearing, and a bend of its own size.
+    precisions = np.array([0, 0, window.diameter_m**2, 1.0, 1.0]) * [1, 1, 1, *[not space.point_sources] * 2]
+    best, most = geometry.copy(), np.full(len(geometry), -np.inf)
+    for step in range(_NEWTON_STEPS + 1):
+        lengths, slopes = path_lengths(window, geometry[:, :DELAY], np.arange(DELAY), elements=centres)
+        turned = sums * phasors(reference - lengths, cycles_per_m)
+        match = turned.sum(axis=1)
+        nats = power(match) - geometry[:, :DELAY] ** 2 @ precisions
+        better = nats > most
+        best[better], most[better] = geometry[better], nats[better]
+        if step == _NEWTON_STEPS:
+            break
+        if space.point_sources:
+            slopes[:, ANGLES] += slopes[:, BEARINGS]
+            slopes[:, BEARINGS] = 0
+        # A cell weighs as much as it adds to the match, so dark ones do not stiffen the step.
+        turned *= match.conj()[:, None]
+        weights = turned.real.clip(1e-100)[:, None]
+        slopes -= np.vecdot(weights, slopes)[..., None] / weights.sum(axis=2, keepdims=True)
+        slopes *= 2 * np.pi * cycles_per_m
+        hessian = (slopes * weights) @ slopes.mT + np.diag(precisions + 1e-6)
+        hessian *= 1 + 1e-9 * np.eye(DELAY)
+        gradient = -np.vecdot(slopes, turned.imag[:, None]) - precisions * geometry[:, :DELAY]
+        geometry = space.moved(geometry, np.linalg.solve(hessian, gradient[..., None])[..., 0])
+    return best, most.clip(0)
