@@ -72,7 +72,9 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
     points = points @ np.linalg.eigh(points.T @ points)[1][:, -7:]
     cells = np.rint(points)
     central_first = np.argsort(np.linalg.norm(points - cells, axis=1), kind="stable")
-    kept = central_first[np.unique(cells[central_first].astype(int), axis=0, return_index=True)[1]]
+    places = (cells - cells.min(axis=0)).astype(np.intp).T
+    keys = np.ravel_multi_index(tuple(places), places.max(axis=1) + 1)
+    kept = central_first[np.unique(keys[central_first], return_index=True)[1]]
     rings = candidates[kept[np.argsort(np.linalg.norm(points[kept], axis=1), kind="stable")]]
     rings.flags.writeable = False
     return rings

@@ -106,9 +106,21 @@ class Fit:
     def linearised(self, model: ChannelModel) -> tuple[Array, Array]:
         """Re JᴴC⁻¹J with C as a Kronecker product, and Re JᴴC⁻¹r exactly, for this model or one with more freedom."""
         jacobian = Jacobian(model, self.model.incident)
+        if self.data.averages_out:
+            return self._typically_linearised(jacobian)
         seen = np.concatenate(list(map(self.data.modes.observe, jacobian.element_rows())), 1, dtype=complex)
         hessian = jacobian.contract(self.antenna_gram(jacobian.antenna_columns), self.whiten_pilots(seen))
         return hessian, jacobian.match(self.weighted_residual, seen)
+
+    def _typically_linearised(self, jacobian: Jacobian) -> tuple[Array, Array]:
+        """The Hessian that such pilots give on average, from a sample of the elements; and still the exact gradient.
+
+        That takes one product with the pilots for each BS path's column, and none for the derivatives.
+        """
+        data, columns = self.data, jacobian.antenna_columns
+        rows = np.concatenate(list(jacobian.element_rows(data.sample)), axis=1, dtype=complex)
+        hessian = jacobian.contract(self.antenna_gram(columns), rows) * (data.modes.total_gain / rows.shape[2])
+        return hessian, jacobian.match_returned(data.modes.back_project(columns.conj().mT @ self.weighted_residual))
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:

@@ -67,6 +67,13 @@ class Jacobian:
         combined = self.antenna_columns.conj().mT @ residual
         return _gradient(combined, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
+    def match_returned(self, returned: Array) -> Array:
+        """The same from the residual along each of the `antenna_columns`, carried back to the elements."""
+        conjugate = returned.conj().mT
+        matches = np.concatenate([rows @ conjugate for rows in self.element_rows()], axis=1, dtype=complex)
+        units = np.tile(np.eye(returned.shape[1], dtype=complex), (len(returned), 1, 1))
+        return _gradient(units, matches, self.terms.terms, self.terms.parameters[0], self.scales)
+
 
 def _antenna_columns(model: ChannelModel, columns: Array) -> Array:
     """F × M × (BS paths · (1 + columns)): each beam, and then it times each path-length gradient."""

@@ -36,6 +36,7 @@ class Observations:
             0.0 if modes.basis is None else energy(y / self.scale - self.y @ modes.basis.T) * (y.size > self.y.size)
         )
         self.entry_power = self.pilots / modes.total_gain  # of the channel, if `y` were all signal
+        self.averages_out = False  # whether the pilots see the products of any waves as they see typical ones
         self._find_groups()
 
     def _find_groups(self) -> None:

@@ -16,7 +16,7 @@ from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
 
-_CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
+CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
 
 
 class Band:
@@ -65,7 +65,7 @@ class PathSpace:
         """What a step must respect: `point_sources`, an angle's period, the shape, a least range and an axis weight."""
         aperture, band = self.aperture, self.band
         period = np.inf if band.width_hz else aperture.angle_period * aperture.carrier_hz / band.response_hz[0]
-        return self.point_sources, period, *aperture.shape, _CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
+        return self.point_sources, period, *aperture.shape, CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
 
 
 @dataclass(eq=False)
@@ -154,7 +154,7 @@ def _advanced(
     closest_m: float,
     weight: float,
 ) -> tuple[Array, Array]:
-    """Where `tied`, a wave comes from where it tilts. No source may come nearer than `closest_m`, or pass the horizon."""
+    """Where `tied`, a wave comes from where it tilts. No source may pass the horizon, or `closest_m`."""
     geometry, gains, own, taken = geometry.copy(), gains.copy(), np.empty(PARAMETERS), 0
     for path in range(len(gains)):
         for column in range(PARAMETERS):

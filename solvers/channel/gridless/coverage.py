@@ -9,7 +9,7 @@ from fresnelops.operators import Aperture, subarray_labels
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
 
-from ...model import SINGLE, ChannelModel, Fit, LowRank, PilotModes
+from ...model import SINGLE, ChannelModel, Fit, LowRank, Observations, PilotModes
 from .tuning import TUNING
 
 
@@ -31,6 +31,12 @@ class Coverage:
         self.aperture, self.gains = aperture, gains * (gains.size / gains.sum())
         gains = np.minimum(gains, np.sort(gains, axis=None)[int(0.95 * gains.size)])  # on-off pilots have one peak
         self.unevenness = energy(gains) * gains.size / (gains.sum() ** 2 + 1e-300) - 1 - 1 / len(sketch)
+
+    def averages_out(self, data: Observations) -> bool:
+        """Whether the pilots are so many and so even that a large aperture's Gram matrices may be taken as typical."""
+        pilots, elements = TUNING.typical_sizes
+        large = len(data.modes) >= pilots and data.elements >= elements
+        return large and self.unevenness < TUNING.uneven / 5 and bool(data.modes.element_gains.all())
 
     def blind_directions(self, model: ChannelModel) -> float:
         """The share of the directions in which the pilots would hardly see a new path, through the other hop."""

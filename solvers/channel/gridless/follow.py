@@ -4,6 +4,7 @@ A window grows by a quarter at a time. At each size the field is multiplied by t
 what is left varies slowly, so it is summed over a few cells. Newton's method then works on those alone.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -49,11 +50,15 @@ class Waves(NamedTuple):
         (top, left), (rows, columns) = self.corners[index], self.window.shape
         return slice(top, top + rows), slice(left, left + columns)
 
-    def widened(self, window: Aperture, space: PathSpace) -> "Waves":
-        """The same waves on larger windows around these, pushed inside the aperture of `space`."""
-        growth = np.subtract(window.shape, self.window.shape)
-        corners = (self.corners - growth // 2).clip(0, np.subtract(space.aperture.shape, window.shape))
-        offsets_m = window.spacing_m * (corners - self.corners + growth / 2)[:, ::-1]
+    def resized(self, window: Aperture, space: PathSpace) -> "Waves":
+        """The same waves on other windows around the same centres, pushed inside the aperture of `space`."""
+        corners = self.corners - np.subtract(window.shape, self.window.shape) // 2
+        return self.on(window, corners.clip(0, np.subtract(space.aperture.shape, window.shape)), space)
+
+    def on(self, window: Aperture, corners: Array, space: PathSpace) -> "Waves":
+        """The same waves on any other windows."""
+        shifts = corners - self.corners + np.subtract(window.shape, self.window.shape) / 2
+        offsets_m = window.spacing_m * shifts[:, ::-1]
         wavefronts, longer_m = recentred(self.window, self.geometry[:, :DELAY], window, offsets_m)
         delays = self.geometry[:, DELAY] + space.band.squints * bool(space.band.width_hz) * longer_m / speed_of_light
         return Waves(window, corners, np.c_[wavefronts, delays], self.nats)
@@ -69,24 +74,24 @@ def window_sizes(aperture: Aperture) -> tuple[Aperture, ...]:
     return tuple(reversed(sizes))
 
 
-def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, edge_nats: float) -> Waves:
-    """The one of these waves that explains most of a field (F × N), on the window where it does.
+def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, across_gaps: bool) -> Iterator[Waves]:
+    """On ever larger windows, the one of these waves that explains most of a field (F × N) there.
 
-    A window short of the whole aperture costs `edge_nats`. The work is O(F N) for each wave that stays in the running.
+    It ends at the whole aperture or, unless it goes `across_gaps`, once a window is mostly dark. The work is O(F N) for
+    each wave that stays in the running.
     """
     sizes, shape = window_sizes(space.aperture), space.aperture.shape
     field, gains = field.reshape(-1, *shape), sensing_gain.sum(axis=0).reshape(shape)
-    size, best = sizes.index(waves.window), None
+    size, most = sizes.index(waves.window), 0.0
     while True:
         waves = _refined(waves, replace(space, aperture=waves.window), field, gains)
         waves = waves.take(np.argsort(-waves.nats)[: np.sum(waves.nats >= TUNING.follow_share * waves.nats.max())])
-        whole = size == len(sizes) - 1
-        if best is None or waves.nats[0] + whole * edge_nats > best.nats[0]:
-            best = waves.take(slice(1))
-        if whole or waves.nats[0] < TUNING.follow_share**2 * best.nats[0]:
-            return best
-        size = min(size + 1 + (waves.nats[0] > TUNING.sure_nats), len(sizes) - 1)
-        waves = waves.widened(sizes[size], space)
+        yield waves.take(slice(1))
+        most = max(most, waves.nats[0])
+        if size == len(sizes) - 1 or (waves.nats[0] < TUNING.follow_share**2 * most and not across_gaps):
+            return
+        size = min(size + 1 + (waves.nats[0] > TUNING.sure_nats and not across_gaps), len(sizes) - 1)
+        waves = waves.resized(sizes[size], space)
 
 
 @lru_cache(maxsize=64)

@@ -14,11 +14,12 @@ from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
 from ..measurement import Measurement
 from .coverage import Coverage
+from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
+from .moves.near_paths import add_near_path, join_pieces
 from .moves.zoom import cells_of
-from .near_search import NearSearch, affordable_scanner
 from .score import Score
 from .tuning import TUNING
 
@@ -43,14 +44,15 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver = solver
-        self.scanner = affordable_scanner(aperture, measurement.nearest_range_m, cascade, data.subcarriers)
-        self.near = NearSearch(self.scanner, measurement.nearest_range_m, measurement.min_range_m is not None, data)
+        self.looks = Looks(measurement, data)
+        self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
         line, grid = not aperture.planar and aperture.elements >= tuning.zoom_elements, self.scanner.grid
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None
         # With few or uneven pilots, shortcuts that average over them often mislead.
         self.uneven = self.coverage.unevenness > tuning.uneven
+        data.averages_out = self.coverage.averages_out(data)
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
@@ -65,7 +67,7 @@ class Plan:
             + tuning.axis_nats * (aperture.planar + wideband)
         )
         tapers = tuning.taper_nats, tuning.named_taper_nats * named
-        self.score = Score(nats + log(len(grid.rings)), nats + log(data.antennas), *tapers, tuning)
+        self.score = Score(nats + log(self.looks.rings), nats + log(data.antennas), *tapers, tuning)
         self.edge_nats = [np.full(side + 1, log(side) + tuning.edge_nats * (1 + named)) for side in aperture.shape]
         for axis, costs in enumerate(self.edge_nats):  # before each row, and before each column
             if labels is not None:
@@ -75,6 +77,7 @@ class Plan:
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
+        near = self.looks.reach_nearer
         table: list[tuple[str, Callable, object]] = [
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
@@ -84,11 +87,13 @@ class Plan:
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
+            ("add", freedom.free_bs_curvatures, data.antennas > tuning.large_bs),
             ("add", freedom.free_bs_response_early, antennas),
             ("widen", partial(band.free_subcarrier_gains, together=True), wideband and not cascade),
             ("widen", freedom.add_direct_path, direct),
-            ("widen", freedom.free_bs_curvatures, cascade),
+            ("widen", freedom.free_bs_curvatures, cascade and data.antennas <= tuning.large_bs),
             ("widen", freedom.free_bs_response, antennas),
+            ("look closer", partial(add_near_path, trusted_below=tuning.lost * small), near),
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
             ("settle", freedom.refit_bs_response, antennas),
@@ -97,8 +102,10 @@ class Plan:
             ("settle", regions.close_slivers, True),
             ("settle", directions.reverse_source_directions, cascade and planar),
             ("repair", partial(band.choose_squint, early=True), wideband),
+            ("repair", partial(join_pieces, newest=True), near),
             ("repair", close_paths.replace_patches, line and self.expects_edges),
             ("finish", partial(band.choose_squint, early=False), wideband),
+            ("finish", partial(join_pieces, newest=False), near),
             ("finish", freedom.take_freedom_back, cascade),
             ("restart", directions.restart_from_other_directions, cascade and planar),
             ("restart", restart.restart_with_free_response, data.rank and not scarce),

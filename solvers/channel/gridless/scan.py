@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from fresnelops.operators import Aperture, PolarDictionary
 from fresnelops.operators.arrays import Array
@@ -16,6 +17,7 @@ from fresnelops.operators.waves import ANGLES, DELAY
 from ...model import SINGLE, Band
 
 _SHORTLIST = 96  # the most cells, by their energy over the band, on which delays are tried
+_DIRECT_SUBCARRIERS = 48  # up to which a sum for each delay is quicker than an FFT
 
 
 class Scanner(NamedTuple):
@@ -37,6 +39,12 @@ class Scanner(NamedTuple):
         """
         # Over a band, the aliases of an angle differ.
         return _peaks(self.grid, band, field, 0.0 if len(field) == 1 else 1.0 + (self.cascade and band.squints))
+
+    def energies(self, band: Band, field: Array) -> tuple[Array, Array]:
+        """The angles (count × 2) of the flattest ring, and the energy of a field (F × N × batch) along each."""
+        angles, cells, _ = _squint(self.grid, band.response_hz, 0.0)
+        spectra = (next(self.grid.matches(each.astype(SINGLE)))[1][0] for each in field)
+        return angles, np.sum([np.vecdot(each, each).real[own] for each, own in zip(spectra, cells.T, strict=True)], 0)
 
 
 @lru_cache(maxsize=16)
@@ -61,10 +69,17 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     for tile, matched in grid.matches(block):
         threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
 
-    (delays, steering), beams = _delays(band.offsets_hz.tobytes()), (grid.aperture.shape, grid.aperture.angle_period)
+    packed, beams = band.offsets_hz.tobytes(), (grid.aperture.shape, grid.aperture.angle_period)
+    delays, places = _delay_lattice(packed)
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
-        entry, delay, match = _take_peak(energies, spectra, steering, strongest, float(least), angles, beams)
+        if places is None or len(field) <= _DIRECT_SUBCARRIERS:
+            steering = _delays(packed)[1]
+            entry, delay, match = _take_peak(energies, spectra, steering, strongest, float(least), angles, beams)
+        else:
+            listed = np.flatnonzero(energies >= min(least, energies[strongest]))[:_SHORTLIST]
+            row, delay, match = _best_delay(spectra[listed], band, delays, places)
+            _strike_out(energies, entry := int(listed[row]), angles, beams)
         (angle, column), geometry = divmod(entry, batch), np.empty(6)
         geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
         geometry[ANGLES] = angles[angle]
@@ -91,20 +106,37 @@ def _squint(grid: PolarDictionary, frequencies_hz: tuple[float, ...], reach: flo
     return angles, cells, (row_sign[:, None] * column_sign).reshape(len(angles), -1)
 
 
+def _best_delay(spectra: Array, band: Band, delays: Array, places: Array) -> tuple[int, int, complex]:
+    """The row of `spectra` (count × F) and the delay that match best, and their match. One FFT a row."""
+    lattice = np.zeros((len(spectra), 3 * places.max()), SINGLE)
+    np.add.at(lattice, (slice(None), places), spectra)
+    sums = fft.ifft(lattice, overwrite_x=True).take(np.arange(len(delays)) - len(delays) // 2, axis=1, mode="wrap")
+    row, delay = divmod(int(abs(sums).argmax()), len(delays))
+    return row, delay, complex(spectra[row] @ np.exp(2j * np.pi * band.offsets_hz * delays[delay]))
+
+
 @lru_cache(maxsize=4)
-def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
-    """Delays a third of the resolution apart, and the matrix (F × delays) that matches them."""
+def _delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
+    """Delays a third of the resolution apart, and each subcarrier's place on an even lattice, if there is one."""
     offsets_hz = np.frombuffer(packed_offsets_hz)
     gaps = np.diff(np.unique(offsets_hz))
     if not len(gaps):
-        return np.zeros(1), np.ones((len(offsets_hz), 1), SINGLE)
+        return np.zeros(1), None
     finest, span = gaps.min(), gaps.sum()
     on_lattice = np.allclose(gaps / finest, np.rint(gaps / finest), atol=1e-3)
     # Off a lattice no delay is an alias of another, so cover every plausible one: 300 m either way.
     extent = 1 / finest if on_lattice else max(1 / finest, 2e-6)
     count = min(int(3 * span * extent) + 1, 8192)
-    delays = (np.arange(count) - count // 2) / (3 * span)
-    return delays, np.exp(2j * np.pi * np.outer(offsets_hz, delays)).astype(SINGLE)
+    places = np.rint((offsets_hz - offsets_hz.min()) / finest).astype(int)
+    dense = on_lattice and places.max() < 8 * len(places)
+    return (np.arange(count) - count // 2) / (3 * span), places if dense else None
+
+
+@lru_cache(maxsize=4)
+def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
+    """The delays of a scan, and the matrix (F × delays) that matches them."""
+    delays = _delay_lattice(packed_offsets_hz)[0]
+    return delays, np.exp(2j * np.pi * np.outer(np.frombuffer(packed_offsets_hz), delays)).astype(SINGLE)
 
 
 @kernel
@@ -139,8 +171,8 @@ def _keep_strongest(matched: Array, first_ring: int, cells: Array, signs: Array,
 def _take_peak(
     energies: Array, spectra: Array, steering: Array, first: int, least: float, angles: Array, beams: Any
 ) -> Any:
-    """The entry, delay and value of the best match over the band. Angles within four beamwidths are then struck out."""
-    best, most, batch, ((rows, columns), period) = (first, 0, 0j), np.float32(-1), len(energies) // len(angles), beams
+    """The entry, delay and value of the best match over the band, which is then struck out."""
+    best, most = (first, 0, 0j), np.float32(-1)
     for i in range(-1, len(energies) * (len(steering) > 1)):
         entry = first if i < 0 else i
         if i < 0 or (energies[entry] >= least and len(steering) * energies[entry] > most):  # or no delay could beat it
@@ -151,9 +183,16 @@ def _take_peak(
             for delay, total in enumerate(sums):
                 if total.real**2 + total.imag**2 > most:
                     best, most = (entry, delay, complex(total)), total.real**2 + total.imag**2
-    horizontal, vertical = angles[best[0] // batch]
+    _strike_out(energies, best[0], angles, beams)
+    return best
+
+
+@kernel
+def _strike_out(energies: Array, entry: int, angles: Array, beams: Any) -> None:
+    """Every angle within four beamwidths of this entry's."""
+    batch, ((rows, columns), period) = len(energies) // len(angles), beams
+    horizontal, vertical = angles[entry // batch]
     for angle in range(len(angles)):
         across, down = (angles[angle, 0] - horizontal) / period, (angles[angle, 1] - vertical) / period
         if max(abs(across - np.rint(across)) * columns, abs(down - np.rint(down)) * rows) < 4:
             energies[angle * batch : (angle + 1) * batch] = -1
-    return best

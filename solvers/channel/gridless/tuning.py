@@ -69,8 +69,8 @@ class Tuning:
     plausible: float = 1.0  # of the prior energy in what such pilots do not see, that paths may claim in full
 
     # The search for near sources. A cell is one angle on one ring and subcarrier, and takes some nanoseconds
-    scan_cells: tuple[int, int] = (1 << 22, 4)  # the most in a scan of the whole aperture: in all, or in rings
-    window_cells: tuple[int, int] = (1 << 22, 8)  # the same for one scan of windows
+    scan_cells: tuple[int, int] = (1 << 21, 4)  # the most in a scan of the whole aperture: in all, or in rings
+    window_cells: tuple[int, int] = (1 << 21, 8)  # the same for one scan of windows
     cheap_cells: int = 1 << 18  # up to which the whole aperture is its own first window
     last_resort: float = 16.0  # on `window_cells`, where much is unexplained and nothing else finds it
     window_samples: tuple[float, float] = (24.0, 128.0)  # a window's share of the samples: the least, and at first
@@ -78,8 +78,13 @@ class Tuning:
     sure_nats: float = 60.0  # from which a wave is followed over two sizes at once
     followed: int = 8  # peaks of one scan
     follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
-    found_share: float = 0.2  # of what is unexplained: a peak that explains less may be part of a nearer wave
-    fruitless_looks: int = 2  # for nearer sources, where the scan already reaches the expected range
+    piece: float = 4.0  # of its price: a peak that explains less may be a piece of a nearer wave
+    piece_share: float = 0.2  # of what is unexplained: the same
+    false_doubts: int = 2  # such peaks that may prove to be none
+    new_level: float = 1.5  # the factor by which the residual's power must change before fruitless looks are repeated
+    joined_nats: float = 400.0  # the most that pieces of one wave count for while it is followed anew
+    piece_left: float = 0.55  # of its gain: a path of which other waves leave less was a piece of them
+    whole_wave: float = 0.9  # of the aperture: a path that lights less may be a piece
     flat_range: float = 60.0  # in D²/λ: no hint counts as farther, so that a wrong one cannot pin a curvature
 
     # Counts
@@ -89,6 +94,8 @@ class Tuning:
     rich_rank: int = 4
     batch_paths: int = 6  # added in one step
     scarce_pilots: tuple[int, int] = (40, 24)  # without and with BS directions: up to here, chance matches mislead
+    large_bs: int = 256  # antennas, beyond which a slight curvature of a BS path would be patched by further paths
+    typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths

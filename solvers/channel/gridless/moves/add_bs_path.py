@@ -11,10 +11,12 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
 
 from ....model import ChannelModel, Fit, PathSet, PathSpace
+from ..scan import Scanner
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
+_LISTED_BEAMS = 64  # antennas up to which every beam is listed, and the beams that are listed beyond
 
 
 def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool = False) -> Fit:
@@ -23,9 +25,9 @@ def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool 
     Where no beam is anything like the data's strongest direction, the response is free from the start.
     """
     data, y = empty.data, empty.data.joined(empty.residual.parts)
-    matched = _beam_energies(_beams(empty, False)[1] @ y).max() / data.antennas
+    matched = _beam_energies(_beams(empty, y, False)[1] @ y).max() / data.antennas
     free = free or bool(data.rank and matched < search.tuning.stray_start * data.direction_energies[0])
-    arrivals, combiners = _beams(empty, free)
+    arrivals, combiners = _beams(empty, y, free)
     arrival = arrivals[_distinct_beams(combiners, y, rank + 1)[-1:]]
     model = empty.model.but(arrivals=arrival, response_unknowns=free * data.antennas)
     # Weights that differ between directions would null a beam that is still on the grid.
@@ -49,7 +51,8 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
     shortfall = zgesv(*_gain_equations(model.beams, received, residual))[2]
     residual -= (model.beams * shortfall) @ received
 
-    beams, combiners = _beams(fit, bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2)
+    free = bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2
+    beams, combiners = _beams(fit, residual, free)
     if (affordable := _SCANNED_ENTRIES // (data.subcarriers * data.elements)) < len(beams):
         chosen = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
         beams, combiners = beams[chosen], combiners[:, chosen]
@@ -88,11 +91,19 @@ def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
     return chosen
 
 
-def _beams(fit: Fit, free: bool) -> tuple[PathSet, Array]:
-    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them."""
+def _beams(fit: Fit, y: Array, free: bool) -> tuple[PathSet, Array]:
+    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them.
+
+    Of a large base station's grid, an FFT picks the beams along which `y` is strongest.
+    """
+    space = fit.model.arrivals.space
+    if not free and space.aperture.elements <= _LISTED_BEAMS:
+        return _grid_beams(space)
     if not free:
-        return _grid_beams(fit.model.arrivals.space)
-    beams = fit.model.arrivals.space.paths(np.zeros((fit.data.rank, 6)))
+        angles, energies = Scanner(space.aperture, np.inf, False).energies(space.band, y)
+        beams = space.paths(np.pad(angles[np.argsort(-energies)[:_LISTED_BEAMS]], ((0, 0), (0, 4))))
+        return beams, beams.responses.conj().swapaxes(0, 1)
+    beams = space.paths(np.zeros((fit.data.rank, 6)))
     beams = beams.but(visibility=np.sqrt(fit.data.antennas) * fit.data.directions.T.copy())
     return beams, beams.values.conj().swapaxes(0, 1)
 

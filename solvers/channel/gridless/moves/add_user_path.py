@@ -9,11 +9,14 @@ import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import tiles
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ....model import SINGLE, Fit, PathSet, PathSpace
+from ..looks import ring_cells
 from ..search import Proposal, Search
+from .near_paths import nearer_path
 from .zoom import Zoom
 
 
@@ -36,18 +39,11 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
             path = zoom.best(field) if masks else path
             path = path + zoom.nearby() if plan.scarce else path
         path, nats = _best_matched(fit, path, field, exactly=plan.scarce)
-        if not index and (nearer := plan.near.better_path(fit, nats, plan.score.user_path)):
-            path, nats = _best_matched(fit, _with_lit_blocks(nearer, search, fit) if masks else nearer, field)
-            yield path, nats - plan.score.user_path
-            return  # the scan's other peaks may be parts of the same wave
+        if not index and (nearer := nearer_path(fit, search, nats)):
+            yield nearer.path, nearer.nats - plan.score.user_path
+            return  # the scan's other peaks may be pieces of the same wave
         yield path, nats - plan.score.user_path
         field = field - sensing_gain * path.values[0]
-
-
-def _with_lit_blocks(path: PathSet, search: Search, fit: Fit) -> PathSet:
-    """The path, and on a line also the best one nearby with some blocks dark."""
-    cells, (field, sensing_gain) = search.plan.cells, fit.matched_field
-    return path + Zoom(cells, path, sensing_gain).best(field) if cells else path
 
 
 def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
@@ -69,8 +65,11 @@ def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Pr
     plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
     window, places = _windows(space.aperture, parts, plan.tuning.window_elements)
     edges = 2 * plan.tuning.named_edge_nats
-    place, geometry, match = next(plan.scanner._replace(aperture=window).peaks(space.band, field[:, places]))
-    lit = places[:, place]
+    scanner, match = plan.scanner._replace(aperture=window), 0j
+    for tile in tiles(places.shape[1], len(field) * ring_cells(window)):
+        peak = next(scanner.peaks(space.band, field[:, places[:, tile]]))
+        if abs(peak[2]) >= abs(match):
+            lit, geometry, match = places[:, tile.start + peak[0]], *peak[1:]
     if abs(match) ** 2 > (plan.score.user_path + edges - plan.tuning.window_loss_nats) * sensing_gain[:, lit].sum():
         geometry[ANGLES] += geometry[CURVATURE] * space.aperture.positions_m[:, lit].mean(axis=1)
         visibility = np.bincount(lit, minlength=fit.data.elements)[None].astype(float)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array
+from fresnelops.operators.arrays import Array, energy
 from fresnelops.operators.jit import kernel
 
-from ....model import AMPLITUDE, PARAMETERS, ChannelModel, Fit
+from ....model import AMPLITUDE, PARAMETERS, ChannelModel, Fit, PathSet
 from ..search import Proposal, Search
 from .zoom import BLOCKS
 
@@ -20,6 +20,22 @@ def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nat
     paths = model.user_paths
     visibility = np.where(chosen[:, None], lit, paths.visibility)
     return model.but(paths.but(visibility=visibility, shape_nats=np.where(chosen, nats, paths.shape_nats)))
+
+
+def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, search: Search) -> tuple[PathSet, float]:
+    """A new path with the region and gain that best match a field, and the nats that it explains beyond its edges.
+
+    It starts from the gain on its present region.
+    """
+    matched, norms = (path.responses[0].conj() * field).sum(axis=0), sensing_gain.sum(axis=0) + 1e-300
+    lit, excess = path.visibility, max(energy(matched) / (energy(field) + 1e-300), 1.0)
+    for _ in range(2):
+        gain = np.vdot(lit, matched) / np.vdot(lit, norms)
+        odds = 2 * (gain.conjugate() * matched).real - abs(gain) ** 2 * norms
+        lit, edges = _draw(odds[None] / excess, *search.plan.edge_nats)
+    gain = (match := np.vdot(lit, matched)) / np.vdot(lit, norms)
+    nats = (gain.conjugate() * match).real - edges[0]
+    return path.but(gains=np.array([gain]), visibility=lit, shape_nats=edges), float(nats)
 
 
 def redraw_regions(fit: Fit, search: Search) -> Fit:
@@ -90,15 +106,32 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 def _log_odds(
     responses: Array, gains: Array, spectra: Array, visibility: Array, field: Array, sensing_gain: Array
 ) -> Array:
-    """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out."""
+    """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out.
+
+    It does not over the subcarriers, if it comes from a missing path of nearly the same delay. So the odds are divided
+    by the excess of the field along a path's spectrum over that of independent subcarriers.
+    """
     odds: Array = np.zeros(visibility.shape)
+    along, apart = np.empty(odds.shape[1], np.complex128), 1e-300
+    for f in range(len(field)):
+        for n in range(len(along)):
+            apart += field[f, n].real ** 2 + field[f, n].imag ** 2
     for path in range(len(odds)):
+        together = strength = 0.0
+        for n in range(len(along)):
+            along[n] = 0
         for f in range(len(field)):
             weight = gains[path] * spectra[path, f]
             own = weight.real**2 + weight.imag**2
-            for n in range(odds.shape[1]):
-                slope = (weight * responses[path, f, n] * np.conj(field[f, n])).real
-                odds[path, n] += 2 * slope + (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
+            strength += own / len(field)
+            for n in range(len(along)):
+                along[n] += weight * responses[path, f, n] * np.conj(field[f, n])
+                odds[path, n] += (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
+        for n in range(len(along)):
+            together += along[n].real ** 2 + along[n].imag ** 2
+        share = min(strength * apart / together, 1.0) if together > 0 else 1.0
+        for n in range(len(along)):
+            odds[path, n] = share * (odds[path, n] + 2 * along[n].real)
     return odds
 
 

@@ -1,0 +1,155 @@
+"""Where to look for sources that are nearer than a scan of the whole aperture reaches.
+
+The rings of a plane grow as the sixth power of its side, so a window needs far fewer. But with few pilots a window of
+a tenth of the elements shows a path only a tenth as clearly. So the first window is as small as the pilots allow, and
+other places and larger windows follow only while no path has been found.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice, product, takewhile
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from fresnelops.operators import Aperture
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import tiles
+from fresnelops.operators.rings import nearest_covered_m, ring_count
+from fresnelops.operators.waves import ANGLES, CURVATURE
+
+from ...model import Observations, PathSet, PathSpace
+from ...model.paths import CLOSEST
+from ..measurement import Measurement
+from .follow import Waves, window_sizes
+from .scan import Scanner
+from .tuning import TUNING
+
+
+class Look(NamedTuple):
+    """One scan of some windows of one size."""
+
+    window: Aperture
+    nearest_range_m: float
+    corners: tuple[tuple[int, int], ...]  # each window's first row and column
+
+    def peaks(self, space: PathSpace, field: Array) -> Waves:
+        """The best matches to a field (F × N) in any of the windows."""
+        scanner = Scanner(self.window, self.nearest_range_m, not space.point_sources)
+        cube, (rows, columns), peaks = field.reshape(-1, *space.aperture.shape), self.window.shape, []
+        for tile in tiles(len(self.corners), len(field) * ring_cells(self.window)):
+            corners = self.corners[tile]
+            fields = np.stack([cube[:, top : top + rows, left : left + columns] for top, left in corners], axis=-1)
+            found = _strongest(scanner.peaks(space.band, fields.reshape(len(field), self.window.elements, -1)))
+            peaks += [(abs(match), corners[place], geometry) for place, geometry, match in found]
+        peaks = sorted(peaks, key=lambda peak: -peak[0])[: TUNING.followed]
+        starts = [(corner, alias) for _, corner, geometry in peaks for alias in _aliases(geometry, space)]
+        places, geometries = map(np.array, zip(*starts, strict=True))
+        return Waves(self.window, places, geometries, np.zeros(len(starts)))
+
+
+class Looks:
+    """The scan of the whole aperture for one search, the looks beyond its reach, and what they have shown so far."""
+
+    def __init__(self, measurement: Measurement, data: Observations) -> None:
+        aperture, self._data, self.hinted = measurement.aperture, data, measurement.min_range_m is not None
+        expected_m = max(measurement.nearest_range_m, CLOSEST * aperture.diameter_m)
+        self.scanner = _whole_scanner(aperture, expected_m, measurement.link == "ris", data.subcarriers)
+        reach_m, self._nearest_m = self.scanner.nearest_range_m, min(expected_m, aperture.diameter_m)
+        self.reach_nearer = reach_m > self._nearest_m
+        # Where a source is expected, on which the price of a path depends.
+        self.rings = max(len(self.scanner.grid.rings), ring_count(aperture, expected_m) * (reach_m > expected_m))
+        # A quarter turn at the edges beyond the last ring is more than the noise gives a weak path.
+        self._most_curvature = 1 / reach_m + 2 * aperture.wavelength_m / aperture.diameter_m**2
+        self.found_near = self.hinted and reach_m > expected_m
+        self.gave_up, self.false_doubts = False, 0
+        self.fruitless_levels: list[float] = []  # of the residuals in which no look found anything
+
+    @property
+    def may_doubt(self) -> bool:
+        """Whether a weak peak of the `scanner` is still worth every look."""
+        return self.reach_nearer and (self.found_near or not self.hinted) and self.false_doubts < TUNING.false_doubts
+
+    def are_needed(self, paths: PathSet) -> bool:
+        """Whether the user, or any path so far with these among them, says that the `scanner` falls short."""
+        if not self.found_near and self.reach_nearer:
+            self.found_near = max(paths.geometry[:, CURVATURE].tolist(), default=0) > self._most_curvature
+        return self.found_near
+
+    def in_order(self, effort: float = 1.0) -> tuple[Look, ...]:
+        """A central window sized to the pilots, the same in other places, and larger ones that reach less near."""
+        return _looks(self.scanner.aperture, self._nearest_m, self._data.subcarriers, self._data.snapshots, effort)
+
+
+def ring_cells(aperture: Aperture) -> int:
+    """The angles on one ring of a scan."""
+    return aperture.elements * (4 if aperture.planar else 2)
+
+
+def _allowed_cells(aperture: Aperture, subcarriers: int, limits: tuple[int, int]) -> float:
+    """On each subcarrier."""
+    return max(limits[0] / sqrt(subcarriers), limits[1] * ring_cells(aperture))
+
+
+@lru_cache(maxsize=16)
+def _whole_scanner(aperture: Aperture, nearest_range_m: float, cascade: bool, subcarriers: int) -> Scanner:
+    """From `nearest_range_m`, or from as near as costs about one step of the search."""
+    rings = _allowed_cells(aperture, subcarriers, TUNING.scan_cells) / ring_cells(aperture)
+    return Scanner(aperture, nearest_covered_m(aperture, rings, nearest_range_m), cascade)
+
+
+@lru_cache(maxsize=16)
+def _looks(aperture: Aperture, nearest_m: float, subcarriers: int, samples: int, effort: float) -> tuple[Look, ...]:
+    allowed, sizes = effort * _allowed_cells(aperture, subcarriers, TUNING.window_cells), window_sizes(aperture)
+
+    def cells(window: Aperture) -> float:
+        return ring_count(window, nearest_m) * ring_cells(window)
+
+    def look(window: Aperture, corners: list[tuple[int, int]]) -> Look:
+        rings = allowed / (sqrt(len(corners)) * ring_cells(window))
+        return Look(window, nearest_covered_m(window, rings, nearest_m), tuple(corners))
+
+    if cells(aperture) * subcarriers <= TUNING.cheap_cells:
+        return (look(aperture, [(0, 0)]),)
+    least, enough = (
+        next((i for i, size in enumerate(sizes) if samples * size.elements >= need * aperture.elements), len(sizes) - 1)
+        for need in TUNING.window_samples
+    )
+    reaching = max((i for i, size in enumerate(sizes) if cells(size) <= allowed), default=0)
+    first = max(least, min(enough, reaching))
+    found = [look(sizes[first], _spread(aperture, sizes[first], 1))]
+    if others := [each for each in _spread(aperture, sizes[first], 3 * sqrt(effort)) if each not in found[0].corners]:
+        found.append(look(sizes[first], others))
+    # Each has about twice the elements of the one before, from the largest that still reaches `nearest_m`.
+    stride = 2 if aperture.planar else 3
+    larger = sorted({*range(max(reaching, first), len(sizes), stride), len(sizes) - 1} - {first})
+    return (*found, *(look(sizes[i], _spread(aperture, sizes[i], 1)) for i in larger))
+
+
+def _spread(aperture: Aperture, window: Aperture, most: float) -> list[tuple[int, int]]:
+    """The corners of windows that lie evenly over the aperture: at most `most` along a side, or its square in all."""
+    counts = [ceil(side / own + 0.5 * (side > own)) for side, own in zip(aperture.shape, window.shape, strict=True)]
+    short = min(*counts, int(most))
+    counts = [short if count == min(counts) else min(count, int(most**2 / short)) for count in counts]
+    tops, lefts = (
+        np.unique(np.linspace(0, side - own, count).astype(int)).tolist() if count > 1 else [(side - own) // 2]
+        for side, own, count in zip(aperture.shape, window.shape, counts, strict=True)
+    )
+    return list(product(tops, lefts))
+
+
+def _strongest(peaks: Iterator[tuple[int, Array, complex]]) -> Iterator[tuple[int, Array, complex]]:
+    yield (first := next(peaks))
+    least = TUNING.follow_share * abs(first[2]) ** 2
+    yield from islice(takewhile(lambda peak: abs(peak[2]) ** 2 >= least, peaks), TUNING.followed - 1)
+
+
+def _aliases(geometry: Array, space: PathSpace) -> list[Array]:
+    """A geometry, with those that a window cannot tell from it and the squint over the whole aperture can."""
+    aperture, band = space.aperture, space.band
+    if not band.squints or band.squint_beamwidths(aperture) < TUNING.wide_squint / 2:
+        return [geometry]
+    shifts = product((0, -1, 1), (0, -1, 1) if aperture.planar else (0,))
+    moved = (geometry + aperture.angle_period * np.array([*shift, 0, 0, 0, 0]) for shift in shifts)
+    return [each for each in moved if np.hypot(*each[ANGLES]) <= 2 - space.point_sources] or [geometry]
