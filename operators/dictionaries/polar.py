@@ -104,5 +104,9 @@ class PolarDictionary(GridDictionary):
 
     def _angle_phases(self, dtype: np.dtype[Any]) -> Array:
         """A DFT column has zero phase at the first element, and an atom at the centre."""
-        tilts = self._grid_angles(np.arange(self.angles))
-        return phasors((tilts[0] - tilts) @ self.aperture.positions_m[:, 0], self.frequency_hz / speed_of_light, dtype)
+        steps_m = -self.aperture.angle_period * self.aperture.positions_m[::-1, 0] / self.grid_shape
+        down, across = (
+            phasors(step_m * np.arange(cells), self.frequency_hz / speed_of_light)
+            for step_m, cells in zip(steps_m, self.grid_shape, strict=True)
+        )
+        return np.multiply.outer(down, across, dtype=dtype).ravel()

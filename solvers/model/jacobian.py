@@ -48,8 +48,8 @@ class Jacobian:
             central = np.ascontiguousarray(user_paths.responses[:, centre] * user_paths.visibility)[:, None]
             self.sides = [(user_paths, central, np.ascontiguousarray(departures.values[:, :1]))]
         else:
-            self.sides = [(user_paths, user_paths.values, departures.values)]
-            self.sides.append((departures, departures.values, incident[None]))
+            leaving = departures.values
+            self.sides = [(user_paths, user_paths.values, leaving), (departures, leaving, incident[None])]
 
     def element_rows(self, elements: slice | Array | None = None) -> Iterator[Array]:
         """The terms' rows over the elements, F (or 1) × rows × N, in single precision and in pieces of bounded size."""
@@ -68,8 +68,8 @@ class Jacobian:
         return _gradient(combined, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
     def match_returned(self, returned: Array) -> Array:
-        """The same from the residual along each of the `antenna_columns`, carried back to the elements."""
-        conjugate = returned.conj().mT
+        """The same from the back-projected residual along each of the `antenna_columns`, which is overwritten."""
+        conjugate = np.conj(returned, out=returned).mT
         matches = np.concatenate([rows @ conjugate for rows in self.element_rows()], axis=1, dtype=complex)
         units = np.tile(np.eye(returned.shape[1], dtype=complex), (len(returned), 1, 1))
         return _gradient(units, matches, self.terms.terms, self.terms.parameters[0], self.scales)

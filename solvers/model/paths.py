@@ -9,6 +9,7 @@ from scipy.constants import speed_of_light
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import in_shares
 from fresnelops.operators.waves import BEARING, CURVATURE, DELAY, band_responses
@@ -110,9 +111,13 @@ class PathSet:
         responses = space.responses(geometry)
         return PathSet(space, geometry, gains, self.free, self.spectra, self.visibility, self.shape_nats, responses)
 
-    @cached_property
+    @property
     def values(self) -> Array:
-        """Paths × F × N."""
+        """Paths × F × N. Large ones are made anew, since a search holds several models at once."""
+        return self._values if self.responses.size <= 2 * TILE_ENTRIES else self.sums(len(self.gains))
+
+    @cached_property
+    def _values(self) -> Array:
         return self.sums(len(self.gains))
 
     def sums(self, count: int = 1) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse.linalg import lsqr
 
 from fresnelops.operators import Dense, Operator
-from fresnelops.operators.arrays import Array, energy, like, power
-from fresnelops.operators.budget import DENSE_ENTRIES, TILE_ENTRIES, tiles
+from fresnelops.operators.arrays import Array, energy, like, power, product_dtype
+from fresnelops.operators.budget import BATCH_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
 
 SINGLE = np.dtype(np.complex64)  # for derivatives and scans, which need few digits and so run twice as fast
 
@@ -106,8 +106,12 @@ def _mixing(modes: int, rows: int = 8) -> Array:
 def _times(rows: Array, matrix: Array | Operator) -> Array:
     """Rows times a matrix, or an operator times each. A real matrix takes real and imaginary parts as columns."""
     flat = rows.reshape(-1, rows.shape[-1])
-    if isinstance(matrix, Operator) or matrix.dtype == rows.dtype:
-        product = matrix.matmat(flat.T).T if isinstance(matrix, Operator) else flat @ matrix
+    if isinstance(matrix, Operator):  # a few rows at a time, since a product may copy its operand and its result
+        product = np.empty((len(flat), matrix.shape[0]), product_dtype(matrix.dtype, rows.dtype))
+        for tile in tiles(len(flat), max(matrix.shape), BATCH_ENTRIES):
+            product[tile] = matrix.matmat(flat[tile].T).T
+    elif matrix.dtype == rows.dtype:
+        product = flat @ matrix
     else:
         product = (matrix.T @ np.ascontiguousarray(flat.T).view(matrix.dtype)).view(rows.dtype).T
     return np.ascontiguousarray(product).reshape(*rows.shape[:-1], product.shape[1])

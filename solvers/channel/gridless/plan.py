@@ -18,7 +18,8 @@ from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
-from .moves.near_paths import add_near_path, join_pieces
+from .moves.near_paths import add_near_path
+from .moves.pieces import join_pieces
 from .moves.zoom import cells_of
 from .score import Score
 from .tuning import TUNING

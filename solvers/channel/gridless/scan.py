@@ -17,6 +17,7 @@ from fresnelops.operators.waves import ANGLES, DELAY
 from ...model import SINGLE, Band
 
 _SHORTLIST = 96  # the most cells, by their energy over the band, on which delays are tried
+_KEPT_ELEMENTS = 1 << 15  # up to which a grid is kept for the next scan
 _DIRECT_SUBCARRIERS = 48  # up to which a sum for each delay is quicker than an FFT
 
 
@@ -30,7 +31,9 @@ class Scanner(NamedTuple):
 
     @property
     def grid(self) -> PolarDictionary:
-        return _grid(self.aperture, self.nearest_range_m, self.oversampling)
+        """A large one is made anew, so that its tables do not outlast a scan."""
+        make = _kept_grid if self.aperture.elements <= _KEPT_ELEMENTS else _grid
+        return make(self.aperture, self.nearest_range_m, self.oversampling)
 
     def peaks(self, band: Band, field: Array) -> Iterator[tuple[int, Array, complex]]:
         """The best matches to the columns of `field` (F × N × batch), each four beamwidths from those before it.
@@ -42,68 +45,77 @@ class Scanner(NamedTuple):
 
     def energies(self, band: Band, field: Array) -> tuple[Array, Array]:
         """The angles (count × 2) of the flattest ring, and the energy of a field (F × N × batch) along each."""
-        angles, cells, _ = _squint(self.grid, band.response_hz, 0.0)
-        spectra = (next(self.grid.matches(each.astype(SINGLE)))[1][0] for each in field)
-        return angles, np.sum([np.vecdot(each, each).real[own] for each, own in zip(spectra, cells.T, strict=True)], 0)
+        grid = self.grid
+        down, across = _squint(grid.aperture, grid.grid_shape, band.response_hz, 0.0)
+        energies = np.zeros(grid.grid_shape)
+        for f, own in enumerate(field):
+            matched = next(grid.matches(own.astype(SINGLE)))[1][0]
+            energies += np.vecdot(matched, matched).real.reshape(energies.shape)[down.cells[:, [f]], across.cells[:, f]]
+        return np.stack(np.meshgrid(across.angles, down.angles), axis=-1).reshape(-1, 2), energies.ravel()
 
 
-@lru_cache(maxsize=16)
+class Axis(NamedTuple):
+    """The angles along one side, the grid cell that each falls in on each subcarrier, and the sign of that alias."""
+
+    angles: Array
+    cells: Array
+    signs: Array
+
+
 def _grid(aperture: Aperture, nearest_range_m: float, oversampling: int) -> PolarDictionary:
     rings = 1 if np.isinf(nearest_range_m) else covering_rings(aperture, nearest_range_m)
     return PolarDictionary(aperture, rings=rings, oversampling=oversampling)
 
 
+_kept_grid = lru_cache(maxsize=16)(_grid)
+
+
 def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Iterator[tuple[int, Array, complex]]:
-    batch = field.shape[2]
+    batch, aperture = field.shape[2], grid.aperture
     block = np.ascontiguousarray(field.transpose(1, 2, 0), dtype=SINGLE).reshape(field.shape[1], -1)
-    angles, cells, signs = _squint(grid, band.response_hz, reach)
-    energies, rings = np.full(len(angles) * batch, -1, np.float32), np.zeros(len(angles) * batch, np.int32)
+    down, across = _squint(aperture, grid.grid_shape, band.response_hz, reach)
+    count, plain = len(down.angles) * len(across.angles), band.response_hz == (aperture.carrier_hz,)
+    energies, rings = np.full(count * batch, -1, np.float32), np.zeros(count * batch, np.int32)
     spectra = np.empty((len(energies), len(field)), SINGLE)
-    plain = band.response_hz == (grid.aperture.carrier_hz,)
+    tables = down.cells * np.int32(grid.grid_shape[1]), down.signs, across.cells, across.signs
 
     def keep(first_ring: int, matched: Array, cut: slice) -> None:
         entries = slice(cut.start * batch, cut.stop * batch)
         kept = energies[entries], rings[entries], spectra[entries]
-        _keep_strongest(matched, first_ring, cells[cut], signs[cut], plain, kept)
+        _keep_strongest(matched, first_ring, cut.start, tables, plain, kept)
 
     for tile, matched in grid.matches(block):
-        threaded_map(partial(keep, tile.start, matched), shares(len(angles), matched.size // grid.angles))
+        threaded_map(partial(keep, tile.start, matched), shares(count, matched.size // grid.angles))
+    del block, matched
 
-    packed, beams = band.offsets_hz.tobytes(), (grid.aperture.shape, grid.aperture.angle_period)
+    packed, beams = band.offsets_hz.tobytes(), (down.angles, across.angles, aperture.shape, aperture.angle_period)
     delays, places = _delay_lattice(packed)
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
         if places is None or len(field) <= _DIRECT_SUBCARRIERS:
-            steering = _delays(packed)[1]
-            entry, delay, match = _take_peak(energies, spectra, steering, strongest, float(least), angles, beams)
+            entry, delay, match = _take_peak(energies, spectra, _delays(packed)[1], strongest, float(least), beams)
         else:
             listed = np.flatnonzero(energies >= min(least, energies[strongest]))[:_SHORTLIST]
-            row, delay, match = _best_delay(spectra[listed], band, delays, places)
-            _strike_out(energies, entry := int(listed[row]), angles, beams)
-        (angle, column), geometry = divmod(entry, batch), np.empty(6)
+            best, delay, match = _best_delay(spectra[listed], band, delays, places)
+            _strike_out(energies, entry := int(listed[best]), beams)
+        (row, place), geometry = divmod(entry // batch, len(across.angles)), np.empty(6)
         geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
-        geometry[ANGLES] = angles[angle]
-        yield column, geometry, match
+        geometry[ANGLES] = across.angles[place], down.angles[row]
+        yield entry % batch, geometry, match
 
 
 @lru_cache(maxsize=16)
-def _squint(grid: PolarDictionary, frequencies_hz: tuple[float, ...], reach: float) -> tuple[Array, Array, Array]:
-    """Angles (count × 2), the grid cell that each falls in on each subcarrier, and the sign of that alias.
-
-    They cover one period, or more where that is short of `reach`.
-    """
-    aperture, axes = grid.aperture, []
-    for cells, side in zip(grid.grid_shape, aperture.shape, strict=True):
+def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[float, ...], reach: float) -> list[Axis]:
+    """Both axes of a grid of this `shape`. They cover one period, or more where that is short of `reach`."""
+    axes = []
+    for cells, side in zip(shape, aperture.shape, strict=True):
         step = aperture.angle_period / cells
         extra = max(0, int(np.ceil(reach / step - cells / 2 - 1e-9)))
         angles = (np.arange(-extra, cells + extra) - (cells - 1) / 2) * step if side > 1 else np.zeros(1)
         position = np.outer(angles, frequencies_hz) / (aperture.carrier_hz * step) + (cells - 1) / 2
         turns, cell = np.divmod(np.rint(position).astype(np.int32), cells)
-        axes.append((angles, cell, (1 - 2 * (turns * (side - 1) % 2)).astype(np.int8)))
-    (vertical, row, row_sign), (horizontal, column, column_sign) = axes
-    angles = np.stack(np.meshgrid(horizontal, vertical), axis=-1).reshape(-1, 2)
-    cells = (row[:, None] * grid.grid_shape[1] + column).reshape(len(angles), -1)
-    return angles, cells, (row_sign[:, None] * column_sign).reshape(len(angles), -1)
+        axes.append(Axis(angles, cell, (1 - 2 * (turns * (side - 1) % 2)).astype(np.int8)))
+    return axes
 
 
 def _best_delay(spectra: Array, band: Band, delays: Array, places: Array) -> tuple[int, int, complex]:
@@ -140,37 +152,39 @@ def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
 
 
 @kernel
-def _keep_strongest(matched: Array, first_ring: int, cells: Array, signs: Array, plain: bool, best: Any) -> None:
+def _keep_strongest(matched: Array, first_ring: int, first_angle: int, tables: Any, plain: bool, best: Any) -> None:
     """For each angle and column, remember the ring with most energy over the band, and its spectrum.
 
     On the `plain` carrier the cells lie in order, and the loop over them vectorises.
     """
-    (energies, rings, spectra), subcarriers = best, cells.shape[1]
+    (energies, rings, spectra), (row_starts, row_signs, cells, signs) = best, tables
+    subcarriers = cells.shape[1]
     batch = matched.shape[2] // subcarriers
     for ring in range(len(matched)):
         if plain:
-            values, kept = matched[ring].ravel()[cells[0, 0] * batch :], spectra.ravel()
+            values, kept = matched[ring].ravel()[first_angle * batch :], spectra.ravel()
             for entry in range(len(energies)):
                 total = values[entry].real ** 2 + values[entry].imag ** 2
                 if total > energies[entry]:
                     energies[entry], rings[entry], kept[entry] = total, first_ring + ring, values[entry]
             continue
-        for angle in range(len(cells)):
+        row, place = divmod(first_angle, len(cells))
+        for angle in range(len(energies) // batch):
             for column in range(batch):
                 total, entry = np.float32(0), angle * batch + column
                 for f in range(subcarriers):
-                    value = matched[ring, cells[angle, f], column * subcarriers + f]
+                    value = matched[ring, np.uintp(row_starts[row, f] + cells[place, f]), column * subcarriers + f]
                     total += value.real * value.real + value.imag * value.imag
                 if total > energies[entry]:
                     energies[entry], rings[entry] = total, first_ring + ring
                     for f in range(subcarriers):
-                        spectra[entry, f] = signs[angle, f] * matched[ring, cells[angle, f], column * subcarriers + f]
+                        value = matched[ring, np.uintp(row_starts[row, f] + cells[place, f]), column * subcarriers + f]
+                        spectra[entry, f] = value if row_signs[row, f] == signs[place, f] else -value
+            row, place = (row, place + 1) if place + 1 < len(cells) else (row + 1, 0)
 
 
 @kernel
-def _take_peak(
-    energies: Array, spectra: Array, steering: Array, first: int, least: float, angles: Array, beams: Any
-) -> Any:
+def _take_peak(energies: Array, spectra: Array, steering: Array, first: int, least: float, beams: Any) -> Any:
     """The entry, delay and value of the best match over the band, which is then struck out."""
     best, most = (first, 0, 0j), np.float32(-1)
     for i in range(-1, len(energies) * (len(steering) > 1)):
@@ -183,16 +197,19 @@ def _take_peak(
             for delay, total in enumerate(sums):
                 if total.real**2 + total.imag**2 > most:
                     best, most = (entry, delay, complex(total)), total.real**2 + total.imag**2
-    _strike_out(energies, best[0], angles, beams)
+    _strike_out(energies, best[0], beams)
     return best
 
 
 @kernel
-def _strike_out(energies: Array, entry: int, angles: Array, beams: Any) -> None:
+def _strike_out(energies: Array, entry: int, beams: Any) -> None:
     """Every angle within four beamwidths of this entry's."""
-    batch, ((rows, columns), period) = len(energies) // len(angles), beams
-    horizontal, vertical = angles[entry // batch]
-    for angle in range(len(angles)):
-        across, down = (angles[angle, 0] - horizontal) / period, (angles[angle, 1] - vertical) / period
-        if max(abs(across - np.rint(across)) * columns, abs(down - np.rint(down)) * rows) < 4:
-            energies[angle * batch : (angle + 1) * batch] = -1
+    vertical, horizontal, (rows, columns), period = beams
+    batch = len(energies) // (len(vertical) * len(horizontal))
+    own_row, own_place = divmod(entry // batch, len(horizontal))
+    for row in range(len(vertical)):
+        down = (vertical[row] - vertical[own_row]) / period
+        for place in range(len(horizontal) if abs(down - np.rint(down)) * rows < 4 else 0):
+            across, first = (horizontal[place] - horizontal[own_place]) / period, (row * len(horizontal) + place) * batch
+            if abs(across - np.rint(across)) * columns < 4:
+                energies[first : first + batch] = -1

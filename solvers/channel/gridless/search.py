@@ -11,7 +11,7 @@ A move is a function of a fit and the `Search`. What it gives depends on its sta
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -40,7 +40,8 @@ class Search:
         self.bs_path_bias, self.failed_repairs = 1.0, 0  # on the merit of new BS paths; in squares of paths tried
         self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()  # with one part more or less
         empty = Fit.of(plan.bare, Covariance(plan.data, 1.0, np.zeros(plan.data.rank + 1)))
-        self.start = self.previous = self._at_rest = self.revised(self.reweighed(empty), "begin")
+        self.start = self.previous = self.revised(self.reweighed(empty), "begin")
+        self._at_rest = ref(self.start)  # weakly, since a large fit takes much memory
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -94,7 +95,7 @@ class Search:
         fit = self.descend(fit, final)
         for _ in range(3 * bool(len(fit.model.user_paths))):
             if (revised := self.revised(fit, "settle")) is fit:
-                self._at_rest = fit
+                self._at_rest = ref(fit)
                 break
             fit = self.descend(revised, final)
         return fit
@@ -107,7 +108,7 @@ class Search:
         if for_tapers or not len(fit.model.user_paths):
             return fit
         grown = fit if (pruned := self.prune(fit)) is fit else self.grow(pruned)
-        fit = grown if grown is self._at_rest else self.revised(grown, "settle")
+        fit = grown if grown is self._at_rest() else self.revised(grown, "settle")
         if fit is grown:  # one short step shows whether it is there already, and does not change the covariance
             fit = levenberg_marquardt(released := self.revised(fit, "release"), 1, self.tuning.refit_nats / 2)
             fit.inverse_hessian = released.inverse_hessian
@@ -125,7 +126,7 @@ class Search:
             )
             if full or self.is_rich(fit) or not (grown := self.step(fit)):
                 break
-            before, fit = fit, grown
+            before, fit = len(fit.model), grown
             if self._improves(fit, best):
                 best, setbacks = fit, 0
                 if self.restarts is None:
@@ -133,7 +134,7 @@ class Search:
                 continue
             setbacks, _ = setbacks + 1, self.runners_up.setdefault(best, [fit])
             lost = len(fit.model) <= few and (self.misfits(fit, grossly=True) or self.may_be_lost(best))
-            if len(fit.model) <= len(before.model) or setbacks > (few if lost else self.misfits(fit)):
+            if len(fit.model) <= before or setbacks > (few if lost else self.misfits(fit)):
                 break
         return best
 
@@ -143,13 +144,13 @@ class Search:
     def step(self, fit: Fit) -> Fit | None:
         """The first proposal that helps, or else the one that hurts least."""
         tried: list[Fit] = []
+        self.previous = fit
         for proposal in self._proposals(fit):
             tried.append(self.settle(fit.with_model(proposal.model)))
             if self._improves(tried[-1], fit):
                 break
         else:
             tried.sort(key=lambda trial: self.advantage(trial, fit))
-        self.previous = fit
         return self.revised(tried[-1], "repair") if tried else None
 
     def _proposals(self, fit: Fit) -> Iterator[Proposal]:

@@ -44,7 +44,7 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
     paths, modes, centre = model.blocks[hop], fit.data.modes, fit.data.subcarriers // 2
     partners = (model.incident[None, centre] if hop else model.departures.values[:, centre]).astype(SINGLE)
     beams, aperture = model.beams[centre, :, : len(partners)], paths.space.aperture
-    (shifts, apart), strongest = _shifts(aperture), (-paths.powers).argsort()[: search.tuning.few_paths]
+    ((down, across), apart), strongest = _shifts(aperture), (-paths.powers).argsort()[: search.tuning.few_paths]
     for chosen in (strongest[tile] for tile in tiles(len(strongest), partners.size)):
         carried = paths.responses[chosen, centre, None].astype(SINGLE) * partners
         weighted = beams.conj().T @ beams @ modes.observe(carried) * fit.covariance.kronecker_roots[1] ** 2
@@ -52,9 +52,8 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
         spectra = power(aperture_spectra(field, aperture, 2))
         for i in np.flatnonzero((spectra * apart).max(axis=1) > search.tuning.alias_correlation * spectra[:, 0]):
             path, geometry, gains = chosen[i], paths.geometry.copy(), paths.gains.copy()
-            angles = geometry[path, ANGLES] = aperture.wrapped(
-                geometry[path, ANGLES] + shifts[(spectra[i] * apart).argmax()]
-            )
+            row, column = divmod(int((spectra[i] * apart).argmax()), len(across))
+            angles = geometry[path, ANGLES] = aperture.wrapped(geometry[path, ANGLES] + [across[column], down[row]])
             geometry[path, BEARINGS] = (
                 0.99 * within_horizon(angles) if paths.space.point_sources else -geometry[path, BEARINGS]
             )
@@ -66,8 +65,8 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
 
 
 @lru_cache(maxsize=4)
-def _shifts(aperture: Aperture) -> tuple[Array, Array]:
-    """The direction cosines (cells × 2) of a grid twice as fine as the beams, and which lie outside the main lobe."""
-    grid = [2 * side - (side == 1) for side in aperture.shape]
-    cycles = np.stack(np.meshgrid(*map(fft.fftfreq, grid[::-1])), axis=-1).reshape(-1, 2)
-    return cycles * aperture.angle_period, np.hypot(*(cycles * aperture.shape[::-1]).T) > 1
+def _shifts(aperture: Aperture) -> tuple[list[Array], Array]:
+    """Each axis's direction cosines on a grid twice as fine as the beams, and which cells lie outside the main lobe."""
+    down, across = (fft.fftfreq(2 * side - (side == 1)) for side in aperture.shape)
+    apart = (down[:, None] * aperture.shape[0]) ** 2 > 1 - (across * aperture.shape[1]) ** 2
+    return [down * aperture.angle_period, across * aperture.angle_period], apart.ravel()

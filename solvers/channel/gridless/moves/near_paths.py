@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fresnelops.operators import Aperture
-from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.operators.waves import ANGLES, CURVATURE, DELAY, recentred
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.waves import CURVATURE, DELAY
 
 from ....model import Fit, PathSet, PathSpace
 from ....model.channel import curvature_nats
-from ..follow import Waves, followed, window_sizes
+from ..follow import Waves, followed
 from ..looks import Look
 from ..search import Proposal, Search
 from .regions import with_likeliest_region
@@ -75,7 +74,7 @@ def _first_clear(looks: Sequence[Look], fit: Fit, search: Search, least_nats: fl
     """The best path of these looks, which end with one that clearly pays and explains `least_nats`."""
     space, (field, sensing_gain), found = fit.model.user_paths.space, fit.matched_field, []
     for look in looks:
-        path, nats = _followed_path(look.peaks(space, field), space, field, sensing_gain, search)
+        path, nats = followed_path(look.peaks(space, field), space, field, sensing_gain, search)
         # Prices allow for what a grid loses, and a followed wave has lost nothing.
         found = [max([*found, Found(path, nats - search.tuning.grid_loss_nats)], key=lambda each: each.nats)]
         if found[0].nats > max(search.plan.score.user_path + search.tuning.clear_nats, least_nats):
@@ -83,72 +82,7 @@ def _first_clear(looks: Sequence[Look], fit: Fit, search: Search, least_nats: fl
     return found[0]
 
 
-def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
-    """Follow anew the paths that may be pieces of near waves; with `newest`, only those around the last one.
-
-    A wave that was matched on part of the aperture goes dark where its phase strays, and further paths then fill in.
-    """
-    paths = fit.model.user_paths
-    if (newest and len(paths) <= len(search.previous.model.user_paths)) or not search.plan.looks.are_needed(paths):
-        return fit
-    alike, partial = _alike(paths, paths.space.aperture), paths.visibility.mean(axis=1) < search.tuning.whole_wave
-    seeds = [len(paths) - 1] if newest else np.argsort(-paths.powers)[: search.tuning.few_paths]
-    for group in dict.fromkeys(tuple(np.flatnonzero(alike[i])) for i in seeds if alike[i].sum() > 1 or partial[i]):
-        if (joined := search.first_better(_joined(fit, search, np.array(group)), fit)) is not fit:
-            return joined if newest else join_pieces(joined, search, newest)
-    return fit
-
-
-def _alike(paths: PathSet, aperture: Aperture) -> Array:
-    """Paths × paths: whether two have about the same direction halfway between their visible regions."""
-    lit, count = abs(paths.visibility), len(paths)
-    centres = lit @ aperture.positions_m.T / (lit.sum(axis=1, keepdims=True) + 1e-300)
-    between, wavefronts = (centres[:, None] + centres).reshape(-1, 2) / 2, paths.geometry[:, :DELAY].repeat(count, 0)
-    tilts = recentred(aperture, wavefronts, aperture, between)[0][:, ANGLES].reshape(count, count, 2)
-    bends, sides = abs(paths.geometry[:, CURVATURE]), np.array(aperture.shape[::-1])
-    # A piece is known to within a few beamwidths, and part of the turn of its direction across the aperture.
-    spread = 4 * aperture.angle_period / sides + np.maximum.outer(bends, bends)[..., None] * aperture.diameter_m / 4
-    return (abs(aperture.wrapped(tilts - tilts.swapaxes(0, 1))) < spread).all(axis=2)
-
-
-def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
-    """With the waves that these paths lead to, strongest first, if they are fewer or explain clearly more."""
-    paths, tuning, (residual, sensing_gain) = fit.model.user_paths, search.tuning, fit.matched_field
-    before, kept = paths[group].sums()[0], paths[np.delete(np.arange(len(paths)), group)]
-    field, change = residual + sensing_gain * before, -before
-    for index in group[np.argsort(-paths.powers[group])]:
-        own = (piece := paths[[index]]).values[0]
-        nats = np.vdot(power(own), sensing_gain)
-        if abs(np.vdot(own, field)) < tuning.piece_left * nats:  # an earlier wave has taken its place
-            continue
-        # The pieces stand far above the noise, but disturb each other, so none counts for more than a few hundred nats.
-        weight = min(1.0, tuning.joined_nats / (nats + 1e-300))
-        wave, _ = _followed_path(_within_region(piece), paths.space, weight * field, weight * sensing_gain, search, True)
-        wave = piece if energy(wave.values[0] - own) < (1 - tuning.whole_wave) / 2 * energy(own) else wave
-        kept, field, change = kept + wave, field - sensing_gain * wave.values[0], change + wave.values[0]
-    gain = 2 * np.vdot(change, residual).real - np.vdot(power(change), sensing_gain)
-    if 0 < len(kept) < len(paths) or gain > search.plan.score.user_path:
-        yield search.settle(fit.with_model(fit.model.but(kept)))
-
-
-def _within_region(path: PathSet) -> Waves:
-    """One path on a window that lies well inside its visible region."""
-    aperture, sizes = path.space.aperture, window_sizes(path.space.aperture)
-    sums = np.pad(path.visibility.reshape(aperture.shape).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
-    for size in reversed(range(len(sizes))):
-        rows, columns = sizes[size].shape
-        top, left = (np.linspace(0, room, 33).astype(int) for room in np.subtract(aperture.shape, (rows, columns)))
-        strips = sums[top + rows] - sums[top]
-        lit = strips[:, left + columns] - strips[:, left]
-        if lit.max() > 0.9 * rows * columns:
-            break
-    row, column = divmod(int(lit.argmax()), len(left))
-    whole = Waves(aperture, np.zeros((1, 2), int), path.geometry, np.zeros(1))
-    inside = whole.on(sizes[size], np.array([[top[row], left[column]]]), path.space)
-    return inside.resized(sizes[max(size - 1, 0)], path.space)
-
-
-def _followed_path(
+def followed_path(
     waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, search: Search, across_gaps: bool = False
 ) -> Found:
     """The best of the waves with its visible region: as known on the window where it explains most, or on the last."""

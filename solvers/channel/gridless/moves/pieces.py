@@ -1,0 +1,116 @@
+"""Paths that are only pieces of one near wave, and the wave that they make together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fresnelops.operators import Aperture
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, DELAY, NO_PARAMETERS, path_lengths, recentred
+
+from ....model import Fit, PathSet
+from ..follow import Waves, window_sizes
+from ..search import Search
+from .near_paths import followed_path
+
+
+def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
+    """Follow anew the paths that may be pieces of near waves; with `newest`, only those around the last one.
+
+    A wave that was matched on part of the aperture goes dark where its phase strays, and further paths then fill in.
+    """
+    paths = fit.model.user_paths
+    if (newest and len(paths) <= len(search.previous.model.user_paths)) or not search.plan.looks.are_needed(paths):
+        return fit
+    alike, partial = _alike(paths, paths.space.aperture), paths.visibility.mean(axis=1) < search.tuning.whole_wave
+    seeds = [len(paths) - 1] if newest else np.argsort(-paths.powers)[: search.tuning.few_paths]
+    for group in dict.fromkeys(tuple(np.flatnonzero(alike[i])) for i in seeds if alike[i].sum() > 1 or partial[i]):
+        trials = (_joined,) if newest else (_joined, _with_shared_gaps_lit)
+        joined = search.first_better((each for trial in trials for each in trial(fit, search, np.array(group))), fit)
+        if search.advantage(joined, fit) > search.tuning.change_nats:
+            return joined if newest else join_pieces(joined, search, newest)
+    return fit
+
+
+def _alike(paths: PathSet, aperture: Aperture) -> Array:
+    """Paths × paths: whether two have about the same direction halfway between their visible regions."""
+    lit, count = abs(paths.visibility), len(paths)
+    centres = lit @ aperture.positions_m.T / (lit.sum(axis=1, keepdims=True) + 1e-300)
+    between, wavefronts = (centres[:, None] + centres).reshape(-1, 2) / 2, paths.geometry[:, :DELAY].repeat(count, 0)
+    tilts = recentred(aperture, wavefronts, aperture, between)[0][:, ANGLES].reshape(count, count, 2)
+    bends, sides = abs(paths.geometry[:, CURVATURE]), np.array(aperture.shape[::-1])
+    # A piece is known to within a few beamwidths, and part of the turn of its direction across the aperture.
+    spread = 4 * aperture.angle_period / sides + np.maximum.outer(bends, bends)[..., None] * aperture.diameter_m / 4
+    return (abs(aperture.wrapped(tilts - tilts.swapaxes(0, 1))) < spread).all(axis=2)
+
+
+def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
+    """With the waves that these paths lead to, strongest first, if they are fewer or explain clearly more."""
+    paths, tuning, (residual, sensing_gain) = fit.model.user_paths, search.tuning, fit.matched_field
+    before, kept = paths[group].sums()[0], paths[np.delete(np.arange(len(paths)), group)]
+    field, change = residual + sensing_gain * before, -before
+    order = group[np.argsort(-paths.powers[group])]
+    for place, index in enumerate(order):
+        own = (piece := paths[[index]]).values[0]
+        nats = np.vdot(power(own), sensing_gain)
+        if abs(np.vdot(own, field)) < tuning.piece_left * nats:  # an earlier wave has taken its place
+            continue
+        lit, later = paths.visibility[index], order[place + 1 :]
+        apart = later[paths.visibility[later] @ lit < paths.visibility[later].sum(axis=1) / 2][:2]
+        starts = [_within_region(piece), *(_through_both(paths[[index, other]], fit.data.sample) for other in apart)]
+        # The pieces stand far above the noise, but disturb each other, so none counts for more than a few hundred nats.
+        weight = min(1.0, tuning.joined_nats / (nats + 1e-300))
+        found = (followed_path(each, paths.space, weight * field, weight * sensing_gain, search, True) for each in starts)
+        wave = max(found, key=lambda each: each.nats).path
+        wave = piece if energy(wave.values[0] - own) < (1 - tuning.whole_wave) / 2 * energy(own) else wave
+        kept, field, change = kept + wave, field - sensing_gain * wave.values[0], change + wave.values[0]
+    gain = 2 * np.vdot(change, residual).real - np.vdot(power(change), sensing_gain)
+    if 0 < len(kept) < len(paths) or gain > search.plan.score.user_path:
+        yield search.settle(fit.with_model(fit.model.but(kept)))
+
+
+def _within_region(path: PathSet) -> Waves:
+    """One path on a window that lies well inside its visible region."""
+    aperture, sizes = path.space.aperture, window_sizes(path.space.aperture)
+    sums = np.pad(path.visibility.reshape(aperture.shape).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+    for size in reversed(range(len(sizes))):
+        rows, columns = sizes[size].shape
+        top, left = (np.linspace(0, room, 33).astype(int) for room in np.subtract(aperture.shape, (rows, columns)))
+        strips = sums[top + rows] - sums[top]
+        lit = strips[:, left + columns] - strips[:, left]
+        if lit.max() > 0.9 * rows * columns:
+            break
+    row, column = divmod(int(lit.argmax()), len(left))
+    whole = Waves(aperture, np.zeros((1, 2), int), path.geometry, np.zeros(1))
+    inside = whole.on(sizes[size], np.array([[top[row], left[column]]]), path.space)
+    return inside.resized(sizes[max(size - 1, 0)], path.space)
+
+
+def _through_both(pair: PathSet, sample: Array | slice) -> Waves:
+    """The wave that has the shape of each of two paths on that one's region, whatever their phases.
+
+    Across a wide gap one piece alone foretells the phase too roughly, and slips by whole turns.
+    """
+    space, aperture, pieces = pair.space, pair.space.aperture, pair.geometry.copy()
+    pieces[1, ANGLES] = pieces[0, ANGLES] + aperture.wrapped(pieces[1, ANGLES] - pieces[0, ANGLES])
+    targets = path_lengths(aperture, pieces[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
+    lit, geometry = pair.visibility[:, None, sample], pieces[:1]
+    for _ in range(6):
+        lengths, slopes = path_lengths(aperture, geometry[:, :DELAY], np.arange(DELAY), elements=sample)
+        if space.point_sources:
+            slopes[:, ANGLES], slopes[:, BEARINGS] = slopes[:, ANGLES] + slopes[:, BEARINGS], 0
+        slopes = lit * (slopes - np.vecdot(lit, slopes)[..., None] / (lit.sum(axis=2, keepdims=True) + 1e-300))
+        hessian, gradient = (slopes @ slopes.mT).sum(axis=0), np.vecdot(slopes, (targets - lengths)[:, None]).sum(0)
+        geometry = space.moved(geometry, np.linalg.lstsq(hessian, gradient, 1e-10)[0][None])
+    return Waves(aperture, np.zeros((1, 2), int), geometry, np.zeros(1))
+
+
+def _with_shared_gaps_lit(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
+    """Two waves that cross cancel each other on some stretch. Both go dark there, and neither gains by itself."""
+    paths = fit.model.user_paths
+    lit = paths.visibility[group].reshape(len(group), *paths.space.aperture.shape) > 0
+    gaps = np.logical_or.accumulate(lit, axis=2) & np.logical_or.accumulate(lit[..., ::-1], axis=2)[..., ::-1] & ~lit
+    if (shared := gaps & (gaps.sum(axis=0) > 1)).any():
+        visibility = paths.visibility.copy()
+        visibility[group] += shared.reshape(len(group), -1)
+        yield search.settle(fit.with_model(fit.model.but(paths.but(visibility=visibility))))
