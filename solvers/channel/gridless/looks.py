@@ -43,8 +43,11 @@ class Look(NamedTuple):
             fields = np.stack([cube[:, top : top + rows, left : left + columns] for top, left in corners], axis=-1)
             found = _strongest(scanner.peaks(space.band, fields.reshape(len(field), self.window.elements, -1)))
             peaks += [(abs(match), corners[place], geometry) for place, geometry, match in found]
-        peaks = sorted(peaks, key=lambda peak: -peak[0])[: TUNING.followed]
-        starts = [(corner, alias) for _, corner, geometry in peaks for alias in _aliases(geometry, space)]
+        peaks.sort(key=lambda peak: -peak[0])
+        if self.window == space.aperture:  # no larger window could change their order
+            starts = [peak[1:] for peak in peaks[:2]]
+        else:
+            starts = [(corner, each) for _, corner, own in peaks[: TUNING.followed] for each in _aliases(own, space)]
         places, geometries = map(np.array, zip(*starts, strict=True))
         return Waves(self.window, places, geometries, np.zeros(len(starts)))
 

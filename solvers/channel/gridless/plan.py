@@ -18,6 +18,7 @@ from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
+from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
 from .moves.near_paths import add_near_path
 from .moves.pieces import join_pieces
 from .moves.zoom import cells_of
@@ -57,7 +58,7 @@ class Plan:
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
-        self.hides_shadows = small and not (named or data.rank)
+        self.hides_shadows = small and not (named or data.rank or data.subcarriers > tuning.many_subcarriers)
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
         self.effort = effort * (5 if scarce else 1 if named else guarded)
@@ -75,6 +76,10 @@ class Plan:
                 costs[1:-1][np.diff(labels.reshape(aperture.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
             costs[[0, -1]] = 0
 
+        def coarse() -> Plan:
+            fewer = with_fewer_subcarriers(measurement, tuning.many_subcarriers // 3)
+            return Plan(fewer, observations_of(fewer, data.thorough), most_paths, effort, solver)
+
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
@@ -83,6 +88,11 @@ class Plan:
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
             ("begin", band.begin_with_likelier_squint, self.bare.band.squint_beamwidths(aperture) > tuning.wide_squint),
+            (
+                "correct",
+                partial(take_paths_of_fewer_subcarriers, plan=coarse),
+                data.subcarriers > tuning.many_subcarriers,
+            ),
             ("correct", regions.change_lit_blocks, line and small),
             ("add", add_bs_path.add_to_either_hop, cascade),
             ("add", add_user_path.add_user_paths, not cascade),

@@ -18,7 +18,7 @@ from ...model import SINGLE, Band
 
 _SHORTLIST = 96  # the most cells, by their energy over the band, on which delays are tried
 _KEPT_ELEMENTS = 1 << 15  # up to which a grid is kept for the next scan
-_DIRECT_SUBCARRIERS = 48  # up to which a sum for each delay is quicker than an FFT
+_DIRECT_SUBCARRIERS = 40  # up to which a sum for each delay is quicker than an FFT
 
 
 class Scanner(NamedTuple):
@@ -140,7 +140,7 @@ def _delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
     extent = 1 / finest if on_lattice else max(1 / finest, 2e-6)
     count = min(int(3 * span * extent) + 1, 8192)
     places = np.rint((offsets_hz - offsets_hz.min()) / finest).astype(int)
-    dense = on_lattice and places.max() < 8 * len(places)
+    dense = on_lattice and places.max() < 200 * len(places)
     return (np.arange(count) - count // 2) / (3 * span), places if dense else None
 
 
@@ -210,6 +210,9 @@ def _strike_out(energies: Array, entry: int, beams: Any) -> None:
     for row in range(len(vertical)):
         down = (vertical[row] - vertical[own_row]) / period
         for place in range(len(horizontal) if abs(down - np.rint(down)) * rows < 4 else 0):
-            across, first = (horizontal[place] - horizontal[own_place]) / period, (row * len(horizontal) + place) * batch
+            across, first = (
+                (horizontal[place] - horizontal[own_place]) / period,
+                (row * len(horizontal) + place) * batch,
+            )
             if abs(across - np.rint(across)) * columns < 4:
                 energies[first : first + batch] = -1

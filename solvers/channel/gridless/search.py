@@ -126,7 +126,7 @@ class Search:
             )
             if full or self.is_rich(fit) or not (grown := self.step(fit)):
                 break
-            before, fit = len(fit.model), grown
+            before, fit = fit, grown
             if self._improves(fit, best):
                 best, setbacks = fit, 0
                 if self.restarts is None:
@@ -134,7 +134,7 @@ class Search:
                 continue
             setbacks, _ = setbacks + 1, self.runners_up.setdefault(best, [fit])
             lost = len(fit.model) <= few and (self.misfits(fit, grossly=True) or self.may_be_lost(best))
-            if len(fit.model) <= before or setbacks > (few if lost else self.misfits(fit)):
+            if len(fit.model) <= len(before.model) or setbacks > (few if lost else self.misfits(fit)):
                 break
         return best
 

@@ -96,6 +96,7 @@ class Tuning:
     scarce_pilots: tuple[int, int] = (40, 24)  # without and with BS directions: up to here, chance matches mislead
     large_bs: int = 256  # antennas, beyond which a slight curvature of a BS path would be patched by further paths
     typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
+    many_subcarriers: int = 144  # beyond which a third as many are searched first
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths

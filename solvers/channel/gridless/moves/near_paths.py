@@ -93,5 +93,5 @@ def followed_path(
         lit = np.zeros(space.aperture.shape)
         lit[best.covered(0)] = 1
         path, nats = with_likeliest_region(path.but(visibility=lit.reshape(1, -1)), field, sensing_gain, search)
-        found.append(Found(path, nats - curvature_nats(space.precisions, path.geometry[:, CURVATURE].copy())[0]))
+        found.append(Found(path, nats - float(curvature_nats(space.precisions, path.geometry[:, CURVATURE].copy())[0])))
     return max(found, key=lambda each: each.nats)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from fresnelops.operators import Aperture
-from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, DELAY, NO_PARAMETERS, path_lengths, recentred
 
-from ....model import Fit, PathSet
-from ..follow import Waves, window_sizes
+from ....model import Fit, PathSet, PathSpace
+from ..follow import Waves, followed, window_sizes
 from ..search import Search
-from .near_paths import followed_path
+from .near_paths import Found, followed_path
 
 
 def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
@@ -49,20 +49,20 @@ def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
     paths, tuning, (residual, sensing_gain) = fit.model.user_paths, search.tuning, fit.matched_field
     before, kept = paths[group].sums()[0], paths[np.delete(np.arange(len(paths)), group)]
     field, change = residual + sensing_gain * before, -before
-    order = group[np.argsort(-paths.powers[group])]
-    for place, index in enumerate(order):
-        own = (piece := paths[[index]]).values[0]
-        nats = np.vdot(power(own), sensing_gain)
-        if abs(np.vdot(own, field)) < tuning.piece_left * nats:  # an earlier wave has taken its place
+    pieces = [paths[[index]] for index in group[np.argsort(-paths.powers[group])]]
+    cores = [next(followed(_within_region(piece), paths.space, field, sensing_gain, False)) for piece in pieces]
+    for place, piece in enumerate(pieces):
+        nats, match = np.vdot(power(piece.values), sensing_gain), abs(np.vdot(piece.values, field))
+        if match < tuning.piece_left * nats:  # an earlier wave has taken its place
             continue
-        lit, later = paths.visibility[index], order[place + 1 :]
-        apart = later[paths.visibility[later] @ lit < paths.visibility[later].sum(axis=1) / 2][:2]
-        starts = [_within_region(piece), *(_through_both(paths[[index, other]], fit.data.sample) for other in apart)]
+        both = (_through_both(cores[place], other, paths.space, fit.data.sample) for other in cores[place + 1 :][:3])
         # The pieces stand far above the noise, but disturb each other, so none counts for more than a few hundred nats.
         weight = min(1.0, tuning.joined_nats / (nats + 1e-300))
-        found = (followed_path(each, paths.space, weight * field, weight * sensing_gain, search, True) for each in starts)
+        own = weight * match**2 / (nats + 1e-300) - piece.shape_nats[0]
+        found = [Found(piece, own + tuning.grid_loss_nats)]
+        for start in (cores[place], *filter(None, both)):
+            found.append(followed_path(start, paths.space, weight * field, weight * sensing_gain, search, True))
         wave = max(found, key=lambda each: each.nats).path
-        wave = piece if energy(wave.values[0] - own) < (1 - tuning.whole_wave) / 2 * energy(own) else wave
         kept, field, change = kept + wave, field - sensing_gain * wave.values[0], change + wave.values[0]
     gain = 2 * np.vdot(change, residual).real - np.vdot(power(change), sensing_gain)
     if 0 < len(kept) < len(paths) or gain > search.plan.score.user_path:
@@ -86,15 +86,19 @@ def _within_region(path: PathSet) -> Waves:
     return inside.resized(sizes[max(size - 1, 0)], path.space)
 
 
-def _through_both(pair: PathSet, sample: Array | slice) -> Waves:
-    """The wave that has the shape of each of two paths on that one's region, whatever their phases.
+def _through_both(one: Waves, other: Waves, space: PathSpace, sample: Array | slice) -> Waves | None:
+    """The wave that has the shape of two others, whatever their phases, on their windows; unless these overlap.
 
     Across a wide gap one piece alone foretells the phase too roughly, and slips by whole turns.
     """
-    space, aperture, pieces = pair.space, pair.space.aperture, pair.geometry.copy()
+    aperture, lit = space.aperture, np.zeros((2, *space.aperture.shape))
+    lit[0][one.covered(0)], lit[1][other.covered(0)] = 1, 1
+    if (lit[0] * lit[1]).any():
+        return None
+    pieces = np.concatenate([each.resized(aperture, space).geometry for each in (one, other)])
     pieces[1, ANGLES] = pieces[0, ANGLES] + aperture.wrapped(pieces[1, ANGLES] - pieces[0, ANGLES])
     targets = path_lengths(aperture, pieces[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
-    lit, geometry = pair.visibility[:, None, sample], pieces[:1]
+    lit, geometry = lit.reshape(2, 1, -1)[..., sample], pieces[:1]
     for _ in range(6):
         lengths, slopes = path_lengths(aperture, geometry[:, :DELAY], np.arange(DELAY), elements=sample)
         if space.point_sources:

@@ -1,0 +1,47 @@
+"""A band of many subcarriers, such as a network analyser's, is searched on a few of them first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ....model import Fit
+from ...measurement import Measurement
+from ..search import Proposal, Search
+from .restarts import restarted
+
+if TYPE_CHECKING:
+    from ..plan import Plan
+
+
+def with_fewer_subcarriers(measurement: Measurement, count: int) -> Measurement:
+    """About `count`, drawn at random so that no delay has an alias. The band keeps its width and its finest step."""
+    order = np.argsort(measurement.frequencies_hz)
+    closest = int(np.diff(measurement.frequencies_hz[order]).argmin())
+    drawn = np.random.default_rng(0).choice(len(order), count, replace=False)
+    kept = order[np.unique([0, closest, closest + 1, len(order) - 1, *drawn])]
+    return replace(measurement, y=measurement.y[..., kept], subcarrier_hz=measurement.frequencies_hz[kept])
+
+
+def take_paths_of_fewer_subcarriers(fit: Fit, search: Search, plan: Callable[[], "Plan"]) -> Iterator[Proposal]:
+    """As the first step, the paths that a whole search of that `plan` finds, restarts and all.
+
+    The whole band then only refines them and adds weaker ones. Paths that follow no delay say nothing of the other
+    subcarriers, and many paths are more likely scattering, so neither is taken over.
+    """
+    if len(fit.model.user_paths) or search.restarts is not None:
+        return
+    coarse = Search(plan())
+    found = restarted(coarse.complete(coarse.start), coarse)[0]
+    model = found.model
+    if not len(model.user_paths) or len(model) > search.tuning.few_paths or model.selective.any():
+        return
+    whole = fit.model if fit.model.band.squints == model.band.squints else fit.model.with_other_squint()
+    user_paths, departures, arrivals = (
+        block.but(space=own.space, spectra=np.ones((len(block), fit.data.subcarriers), complex))
+        for block, own in zip(model.blocks, whole.blocks, strict=True)
+    )
+    search.plan.effort = 0.0  # it has been spent
+    user_paths = user_paths.but(gains=user_paths.gains * found.data.scale / fit.data.scale)
+    yield Proposal(model.but(user_paths, departures, arrivals), np.inf)
