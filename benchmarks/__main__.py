@@ -56,7 +56,8 @@ PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
         *(hardware, kernels.kernels, products.operators, products.floors, products.threads, products.million),
-        *(estimates.sparse_solvers, methods, estimates.large, estimates.command_line),
+        *(estimates.sparse_solvers, methods, estimates.large, estimates.large_grids, estimates.growth),
+        estimates.command_line,
     )
 }
 

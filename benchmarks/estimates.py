@@ -17,8 +17,7 @@ from threadpoolctl import threadpool_limits
 from fresnelops import solvers
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array, energy
-from fresnelops.operators.threads import thread_count
-from fresnelops.scenarios import ArrayScenario, RisScenario, Scenario, nmse, save_problem
+from fresnelops.scenarios import ArrayScenario, RisScenario, Scenario, nmse, oracle_ls, save_problem
 
 from .catalogue import Link, TooLarge, stored
 from .measure import CARRIER_HZ, MISSING, RSS_UNIT, gaussian, in_own_process, number, peak_bytes, seconds, table
@@ -96,13 +95,13 @@ def _scenario(method: str, n: int, rings: int = 2, **settings: Any) -> Scenario:
     return (RisScenario if on_cascade else ArrayScenario)(gains="equal-power", **settings)
 
 
-def _estimate(method: str, warm_up: solvers.Measurement, folder: Path, threads: int) -> Run | None:
+def _estimate(method: str, warm_up: solvers.Measurement, folder: Path) -> Run | None:
     estimator = YARDSTICKS.get(method, method)
-    with threadpool_limits(threads), (folder / "measurement").open("rb") as file:
+    with threadpool_limits(1), (folder / "measurement").open("rb") as file:
         solvers.estimate(warm_up, estimator)
         measurement, start = pickle.load(file), time.perf_counter()
         try:
-            channel = solvers.estimate(measurement, estimator).channel
+            channel = solvers.estimate(measurement, estimator, progress=False).channel
         except (TooLarge, MemoryError):
             return None
         took, peak = time.perf_counter() - start, peak_bytes()
@@ -111,14 +110,14 @@ def _estimate(method: str, warm_up: solvers.Measurement, folder: Path, threads: 
     return Run(took, peak, nmse(channel, np.load(folder / "truth.npy")))
 
 
-def _run(method: str, scenario: Scenario, threads: int = 1, limit_s: float = METHOD_LIMIT_S) -> Run | None:
+def _run(method: str, scenario: Scenario, limit_s: float = METHOD_LIMIT_S) -> Run | None:
     """In a process that holds the measurement and never saw the simulation."""
     with TemporaryDirectory() as name:
         folder, trial = Path(name), scenario.draw()
         (folder / "measurement").write_bytes(pickle.dumps(trial.measurement, protocol=5))
         np.save(folder / "truth.npy", trial.channel)
         warm_up = _scenario(method, 128).draw(trial=1).measurement
-        return in_own_process(_estimate, method, warm_up, folder, threads, limit_s=limit_s)
+        return in_own_process(_estimate, method, warm_up, folder, limit_s=limit_s)
 
 
 def _cells(scenario: Any, run: Run | None) -> list[str]:
@@ -151,24 +150,62 @@ def methods() -> str:
 
 
 def large() -> str:
-    cores, scaled = thread_count(), partial(_scenario, "gridless")
-    square = RisScenario(elements=(256, 256), subarrays=(4, 4), pilots=256, range_m=(20, 40), gains="equal-power")
-    problems = [
-        *(
-            (method, "4,096, four rings", _scenario(method, 4096, 4), cores)
-            for method in ("ts-jbe", "sbl", "nomp", "assbl")
-        ),
-        ("gridless", "4,096, inside the Fresnel distance", scaled(4096, range_m=(100, 200)), cores),
-        *(("gridless", "65,536", scaled(65_536), threads) for threads in (1, cores)),
-        ("gridless", "65,536, 2-bit codes", scaled(65_536, phase_bits=2), cores),
-        *(("gridless", "256 × 256", square, threads) for threads in (1, cores)),
-        ("gridless", "2²⁰, subsampled DFT", scaled(1 << 20, pilot_kind="subsampled-dft"), cores),
-    ]
-    rows = (
-        [method, name, str(threads), *_cells(scenario, _run(method, scenario, threads, limit_s=90))]
-        for method, name, scenario, threads in problems
-    )
-    return table(["Method", "Elements", "Threads", *_COLUMNS], rows, text_columns=2)
+    """The default method on surfaces that could be built, with users from one or two diameters and no hints."""
+
+    def surface(elements: int | tuple[int, int], pilots: int, nearest_m: float, **settings: Any) -> Any:
+        subarrays = (4, 4) if isinstance(elements, tuple) else 8
+        settings = {"pilot_kind": "subsampled-dft", "range_m": (nearest_m, 2 * nearest_m), "hints": False} | settings
+        return RisScenario(elements=elements, subarrays=subarrays, pilots=pilots, gains="equal-power", **settings)
+
+    def row(name: str, scenario: Any) -> list[str]:
+        trial, size_m = scenario.draw(), Aperture(scenario.elements, CARRIER_HZ).spacing_m * np.max(scenario.elements)
+        oracle = _decibels(nmse(oracle_ls(trial).channel, trial.channel))
+        del trial
+        run = _run("gridless", scenario, limit_s=180)
+        return [name, number(size_m), f"{scenario.pilots:,}", *_cells(scenario, run), oracle]
+
+    problems = {
+        "2,048 in a line": surface(2048, 256, 20),
+        "32 × 512": surface((32, 512), 512, 3),
+        "128 × 128": surface((128, 128), 512, 2),
+        "256 × 256": surface((256, 256), 1024, 3),
+        "256 × 256, 2-bit codes": surface((256, 256), 1024, 3, pilot_kind="phases", phase_bits=2),
+        "1,024 × 1,024": surface((1024, 1024), 4096, 15),
+    }
+    return table(["Elements", "Width, m", "Pilots", *_COLUMNS, "Oracle LS, dB"], map(row, problems, problems.values()))
+
+
+def large_grids() -> str:
+    """The methods with a grid, told the range of users as near as their grids allow."""
+    scenarios = {method: _scenario(method, 4096, 4) for method in ("ts-jbe", "sbl", "nomp", "assbl")}
+    rows = ([method, *_cells(scenario, _run(method, scenario, limit_s=90))] for method, scenario in scenarios.items())
+    return table(["Method", *_COLUMNS], rows)
+
+
+def growth() -> str:
+    """The time of the default method before and after one size grows tenfold."""
+    line = RisScenario(gains="equal-power", hints=False)
+    plane = line.but(elements=(16, 16), subarrays=(2, 2), range_m=(1, 2), bs_antennas=1, bs_paths=1)
+    links = {
+        "Pilots": (line.but(elements=64), "pilots", 640),
+        "BS antennas": (line, "bs_antennas", 128),
+        "Subcarriers": (plane.but(subcarrier_spacing_hz=6e5), "subcarriers", 160),
+    }
+
+    def mean_seconds(scenario: Scenario, trials: int = 4) -> float:
+        measurements, start = [scenario.draw(trial=trial).measurement for trial in range(trials)], time.perf_counter()
+        for measurement in measurements:
+            solvers.estimate(measurement, progress=False)
+        return (time.perf_counter() - start) / trials
+
+    def row(name: str) -> list[str]:
+        link, setting, size = links[name]
+        times = (mean_seconds(link.but(**{setting: each})) for each in (size, 10 * size))
+        return [name, f"{size:,}", *(number(each, 1e-3) for each in times)]
+
+    with threadpool_limits(1):
+        mean_seconds(line, 1)
+        return table(["Size", "Count", "ms", "With ten times as many, ms"], map(row, links))
 
 
 # A command inherits its parent's peak of memory, so a small process stands between.

@@ -12,7 +12,8 @@ from scipy.sparse import issparse
 from scipy.sparse.linalg import LinearOperator
 
 from .arrays import Array, as_indices, inexact, like, power, product_dtype
-from .budget import DENSE_ENTRIES, STORED_ENTRIES, require_memory, tiles
+from .budget import DENSE_ENTRIES, STORED_ENTRIES, tiles
+from .memory import require_memory
 from .posterior import Posterior, gaussian_posterior, hadamard_gram, hermitian_gram, in_double_precision
 
 

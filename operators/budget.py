@@ -23,16 +23,3 @@ def tiles(count: int, entries_each: int, budget: int = TILE_ENTRIES, *, start: i
     """Cut the items from `start` to `count` into slices of at most `budget` entries, and at least one item."""
     step = max(1, budget // max(1, entries_each))
     return (slice(first, min(first + step, count)) for first in range(start, count, step))
-
-
-def require_memory(size_bytes: float, task: str, remedy: str) -> None:
-    """Refuse at once a task that is larger than this machine's memory."""
-    if size_bytes < 1e9:
-        return
-    import psutil
-
-    installed = psutil.virtual_memory().total
-    if size_bytes > installed:
-        raise MemoryError(
-            f"{task} needs about {size_bytes / 1e9:,.1f} GB and this machine has {installed / 1e9:.1f} GB; {remedy}"
-        )

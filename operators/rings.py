@@ -7,10 +7,12 @@ import numpy as np
 
 from .aperture import Aperture, positive
 from .arrays import Array
-from .budget import require_memory
+from .budget import tiles
+from .memory import require_memory
 from .waves import ANGLES, NO_PARAMETERS, path_lengths, point_sources
 
 _SAMPLES = 9  # elements along each axis on which two bends are compared
+_AXIS_SAMPLES = 1 << 13  # bends from which their principal axes are taken
 
 
 def ring_count(aperture: Aperture, min_range_m: float) -> float:
@@ -56,7 +58,7 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
     crossed = 2.3 * aperture.planar * min(aperture.shape) / max(aperture.shape)
     bearings = 2 * int(3 * depth * min(1, max(crossed, aperture.diameter_m / min_range_m))) + 1
     require_memory(
-        32.0 * len(samples) * ranges * bearings ** (1 + aperture.planar),
+        320.0 * ranges * bearings ** (1 + aperture.planar),
         f"Searching from {min_range_m:.3g} m with a {aperture.diameter_m:.3g} m aperture",
         "raise min_range_m",
     )
@@ -68,8 +70,9 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
     candidates[:, ANGLES] = 0
     candidates = np.r_[np.zeros((1, 5)), candidates[nearness[inside] > 0]]
 
-    points = coordinates(candidates)
-    points = points @ np.linalg.eigh(points.T @ points)[1][:, -7:]
+    some = coordinates(candidates[:: len(candidates) // _AXIS_SAMPLES | 1])
+    axes = np.linalg.eigh(some.T @ some)[1][:, -7:]
+    points = np.concatenate([coordinates(candidates[tile]) @ axes for tile in tiles(len(candidates), len(samples))])
     cells = np.rint(points)
     central_first = np.argsort(np.linalg.norm(points - cells, axis=1), kind="stable")
     places = (cells - cells.min(axis=0)).astype(np.intp).T

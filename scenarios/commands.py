@@ -14,6 +14,7 @@ from numba.core import event
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.solvers import Estimate, Measurement, estimate
 from fresnelops.solvers.channel.methods import Method
+from fresnelops.solvers.channel.progress import note, showing
 from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
 
 from .files.catalogue import MAX_GIGABYTES
@@ -92,9 +93,15 @@ def estimate_command(
         max_gigabytes=max_gigabytes,
     )
     first = problems[0]
-    result, history = _estimate_with_history(first.measurement, method, first.truth, wanted=plot is not None)
-    results = [result, *(estimate(problem.measurement, method) for problem in problems[1:])]
-    checks = [holdout(problem.measurement, method) for problem in problems if check]
+    with showing(path.name):
+        result, history = _estimate_with_history(first.measurement, method, first.truth, wanted=plot is not None)
+        results, checks = [result], []
+        for number, problem in enumerate(problems[1:], 2):
+            note(f"trial {number} of {len(problems)}")
+            results.append(estimate(problem.measurement, method))
+        for number, problem in enumerate(problems if check else (), 1):
+            note(f"holdout {number} of {len(problems)}")
+            checks.append(holdout(problem.measurement, method))
     errors = [nmse(each.channel, truth) for each, truth in zip(results, _truths(problems), strict=False)]
 
     figures = {"nmse": errors, "holdout_error": [each.prediction_error for each in checks]}

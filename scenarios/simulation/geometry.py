@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat, PositiveInt, model_validator
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.budget import require_memory
+from fresnelops.operators.memory import require_memory
 
 from .scenario import Positive, Scenario, Sides
 

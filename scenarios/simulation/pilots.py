@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from fresnelops.operators import SubsampledDft
-from fresnelops.operators.budget import require_memory, tiles
+from fresnelops.operators.budget import tiles
+from fresnelops.operators.memory import require_memory
 from fresnelops.operators.waves import phasors
 
 PilotKind: TypeAlias = Literal["phases", "on-off", "dft", "selection", "subsampled-dft"]

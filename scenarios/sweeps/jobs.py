@@ -64,7 +64,7 @@ class Job:
             require_applicable(estimator, entry.name, trial.measurement)
         if isinstance(entry.use, str) and ":" not in entry.use and (entry.use, link) not in _warm:
             # Loading kernels takes longer than many estimates, and must not count as the first one's time.
-            estimate((RisScenario if link == "ris" else ArrayScenario)().draw().measurement, entry.use)
+            estimate((RisScenario if link == "ris" else ArrayScenario)().draw().measurement, entry.use, progress=False)
             _warm.add((entry.use, link))
         return method
 
@@ -82,7 +82,7 @@ class Job:
         if entry.use == "crb":
             return {"nmse": cramer_rao_bound(trial), "seconds": perf_counter() - start}
         callback = record if self.convergence else None
-        result = oracle_ls(trial) if method is None else estimate(measurement, method, callback=callback)
+        result = oracle_ls(trial) if method is None else estimate(measurement, method, callback=callback, progress=False)
         seconds = perf_counter() - start
         if not np.isfinite(result.channel).all():
             raise FloatingPointError("the estimate holds NaN or Inf")

@@ -58,6 +58,8 @@ class OnGrid(Estimator):
         squint: Whether each subcarrier has the atoms of its own wavelength, or all have the carrier's.
     """
 
+    searches_grid = True
+
     solver: Solver = field(default_factory=lambda: OMP(thorough=False))
     oversampling: int = 2
     bs_oversampling: int = 4

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
+from .grids import needs_range
 from .measurement import Measurement
 from .result import Estimate
 
@@ -17,6 +18,7 @@ class Estimator:
     links: ClassVar[tuple[str, ...]] = ("ris", "array")
     takes_planar: ClassVar[bool] = True
     takes_wideband: ClassVar[bool] = True
+    searches_grid: ClassVar[bool] = False
 
     def obstacle(self, measurement: Measurement) -> str | None:
         """What the measurement has that this method does not take, if anything."""
@@ -26,6 +28,9 @@ class Estimator:
             return "a planar array"
         if not self.takes_wideband and len(measurement.frequencies_hz) > 1:
             return "several subcarriers"
+        if self.searches_grid and needs_range(measurement):
+            missed = f"its grid would miss every source within {measurement.nearest_range_m:.3g} m"
+            return f"so large an aperture without min_range_m, since {missed}"
         return None
 
     def check(self, measurement: Measurement) -> None:

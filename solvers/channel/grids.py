@@ -7,11 +7,20 @@ from scipy.constants import speed_of_light
 
 from fresnelops.operators import PolarDictionary
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.rings import covering_rings
+from fresnelops.operators.memory import require_memory
+from fresnelops.operators.rings import covering_rings, ring_count
 
 from .measurement import Measurement
 
 _SQUINT_RAD = 0.8
+_MOST_MISSED_RINGS = 1000  # from the aperture's own size outward: a line of 610 elements, or a square of 82 × 82
+_LEAST_ATOM_BYTES = 50  # that any method holds for each atom of its grid
+
+
+def needs_range(measurement: Measurement) -> bool:
+    """Whether no range is given where the default, the Fresnel distance, lies beyond the users that it was built for."""
+    aperture = measurement.aperture
+    return measurement.min_range_m is None and ring_count(aperture, aperture.diameter_m) > _MOST_MISSED_RINGS
 
 
 def polar_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:
@@ -43,7 +52,11 @@ def sub_bands(measurement: Measurement) -> list[tuple[Array, float]]:
 
 def _rings(measurement: Measurement) -> int | Array:
     aperture, nearest = measurement.aperture, measurement.nearest_range_m
-    return covering_rings(aperture, nearest) if aperture.planar else int(aperture.first_ring_m / nearest) + 1
+    if not aperture.planar:
+        return int(aperture.first_ring_m / nearest) + 1
+    atoms = ring_count(aperture, nearest) * aperture.elements
+    require_memory(_LEAST_ATOM_BYTES * atoms, f"A grid from {nearest:.3g} m", "raise min_range_m, or use gridless")
+    return covering_rings(aperture, nearest)
 
 
 def subarray_count(measurement: Measurement, default: int) -> int:

@@ -19,6 +19,7 @@ from .result import Estimate
 from .validation import dimensions, numeric
 
 _FACTORISED_PILOTS = 2048  # of a white prior; beyond them, half as many show the levels and the rest is matrix-free
+_GRAM_ENTRIES = 1 << 27  # pilots × elements, which lowers that count on a large aperture
 _LIKELY_SNR_DB, _SNR_SPREAD_DB = 15.0, 15.0  # decide where the data cannot, as with orthogonal pilots
 
 
@@ -122,9 +123,9 @@ def _white(measurement: Measurement) -> tuple[Array, float, float]:
     """The estimate, its expected squared error, and the noise variance."""
     sensing, (subcarriers, antennas, pilots) = measurement.sensing, measurement.observations.shape
     y = measurement.observations.reshape(-1, pilots).T
-    shown = np.arange(pilots)
-    if pilots > _FACTORISED_PILOTS:
-        shown = np.linspace(0, pilots - 1, _FACTORISED_PILOTS // 2).astype(int)
+    shown, affordable = np.arange(pilots), min(_FACTORISED_PILOTS, max(_GRAM_ENTRIES // sensing.shape[1], 256))
+    if pilots > affordable:
+        shown = np.linspace(0, pilots - 1, affordable // 2).astype(int)
     gram = sensing.H.gram(shown).astype(complex)
     fit = _filtered(gram, y[shown], np.ones(y.shape[1]), True, measurement.noise_variance)
     if len(shown) == pilots:

@@ -35,7 +35,8 @@ class Measurement:
         array_shape: (rows, columns) of a planar aperture; a line by default.
         element_order: "C" where elements are numbered row by row, and "F" for MATLAB's column by column.
         subarrays: A hint of where visibility changes: a count, or (rows, columns).
-        min_range_m: Where the search starts, by default the Fresnel distance.
+        min_range_m: How near a source can be. It only saves `gridless` time. The methods with a grid search no nearer,
+            and by default start at the Fresnel distance.
         noise_variance: Per complex sample; inferred if not given.
     """
 

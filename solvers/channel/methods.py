@@ -1,11 +1,12 @@
 """The estimators by name, and the one call that runs any of them."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fresnelops.operators.budget import require_memory
+from fresnelops.operators.memory import require_memory, shortfall
 
 from ..sparse.omp import OMP
 from ..sparse.subspaces import NoiseSubspace
@@ -19,6 +20,7 @@ from .lmmse import Lmmse
 from .measurement import Measurement
 from .nomp import Nomp
 from .p_sigw import PSigw, PSomp
+from .progress import showing
 from .result import Estimate
 from .ts_jbe import TsJbe, TwoStage
 from .validation import did_you_mean
@@ -44,19 +46,23 @@ METHODS: dict[str, Estimator] = {
 }
 
 
-def estimate(measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None) -> Estimate:
+def estimate(
+    measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None, progress: bool = True
+) -> Estimate:
     """Estimate the channel behind a measurement.
 
     `method` is a name from `METHODS`, a configured estimator such as `TsJbe(...)`, or any callable from a measurement
-    to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration.
+    to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
+    passes two seconds keeps a line on standard error up to date, if that is a terminal.
     """
     estimator = named_method(method) if isinstance(method, str) else method
-    if isinstance(estimator, Estimator):
-        name = method if isinstance(method, str) else type(method).__name__
-        require_applicable(estimator, name, measurement)
-        _require_room(estimator, name, measurement)
-        return estimator(measurement, callback)
-    result = estimator(measurement)
+    name = method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
+    with showing(name) if progress else nullcontext():
+        if isinstance(estimator, Estimator):
+            require_applicable(estimator, name, measurement)
+            _require_room(estimator, name, measurement)
+            return estimator(measurement, callback)
+        result = estimator(measurement)
     result = result if isinstance(result, Estimate) else Estimate(channel=np.asarray(result))
     if result.channel.shape != measurement.channel_shape:
         raise ValueError(
@@ -86,7 +92,12 @@ def _applicable(measurement: Measurement) -> list[str]:
 
 
 def _require_room(estimator: Estimator, name: str, measurement: Measurement) -> None:
-    needed = estimator.memory_bytes(measurement)
-    if needed > 1e9:
-        smallest, leanest = min((METHODS[other].memory_bytes(measurement), other) for other in _applicable(measurement))
-        require_memory(needed, name, f"{leanest} needs {smallest / 1e9:,.1f} GB")
+    if not shortfall(needed := estimator.memory_bytes(measurement)):
+        return
+    sizes = {name: needed}
+    for other in _applicable(measurement):
+        with suppress(MemoryError):  # its grid is too large even to list
+            sizes[other] = METHODS[other].memory_bytes(measurement)
+    leanest = min(sizes, key=sizes.__getitem__)
+    remedy = "use fewer subcarriers at a time, or more memory" if leanest == name else ""
+    require_memory(needed, name, remedy or f"{leanest} needs {sizes[leanest] / 1e9:,.1f} GB")

@@ -10,6 +10,7 @@ from fresnelops.operators.arrays import Array
 from ..sparse.problem import row_power
 from .estimator import Callback
 from .measurement import Measurement
+from .progress import note
 from .result import Estimate, describe_path
 
 
@@ -30,6 +31,7 @@ def run(state: State, states: Iterator[State], max_iterations: int, callback: Ca
         if following is None:
             return state.estimate(iterations, True)
         state = following
+        note(f"iteration {iterations + 1} of at most {max_iterations}")
         if callback:
             callback(state.estimate(iterations + 1, False))
     return state.estimate(max_iterations, False)

@@ -49,6 +49,7 @@ class Assbl(Estimator):
     """
 
     links = ("array",)
+    searches_grid = True
     takes_planar = False
     takes_wideband = False
 

@@ -11,7 +11,9 @@ from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
 from ..estimator import Callback, Estimator
 from ..measurement import Measurement
+from ..progress import note
 from ..result import Estimate
+from .looks import scan_bytes
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
 from .posterior import average
@@ -45,8 +47,9 @@ class Gridless(Estimator):
             )
 
     def memory_bytes(self, measurement: Measurement) -> float:
-        subcarriers, antennas, _ = measurement.observations.shape
-        return 16.0 * subcarriers * measurement.aperture.elements * (antennas + 90)
+        (subcarriers, antennas, pilots), elements = measurement.observations.shape, measurement.aperture.elements
+        fits = 16.0 * subcarriers * (elements * (antennas + 75) + 16 * antennas * pilots)
+        return fits + scan_bytes(measurement)
 
     def plan(self, measurement: Measurement, data: Observations) -> Plan:
         """The moves for this measurement. A subclass may add or remove some."""
@@ -64,6 +67,7 @@ class Gridless(Estimator):
         def on_step(fit: Fit) -> None:
             nonlocal steps
             steps += 1
+            note(f"step {steps}, {len(fit.model.user_paths) * len(fit.model.departures)} paths")
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 

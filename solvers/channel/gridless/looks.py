@@ -90,6 +90,14 @@ def ring_cells(aperture: Aperture) -> int:
     return aperture.elements * (4 if aperture.planar else 2)
 
 
+def scan_bytes(measurement: Measurement) -> float:
+    """About the most that the scans of a search hold: one ring's matches, the best so far, and the grids that are kept."""
+    aperture, subcarriers = measurement.aperture, len(measurement.frequencies_hz)
+    aliases = 4 if subcarriers > 1 and measurement.link == "ris" else 1
+    kept = min(ring_count(aperture, aperture.diameter_m) * ring_cells(aperture), TUNING.window_cells[0])
+    return ring_cells(aperture) * subcarriers * (32.0 + 16 * aliases) + 64 * kept
+
+
 def _allowed_cells(aperture: Aperture, subcarriers: int, limits: tuple[int, int]) -> float:
     """On each subcarrier."""
     return max(limits[0] / sqrt(subcarriers), limits[1] * ring_cells(aperture))

@@ -80,6 +80,7 @@ class Tuning:
     follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
     piece: float = 4.0  # of its price: a peak that explains less may be a piece of a nearer wave
     piece_share: float = 0.2  # of what is unexplained: the same
+    piece_lead: float = 1.5  # on the nats of such a peak, which the whole wave should explain
     false_doubts: int = 2  # such peaks that may prove to be none
     new_level: float = 1.5  # the factor by which the residual's power must change before fruitless looks are repeated
     joined_nats: float = 400.0  # the most that pieces of one wave count for while it is followed anew

@@ -49,6 +49,8 @@ class Nomp(Estimator):
         max_paths: Where to stop without having converged.
     """
 
+    searches_grid = True
+
     false_alarms: float = 0.01
     oversampling: int = 2
     newton_steps: int = 3

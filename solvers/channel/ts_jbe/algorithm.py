@@ -60,6 +60,7 @@ class TsJbe(Estimator):
     """
 
     links = ("ris",)
+    searches_grid = True
     takes_planar = False
     takes_wideband = False
 

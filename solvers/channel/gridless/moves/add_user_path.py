@@ -39,10 +39,11 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
             path = zoom.best(field) if masks else path
             path = path + zoom.nearby() if plan.scarce else path
         path, nats = _best_matched(fit, path, field, exactly=plan.scarce)
-        if not index and (nearer := nearer_path(fit, search, nats)):
-            yield nearer.path, nearer.nats - plan.score.user_path
-            return  # the scan's other peaks may be pieces of the same wave
+        nearer = None if index else nearer_path(fit, search, nats)
+        path, nats = nearer or (path, nats)
         yield path, nats - plan.score.user_path
+        if nearer and clear:  # the scan's other peaks may be pieces of the same wave
+            return
         field = field - sensing_gain * path.values[0]
 
 

@@ -34,9 +34,11 @@ def nearer_path(fit: Fit, search: Search, nats: float) -> Found | None:
     doubted = weak and looks.may_doubt and nats < tuning.piece_share * _unexplained_nats(fit)
     if not (needed or doubted):
         return None
-    best = _first_clear(looks.in_order()[: None if doubted else 1], fit, search, 1.5 * nats)
-    looks.false_doubts += doubted and best.nats < 1.2 * nats
-    return best if best.nats > max(nats, price) else None
+    best = _first_clear(looks.in_order()[: None if doubted else 1], fit, search, tuning.piece_lead * nats)
+    beyond = best.path.geometry[0, CURVATURE] * looks.scanner.nearest_range_m > 1
+    better = best.nats > max(price, nats * (1 if needed or beyond else tuning.piece_lead))
+    looks.false_doubts += doubted and not better
+    return best if better else None
 
 
 def _unexplained_nats(fit: Fit) -> float:

@@ -28,7 +28,7 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
     It starts from the gain on its present region.
     """
     matched, norms = (path.responses[0].conj() * field).sum(axis=0), sensing_gain.sum(axis=0) + 1e-300
-    lit, excess = path.visibility, max(energy(matched) / (energy(field) + 1e-300), 1.0)
+    lit, excess = path.visibility, _excess_along(energy(matched), energy(field))
     for _ in range(2):
         gain = np.vdot(lit, matched) / np.vdot(lit, norms)
         odds = 2 * (gain.conjugate() * matched).real - abs(gain) ** 2 * norms
@@ -103,6 +103,12 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 @kernel
+def _excess_along(together: float, apart: float) -> float:
+    """From a field's energy along one spectrum, and that of independent subcarriers. Twice as much may be chance."""
+    return max(together / (apart + 1e-300) - 1, 1.0)
+
+
+@kernel
 def _log_odds(
     responses: Array, gains: Array, spectra: Array, visibility: Array, field: Array, sensing_gain: Array
 ) -> Array:
@@ -112,7 +118,7 @@ def _log_odds(
     by the excess of the field along a path's spectrum over that of independent subcarriers.
     """
     odds: Array = np.zeros(visibility.shape)
-    along, apart = np.empty(odds.shape[1], np.complex128), 1e-300
+    along, apart = np.empty(odds.shape[1], np.complex128), 0.0
     for f in range(len(field)):
         for n in range(len(along)):
             apart += field[f, n].real ** 2 + field[f, n].imag ** 2
@@ -129,7 +135,7 @@ def _log_odds(
                 odds[path, n] += (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
         for n in range(len(along)):
             together += along[n].real ** 2 + along[n].imag ** 2
-        share = min(strength * apart / together, 1.0) if together > 0 else 1.0
+        share = 1 / _excess_along(together, strength * apart)
         for n in range(len(along)):
             odds[path, n] = share * (odds[path, n] + 2 * along[n].real)
     return odds
