@@ -25,6 +25,13 @@ COMPILED: list[Any] = []
 """Numba's dispatcher of every kernel, which shows the types that it was compiled for."""
 
 
+def _raise_any_interrupt(error: BaseException | None) -> None:
+    """Numba wraps a Ctrl-C that comes while it returns an array in a `SystemError`."""
+    while error := error and (error.__cause__ or error.__context__):
+        if not isinstance(error, Exception):
+            raise error from None
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, and keep the machine code on disk.
 
@@ -43,7 +50,8 @@ def kernel(function: Function) -> Function:
         nonlocal compiled, cached
         try:
             return compiled(*arguments)
-        except Exception:  # a damaged file can raise anything, and an error of the kernel's own is raised again below
+        except Exception as error:  # a damaged file can raise anything; the kernel's own error is raised again below
+            _raise_any_interrupt(error)
             if not cached:
                 raise
         with suppress(OSError):

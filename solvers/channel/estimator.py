@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from .grids import needs_range
+from .grids import needs_many_rings
 from .measurement import Measurement
 from .result import Estimate
 
@@ -28,7 +28,7 @@ class Estimator:
             return "a planar array"
         if not self.takes_wideband and len(measurement.frequencies_hz) > 1:
             return "several subcarriers"
-        if self.searches_grid and needs_range(measurement):
+        if self.searches_grid and measurement.min_range_m is None and needs_many_rings(measurement.aperture):
             missed = f"its grid would miss every source within {measurement.nearest_range_m:.3g} m"
             return f"so large an aperture without min_range_m, since {missed}"
         return None

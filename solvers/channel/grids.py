@@ -5,7 +5,7 @@ from math import ceil
 import numpy as np
 from scipy.constants import speed_of_light
 
-from fresnelops.operators import PolarDictionary
+from fresnelops.operators import Aperture, PolarDictionary
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.memory import require_memory
 from fresnelops.operators.rings import covering_rings, ring_count
@@ -13,14 +13,13 @@ from fresnelops.operators.rings import covering_rings, ring_count
 from .measurement import Measurement
 
 _SQUINT_RAD = 0.8
-_MOST_MISSED_RINGS = 1000  # from the aperture's own size outward: a line of 610 elements, or a square of 82 × 82
+_MANY_RINGS = 1000  # from the aperture's own size outward: a line of 610 elements, or a square of 82 × 82
 _LEAST_ATOM_BYTES = 50  # that any method holds for each atom of its grid
 
 
-def needs_range(measurement: Measurement) -> bool:
-    """Whether no range is given where the default, the Fresnel distance, lies beyond the users that it was built for."""
-    aperture = measurement.aperture
-    return measurement.min_range_m is None and ring_count(aperture, aperture.diameter_m) > _MOST_MISSED_RINGS
+def needs_many_rings(aperture: Aperture) -> bool:
+    """Whether it is so large that its users, and often its base station, stand well inside the Fresnel distance."""
+    return ring_count(aperture, aperture.diameter_m) > _MANY_RINGS
 
 
 def polar_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:

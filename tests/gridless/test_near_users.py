@@ -14,7 +14,6 @@ from fresnelops.solvers.channel.gridless import scan
 from fresnelops.solvers.channel.gridless.moves.regions import redraw_regions
 from fresnelops.solvers.channel.gridless.plan import Plan, bare_model, observations_of
 from fresnelops.solvers.channel.gridless.search import Search
-from fresnelops.solvers.model import Fit
 
 COMMON = {"gains": "equal-power", "hints": False, "pilot_kind": "subsampled-dft", "snr_db": 20, "paths": 2}
 RIS, ARRAY = RisScenario(bs_paths=2, **COMMON), ArrayScenario(**COMMON)
@@ -99,12 +98,12 @@ WIDE = RisScenario(elements=64, pilots=24, bs_antennas=1, bs_paths=1, visible=1.
 
 
 def test_a_missing_path_of_the_same_delay_draws_no_holes():
-    holes = 0
+    plane, holes = WIDE.but(elements=(12, 12), subarrays=1, pilots=48, subcarriers=100, subcarrier_spacing_hz=1e4), 0
     for trial in range(4):
-        scenario = WIDE.but(subcarriers=100, subcarrier_spacing_hz=1e4).draw(trial=trial)
+        scenario = plane.draw(trial=trial)
         search = Search(Plan(scenario.measurement, observations_of(scenario.measurement), 2, 0))
         search.plan.moves["settle"].remove(redraw_regions)
-        fit: Fit = search.step(search.start)
+        fit = search.step(search.start)
         holes += redraw_regions(fit, search).model.user_paths.visibility.mean() < 1
     assert holes <= 1
 

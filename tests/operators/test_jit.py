@@ -27,6 +27,16 @@ def test_a_damaged_cache_is_passed_over_and_then_filled_again(tmp_path, suffix):
     assert [run(tmp_path) for _ in range(3)] == [["[-1.]", "0"], ["[-1.]", "0"], ["[-1.]", "1"]]
 
 
+def test_an_interrupt_that_numba_wraps_is_not_taken_for_a_damaged_cache(monkeypatch):
+    def interrupted(*_):
+        raise SystemError from KeyboardInterrupt()
+
+    monkeypatch.setattr("numba.njit", lambda **_: lambda _: interrupted)
+    monkeypatch.setattr("fresnelops.operators.jit.COMPILED", [])
+    with pytest.raises(KeyboardInterrupt):
+        kernel(lambda value: value)(1)
+
+
 def test_a_full_disk_stops_no_kernel(tmp_path):
     pytest.importorskip("resource")
     assert run(tmp_path, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))") == ["[-1.]", "0"]

@@ -98,7 +98,7 @@ print(shortfall(1.5e8), shortfall(4e8))
 @pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.searches_grid])
 def test_a_grid_method_asks_for_a_range_on_a_large_aperture(name):
     antennas = 2 * ("ris" in METHODS[name].links)
-    with pytest.raises(ValueError, match=r"without min_range_m.* within 217 m; these methods do: gridless, lmmse, ls"):
+    with pytest.raises(ValueError, match=r"without min_range_m.* within 218 m; these methods do: gridless, lmmse, ls"):
         estimate(blank((1, 2048), antennas), name)
     assert not METHODS[name].obstacle(blank((1, 2048), antennas, min_range_m=300.0))
     assert not METHODS[name].obstacle(blank((1, 512), antennas))

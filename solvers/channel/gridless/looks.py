@@ -63,8 +63,8 @@ class Looks:
         self.reach_nearer = reach_m > self._nearest_m
         # Where a source is expected, on which the price of a path depends.
         self.rings = max(len(self.scanner.grid.rings), ring_count(aperture, expected_m) * (reach_m > expected_m))
-        # A quarter turn at the edges beyond the last ring is more than the noise gives a weak path.
-        self._most_curvature = 1 / reach_m + 2 * aperture.wavelength_m / aperture.diameter_m**2
+        # Twice the last ring's, and half a turn at the edges, is more than a chance match or a patch comes to.
+        self._most_curvature = 2 / reach_m + 4 * aperture.wavelength_m / aperture.diameter_m**2
         self.found_near = self.hinted and reach_m > expected_m
         self.gave_up, self.false_doubts = False, 0
         self.fruitless_levels: list[float] = []  # of the residuals in which no look found anything

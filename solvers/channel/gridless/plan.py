@@ -12,6 +12,7 @@ from fresnelops.operators.budget import TILE_ENTRIES
 from ...model import Band, ChannelModel, Observations, PathSpace
 from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
+from ..grids import needs_many_rings
 from ..measurement import Measurement
 from .coverage import Coverage
 from .looks import Looks
@@ -83,7 +84,7 @@ class Plan:
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
-        near = self.looks.reach_nearer
+        near, large_bs = self.looks.reach_nearer, data.antennas > tuning.large_bs
         table: list[tuple[str, Callable, object]] = [
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
@@ -94,15 +95,15 @@ class Plan:
                 data.subcarriers > tuning.many_subcarriers,
             ),
             ("correct", regions.change_lit_blocks, line and small),
-            ("add", add_bs_path.add_to_either_hop, cascade),
+            ("add", partial(add_bs_path.add_to_either_hop, curved=needs_many_rings(aperture)), cascade),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
-            ("add", freedom.free_bs_curvatures, data.antennas > tuning.large_bs),
+            ("add", freedom.free_bs_curvatures, large_bs),
             ("add", freedom.free_bs_response_early, antennas),
             ("widen", partial(band.free_subcarrier_gains, together=True), wideband and not cascade),
             ("widen", freedom.add_direct_path, direct),
-            ("widen", freedom.free_bs_curvatures, cascade and data.antennas <= tuning.large_bs),
+            ("widen", freedom.free_bs_curvatures, cascade and not large_bs),
             ("widen", freedom.free_bs_response, antennas),
             ("look closer", partial(add_near_path, trusted_below=tuning.lost * small), near),
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),

@@ -14,6 +14,7 @@ from ....model import ChannelModel, Fit, PathSet, PathSpace
 from ..scan import Scanner
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
+from .freedom import bend_bs_paths
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
 _LISTED_BEAMS = 64  # antennas up to which every beam is listed, and the beams that are listed beyond
@@ -34,11 +35,16 @@ def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool 
     return search.reweighed(Fit(model, empty.covariance, empty.received, empty.residual, empty.direct_parts), 1.0)
 
 
-def add_to_either_hop(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """A user path, a BS path, and both at once where they clearly differ, which saves a step."""
+def add_to_either_hop(fit: Fit, search: Search, curved: bool = False) -> Iterator[Proposal]:
+    """A user path, a BS path, and both at once where they clearly differ, which saves a step.
+
+    Where BS paths may well be `curved`, one that repeats another's beam is first taken for a sign of that.
+    """
     yield (user := next(add_user_paths(fit, search)))
     if len(fit.model.user_paths):
         yield (bs := propose_bs_path(fit, search))
+        if curved and bs.margin > 0 and twin_bs_paths(bs.model, search).any():
+            yield from (bent._replace(margin=2 * max(bs.margin, user.margin)) for bent in bend_bs_paths(fit, search))
         if min(user.margin, bs.margin) > search.tuning.clear_nats and not twin_bs_paths(bs.model, search).any():
             yield Proposal(bs.model.but(user.model.user_paths), user.margin + bs.margin)
 

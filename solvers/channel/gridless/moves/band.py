@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from itertools import islice, product
 
 import numpy as np
+from scipy.constants import speed_of_light
 
 from fresnelops.operators.arrays import Array, power
-from fresnelops.operators.waves import ANGLES, DELAY
+from fresnelops.operators.waves import ANGLES, DELAY, NO_PARAMETERS, path_lengths
 
 from ....model import SINGLE, ChannelModel, Fit
 from ..search import Proposal, Search
+from ..tuning import TUNING
 from .add_user_path import candidates
 
 
@@ -95,8 +97,20 @@ def choose_squint(fit: Fit, search: Search, early: bool) -> Fit:
                 geometry=paths.geometry + shift, gains=paths.gains * aperture.alias_sign(shift[:, ANGLES])
             )
             fit = min(fit, fit.with_model(fit.model.but(*fit.model.blocks[:hop], moved)), key=lambda each: each.cost)
-    fit = search.first_better([fit.with_model(fit.model.with_other_squint())], fit)
+    fit = search.first_better([fit.with_model(_with_other_squint(fit))], fit)
     return start if fit is start else search.reweighed(fit)
+
+
+def _with_other_squint(fit: Fit) -> ChannelModel:
+    """Squint is a delay that varies over the aperture. Each user path keeps its mean delay where it is visible."""
+    model, paths, sample = fit.model, fit.model.user_paths, fit.data.sample
+    aperture, lit, geometry = paths.space.aperture, abs(paths.visibility[:, sample]), paths.geometry.copy()
+    if model.band.squint_beamwidths(aperture) > TUNING.wide_squint:
+        lengths = path_lengths(aperture, geometry[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
+        later_s = np.vecdot(lit, lengths) / (speed_of_light * lit.sum(axis=1) + 1e-300)
+        geometry[:, DELAY] += later_s if model.band.squints else -later_s
+        model = model.but(paths.but(geometry=geometry))
+    return model.with_other_squint()
 
 
 def squint_tells_aliases(fit: Fit) -> bool:

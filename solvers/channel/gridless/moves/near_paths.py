@@ -38,6 +38,7 @@ def nearer_path(fit: Fit, search: Search, nats: float) -> Found | None:
     beyond = best.path.geometry[0, CURVATURE] * looks.scanner.nearest_range_m > 1
     better = best.nats > max(price, nats * (1 if needed or beyond else tuning.piece_lead))
     looks.false_doubts += doubted and not better
+    looks.found_near |= bool(better and beyond)
     return best if better else None
 
 

@@ -25,7 +25,7 @@ def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
     alike, partial = _alike(paths, paths.space.aperture), paths.visibility.mean(axis=1) < search.tuning.whole_wave
     seeds = [len(paths) - 1] if newest else np.argsort(-paths.powers)[: search.tuning.few_paths]
     for group in dict.fromkeys(tuple(np.flatnonzero(alike[i])) for i in seeds if alike[i].sum() > 1 or partial[i]):
-        trials = (_joined,) if newest else (_joined, _with_shared_gaps_lit)
+        trials = (_joined,) if newest else (_joined, _with_shared_gaps_lit, _with_patch_absorbed)
         joined = search.first_better((each for trial in trials for each in trial(fit, search, np.array(group))), fit)
         if search.advantage(joined, fit) > search.tuning.change_nats:
             return joined if newest else join_pieces(joined, search, newest)
@@ -118,3 +118,14 @@ def _with_shared_gaps_lit(fit: Fit, search: Search, group: Array) -> Iterator[Fi
         visibility = paths.visibility.copy()
         visibility[group] += shared.reshape(len(group), -1)
         yield search.settle(fit.with_model(fit.model.but(paths.but(visibility=visibility))))
+
+
+def _with_patch_absorbed(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
+    """A weaker path that lights a strong one's shadow hands its region over. Close neighbours hide that from a scan."""
+    paths = fit.model.user_paths
+    lit, powers = paths.visibility[group], paths.powers[group]
+    in_shadow = (1 - lit) @ lit.T / lit.sum(axis=1) * (powers[:, None] > powers)
+    for strong, patch in group[np.argwhere(in_shadow > search.tuning.piece_left)[:2]]:
+        visibility = paths.visibility.copy()
+        visibility[strong] = np.maximum(visibility[strong], visibility[patch])
+        yield search.settle(fit.with_model(fit.model.but(paths.but(visibility=visibility)).without([patch])))
