@@ -82,7 +82,9 @@ class Job:
         if entry.use == "crb":
             return {"nmse": cramer_rao_bound(trial), "seconds": perf_counter() - start}
         callback = record if self.convergence else None
-        result = oracle_ls(trial) if method is None else estimate(measurement, method, callback=callback, progress=False)
+        result = (
+            oracle_ls(trial) if method is None else estimate(measurement, method, callback=callback, progress=False)
+        )
         seconds = perf_counter() - start
         if not np.isfinite(result.channel).all():
             raise FloatingPointError("the estimate holds NaN or Inf")

@@ -11,6 +11,7 @@ from fresnelops.operators.waves import DELAY, recentred
 from fresnelops.scenarios import ArrayScenario, RisScenario, nmse
 from fresnelops.solvers import METHODS, ArrayMeasurement, estimate
 from fresnelops.solvers.channel.gridless import scan
+from fresnelops.solvers.channel.gridless.moves.band import _with_other_squint, choose_squint
 from fresnelops.solvers.channel.gridless.moves.regions import redraw_regions
 from fresnelops.solvers.channel.gridless.plan import Plan, bare_model, observations_of
 from fresnelops.solvers.channel.gridless.search import Search
@@ -57,6 +58,28 @@ def test_a_wave_with_a_blocked_centre_is_one_path(shape, dark):
         counts.append(len(result.paths))
         assert nmse(result.channel, channel.ravel()) < 0.01
     assert np.median(counts) == 1
+
+
+def test_a_near_base_station_takes_one_path_for_each_of_its_own():
+    scenario = NEAR["line, cascade"].but(elements=2048, range_m=(20, 30), bs_curved=True, visible=1.0)
+    trials = [scenario.draw(seed=1, trial=trial) for trial in range(3)]
+    results = [estimate(each.measurement) for each in trials]
+    assert np.median([decibels(nmse(a.channel, b.channel)) for a, b in zip(results, trials, strict=True)]) < -34
+    assert np.median([len(result.paths) for result in results]) <= 6
+
+
+def test_a_wrong_choice_of_squint_is_undone_for_a_half_visible_path():
+    scenario = NEAR["band"].but(elements=1024, paths=1, visible=1.0, range_m=(8, 9), subcarrier_spacing_hz=5e7)
+    trial = scenario.draw()
+    channel = trial.channel * (np.arange(1024) >= 512)[:, None]
+    measurement = replace(
+        trial.measurement, y=trial.measurement.pilots.H @ channel, noise_variance=trial.noise_variance
+    )
+    search = Search(Plan(measurement, observations_of(measurement), 2, 0))
+    right = search.complete(search.start)
+    wrong = search.descend(right.with_model(_with_other_squint(right)), final=True)
+    assert right.model.band.squints
+    assert choose_squint(wrong, search, early=True).model.band.squints
 
 
 def test_a_wave_is_the_same_from_another_centre():
@@ -124,7 +147,9 @@ def test_delays_by_fft_are_those_of_the_direct_sums(monkeypatch):
     for limit in (0, 1000):
         monkeypatch.setattr(scan, "_DIRECT_SUBCARRIERS", limit)
         peaks = scan.Scanner(space.aperture, np.inf, False).peaks(space.band, field.T[:, :, None])
-        found.append([np.r_[geometry[0], 1e9 * geometry[DELAY], match] for _, geometry, match in (next(peaks), next(peaks))])
+        found.append(
+            [np.r_[geometry[0], 1e9 * geometry[DELAY], match] for _, geometry, match in (next(peaks), next(peaks))]
+        )
     np.testing.assert_allclose(*found, rtol=1e-3)
     np.testing.assert_allclose(np.real(found)[0, :, 1], [-130, 60], atol=2)
 

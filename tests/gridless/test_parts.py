@@ -9,7 +9,7 @@ from fresnelops.operators import Aperture, point_sources, responses
 from fresnelops.operators.waves import BEARINGS
 from fresnelops.scenarios import ArrayScenario, RisScenario
 from fresnelops.solvers import RisMeasurement
-from fresnelops.solvers.channel.gridless.moves.directions import _opposite, reverse_source_directions
+from fresnelops.solvers.channel.gridless.moves.directions import opposite_path, reverse_source_directions
 from fresnelops.solvers.channel.gridless.moves.regions import _best_rectangle, close_slivers
 from fresnelops.solvers.channel.gridless.moves.zoom import BLOCKS, cells_of
 from fresnelops.solvers.channel.gridless.plan import Plan, bare_model, observations_of
@@ -28,7 +28,7 @@ def test_a_path_is_turned_round_only_from_the_wrong_side():
     plane = {"elements": (32, 32), "bs_antennas": (2, 3), "subarrays": (2, 2), "range_m": (0.4, 0.5)}
     fit, search = completed(RIS.but(paths=1, bs_paths=1, visible=1.0, snr_db=30, **plane).draw(trial=1).measurement)
     assert reverse_source_directions(fit, search) is fit
-    misled = search.descend(fit.with_model(fit.model.but(_opposite(fit.model.user_paths, slice(None)))), final=True)
+    misled = search.descend(fit.with_model(fit.model.but(opposite_path(fit.model.user_paths, slice(None)))), final=True)
     turned = search.descend(reverse_source_directions(misled, search), final=True)
     right, wrong, mended = (each.model.user_paths.geometry[0, BEARINGS] for each in (fit, misled, turned))
     assert wrong @ right < 0

@@ -91,7 +91,7 @@ def ring_cells(aperture: Aperture) -> int:
 
 
 def scan_bytes(measurement: Measurement) -> float:
-    """About the most that the scans of a search hold: one ring's matches, the best so far, and the grids that are kept."""
+    """About the most that a search's scans hold: one ring's matches, the best so far, and the kept grids."""
     aperture, subcarriers = measurement.aperture, len(measurement.frequencies_hz)
     aliases = 4 if subcarriers > 1 and measurement.link == "ris" else 1
     kept = min(ring_count(aperture, aperture.diameter_m) * ring_cells(aperture), TUNING.window_cells[0])

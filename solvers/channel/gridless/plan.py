@@ -20,10 +20,12 @@ from .moves import add_bs_path, add_user_path, aliases, band, close_paths, direc
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
+from .moves.near_bs_paths import refit_bent_bs_paths
 from .moves.near_paths import add_near_path
 from .moves.pieces import join_pieces
 from .moves.zoom import cells_of
 from .score import Score
+from .search import Search
 from .tuning import TUNING
 
 
@@ -59,7 +61,8 @@ class Plan:
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
-        self.hides_shadows = small and not (named or data.rank or data.subcarriers > tuning.many_subcarriers)
+        many_subcarriers = data.subcarriers > tuning.many_subcarriers
+        self.hides_shadows = small and not (named or data.rank or many_subcarriers)
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
         self.effort = effort * (5 if scarce else 1 if named else guarded)
@@ -77,25 +80,21 @@ class Plan:
                 costs[1:-1][np.diff(labels.reshape(aperture.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
             costs[[0, -1]] = 0
 
-        def coarse() -> Plan:
+        def coarse() -> Search:
             fewer = with_fewer_subcarriers(measurement, tuning.many_subcarriers // 3)
-            return Plan(fewer, observations_of(fewer, data.thorough), most_paths, effort, solver)
+            return Search(Plan(fewer, observations_of(fewer, data.thorough), most_paths, effort, solver))
 
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
-        near, large_bs = self.looks.reach_nearer, data.antennas > tuning.large_bs
+        near, large, large_bs = self.looks.reach_nearer, needs_many_rings(aperture), data.antennas > tuning.large_bs
         table: list[tuple[str, Callable, object]] = [
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
             ("begin", band.begin_with_likelier_squint, self.bare.band.squint_beamwidths(aperture) > tuning.wide_squint),
-            (
-                "correct",
-                partial(take_paths_of_fewer_subcarriers, plan=coarse),
-                data.subcarriers > tuning.many_subcarriers,
-            ),
+            ("correct", partial(take_paths_of_fewer_subcarriers, begin=coarse), many_subcarriers),
             ("correct", regions.change_lit_blocks, line and small),
-            ("add", partial(add_bs_path.add_to_either_hop, curved=needs_many_rings(aperture)), cascade),
+            ("add", partial(add_bs_path.add_to_either_hop, curved=large), cascade),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
@@ -105,7 +104,7 @@ class Plan:
             ("widen", freedom.add_direct_path, direct),
             ("widen", freedom.free_bs_curvatures, cascade and not large_bs),
             ("widen", freedom.free_bs_response, antennas),
-            ("look closer", partial(add_near_path, trusted_below=tuning.lost * small), near),
+            ("look closer", partial(add_near_path, trusted_below=tuning.lost * (not large)), near),
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
             ("settle", freedom.refit_bs_response, antennas),
@@ -114,6 +113,7 @@ class Plan:
             ("settle", regions.close_slivers, True),
             ("settle", directions.reverse_source_directions, cascade and planar),
             ("repair", partial(band.choose_squint, early=True), wideband),
+            ("repair", refit_bent_bs_paths, cascade and large),
             ("repair", partial(join_pieces, newest=True), near),
             ("repair", close_paths.replace_patches, line and self.expects_edges),
             ("finish", partial(band.choose_squint, early=False), wideband),

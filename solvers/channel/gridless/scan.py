@@ -121,7 +121,7 @@ def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[fl
 def _best_delay(spectra: Array, band: Band, delays: Array, places: Array) -> tuple[int, int, complex]:
     """The row of `spectra` (count × F) and the delay that match best, and their match. One FFT a row."""
     lattice = np.zeros((len(spectra), 3 * places.max()), SINGLE)
-    np.add.at(lattice, (slice(None), places), spectra)
+    np.add.at(lattice.T, places, spectra.T)
     sums = fft.ifft(lattice, overwrite_x=True).take(np.arange(len(delays)) - len(delays) // 2, axis=1, mode="wrap")
     row, delay = divmod(int(abs(sums).argmax()), len(delays))
     return row, delay, complex(spectra[row] @ np.exp(2j * np.pi * band.offsets_hz * delays[delay]))

@@ -30,6 +30,7 @@ class Tuning:
     temperatures: tuple[float, float] = (2.0, 10.0)  # for a factor e of weight in the mean; aliases are fitted roughly
     trial_descent: tuple[int, float] = (3, 10.0)  # the most steps, and the precision
     final_descent: tuple[int, float] = (10, 1.0)
+    valley_descent: tuple[int, float] = (20, 0.5)
 
     # The residual, in standard deviations above the noise
     quiet: float = 1.8  # below this, it is plainly noise

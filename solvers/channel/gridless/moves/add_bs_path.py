@@ -14,7 +14,7 @@ from ....model import ChannelModel, Fit, PathSet, PathSpace
 from ..scan import Scanner
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
-from .freedom import bend_bs_paths
+from .near_bs_paths import bend_bs_paths, curved_departure
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
 _LISTED_BEAMS = 64  # antennas up to which every beam is listed, and the beams that are listed beyond
@@ -42,14 +42,14 @@ def add_to_either_hop(fit: Fit, search: Search, curved: bool = False) -> Iterato
     """
     yield (user := next(add_user_paths(fit, search)))
     if len(fit.model.user_paths):
-        yield (bs := propose_bs_path(fit, search))
+        yield (bs := propose_bs_path(fit, search, curved))
         if curved and bs.margin > 0 and twin_bs_paths(bs.model, search).any():
-            yield from (bent._replace(margin=2 * max(bs.margin, user.margin)) for bent in bend_bs_paths(fit, search))
+            yield from (bent._replace(margin=2 * max(bs.margin, user.margin)) for bent in bend_bs_paths(fit))
         if min(user.margin, bs.margin) > search.tuning.clear_nats and not twin_bs_paths(bs.model, search).any():
             yield Proposal(bs.model.but(user.model.user_paths), user.margin + bs.margin)
 
 
-def propose_bs_path(fit: Fit, search: Search) -> Proposal:
+def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     data, model, (user_paths, departures, arrivals) = fit.data, fit.model, fit.model.blocks
     # Two BS paths that leave at one angle are weighed as one direction, which holds the first one's gain down until
     # the second is there. So look past what the known ones could still explain.
@@ -71,11 +71,19 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
 
     norm = data.antennas * seen_energy + 1e-300
     gain = match / (quiet[beam] * norm)
-    nats = abs(gain) ** 2 * norm / (energies[beam] / (data.antennas * data.snapshots) + data.least_noise)
+    levels = energies / (data.antennas * data.snapshots) + data.least_noise
+    nats, departure = abs(gain) ** 2 * norm / levels[beam], departures.space.paths(geometry[None], gain)
     # Along a known beam, a path from the user would explain the same, and is far more likely.
     if max(map(abs, (combiners[0, beam] @ model.beams[0]).tolist())) ** 2 > data.antennas**2 / 2:
         nats *= search.tuning.known_beam[len(user_paths) > 1 or search.bs_path_bias > 1]
-    departures = departures.but(gains=departures.gains * (1 + shortfall)) + departures.space.paths(geometry[None], gain)
+    if curved and data.rank > len(departures) and nats < search.tuning.piece_share * data.snapshots:
+        # The data show a direction that the model lacks, and no plane wave explains much along it.
+        new = int((energies * (power(combiners[0] @ model.beams[0]).max(axis=1) < data.antennas**2 / 2)).argmax())
+        gains = power(model.incident) * data.modes.element_gains * (data.antennas / levels[new])
+        bent, own = curved_departure(departures.space, field[..., new] / (quiet[new] * levels[new]), gains, search)
+        if own > search.tuning.piece_lead * max(nats, search.plan.score.bs_path):
+            beam, departure, nats = new, bent, own
+    departures = departures.but(gains=departures.gains * (1 + shortfall)) + departure
     grown = model.but(user_paths, departures, arrivals + beams[beam : beam + 1])
     return Proposal(grown, nats * search.bs_path_bias - search.plan.score.bs_path)
 

@@ -39,7 +39,7 @@ def reverse_source_directions(fit: Fit, search: Search) -> Fit:
     paths, (field, sensing_gain) = fit.model.user_paths, fit.matched_field
     geometry, gains = paths.geometry.copy(), paths.gains.copy()
     for index in np.flatnonzero(paths.free[:, BEARING]):
-        opposite = _opposite(path := paths[index : index + 1], fit.data.sample)
+        opposite = opposite_path(path := paths[index : index + 1], fit.data.sample)
         change = opposite.values - path.values
         if 2 * np.vdot(change, field).real - np.vdot(power(change), sensing_gain) > search.tuning.change_nats:
             geometry[index], gains[index] = opposite.geometry[0], opposite.gains[0]
@@ -50,7 +50,7 @@ def reverse_source_directions(fit: Fit, search: Search) -> Fit:
     )
 
 
-def _opposite(path: PathSet, sample: Array | slice) -> PathSet:
+def opposite_path(path: PathSet, sample: Array | slice) -> PathSet:
     """The path from the opposite direction, with the tilt, curvature and phase that keep it closest to this one."""
     aperture, geometry = path.space.aperture, path.geometry.repeat(2, axis=0)
     geometry[1, BEARINGS] *= -1

@@ -38,20 +38,6 @@ def free_bs_curvatures(fit: Fit, search: Search) -> Iterator[Proposal]:
             yield Proposal(model.with_free(free), nats.max() - price)
 
 
-def bend_bs_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """Free the curvature and the source direction of every departure, the first one's too.
-
-    The user's paths take up what the departures have in common only as far as a sum of two waves is one wave.
-    """
-    departures = fit.model.departures
-    if len(departures) > 1 and not departures.free[:, CURVATURE].all():
-        free, geometry, planar = departures.free.copy(), departures.geometry.copy(), departures.space.aperture.planar
-        # Broadside is a saddle of the cross term.
-        geometry[~free[:, CURVATURE], BEARINGS] = 0.2, 0.1 * planar
-        free[:, CURVATURE], free[:, BEARINGS] = True, (True, planar)
-        yield Proposal(fit.model.but(fit.model.user_paths, departures.but(free=free, geometry=geometry)), 0.0)
-
-
 def free_bs_response(fit: Fit, search: Search) -> Iterator[Proposal]:
     if len(fit.model.user_paths) and not fit.model.response_unknowns:
         model, nats = with_free_bs_response(fit)

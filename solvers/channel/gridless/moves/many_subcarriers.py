@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +9,6 @@ from ....model import Fit
 from ...measurement import Measurement
 from ..search import Proposal, Search
 from .restarts import restarted
-
-if TYPE_CHECKING:
-    from ..plan import Plan
 
 
 def with_fewer_subcarriers(measurement: Measurement, count: int) -> Measurement:
@@ -24,15 +20,15 @@ def with_fewer_subcarriers(measurement: Measurement, count: int) -> Measurement:
     return replace(measurement, y=measurement.y[..., kept], subcarrier_hz=measurement.frequencies_hz[kept])
 
 
-def take_paths_of_fewer_subcarriers(fit: Fit, search: Search, plan: Callable[[], "Plan"]) -> Iterator[Proposal]:
-    """As the first step, the paths that a whole search of that `plan` finds, restarts and all.
+def take_paths_of_fewer_subcarriers(fit: Fit, search: Search, begin: Callable[[], Search]) -> Iterator[Proposal]:
+    """As the first step, the paths that the whole of another search finds, restarts and all.
 
     The whole band then only refines them and adds weaker ones. Paths that follow no delay say nothing of the other
     subcarriers, and many paths are more likely scattering, so neither is taken over.
     """
     if len(fit.model.user_paths) or search.restarts is not None:
         return
-    coarse = Search(plan())
+    coarse = begin()
     found = restarted(coarse.complete(coarse.start), coarse)[0]
     model = found.model
     if not len(model.user_paths) or len(model) > search.tuning.few_paths or model.selective.any():

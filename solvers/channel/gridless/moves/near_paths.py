@@ -64,8 +64,7 @@ def add_near_path(fit: Fit, search: Search, trusted_below: float) -> Iterator[Pr
     best = _first_clear(usual[needed and len(usual) > 1 :], fit, search)  # once needed, every step takes the first
     lost = fit.residual.energies.sum() > tuning.lost * fit.data.y.size and (misfit or hidden)
     if best.nats < price and lost and not looks.gave_up:
-        costlier = [look for look in looks.in_order(tuning.last_resort) if look not in usual]
-        best = _first_clear(costlier, fit, search) if costlier else best
+        best = _first_clear([look for look in looks.in_order(tuning.last_resort) if look not in usual], fit, search)
         looks.gave_up = best.nats < price
     if best.nats < price:
         looks.fruitless_levels.append(level)
@@ -75,14 +74,15 @@ def add_near_path(fit: Fit, search: Search, trusted_below: float) -> Iterator[Pr
 
 def _first_clear(looks: Sequence[Look], fit: Fit, search: Search, least_nats: float = 0.0) -> Found:
     """The best path of these looks, which end with one that clearly pays and explains `least_nats`."""
-    space, (field, sensing_gain), found = fit.model.user_paths.space, fit.matched_field, []
+    paths, (field, sensing_gain) = fit.model.user_paths, fit.matched_field
+    best = Found(paths[:0], -np.inf)
     for look in looks:
-        path, nats = followed_path(look.peaks(space, field), space, field, sensing_gain, search)
+        path, nats = followed_path(look.peaks(paths.space, field), paths.space, field, sensing_gain, search)
         # Prices allow for what a grid loses, and a followed wave has lost nothing.
-        found = [max([*found, Found(path, nats - search.tuning.grid_loss_nats)], key=lambda each: each.nats)]
-        if found[0].nats > max(search.plan.score.user_path + search.tuning.clear_nats, least_nats):
+        best = max(Found(path, nats - search.tuning.grid_loss_nats), best, key=lambda each: each.nats)
+        if best.nats > max(search.plan.score.user_path + search.tuning.clear_nats, least_nats):
             break
-    return found[0]
+    return best
 
 
 def followed_path(
