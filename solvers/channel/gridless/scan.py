@@ -93,11 +93,12 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
         if places is None or len(field) <= _DIRECT_SUBCARRIERS:
-            entry, delay, match = _take_peak(energies, spectra, _delays(packed)[1], strongest, float(least), beams)
+            entry, delay, match = _best_peak(energies, spectra, _delays(packed)[1], strongest, float(least))
         else:
             listed = np.flatnonzero(energies >= min(least, energies[strongest]))[:_SHORTLIST]
             best, delay, match = _best_delay(spectra[listed], band, delays, places)
-            _strike_out(energies, entry := int(listed[best]), beams)
+            entry = int(listed[best])
+        _strike_out(energies, entry, beams)
         (row, place), geometry = divmod(entry // batch, len(across.angles)), np.empty(6)
         geometry[:DELAY], geometry[DELAY] = grid.rings[rings[entry]], delays[delay]
         geometry[ANGLES] = across.angles[place], down.angles[row]
@@ -184,8 +185,8 @@ def _keep_strongest(matched: Array, first_ring: int, first_angle: int, tables: A
 
 
 @kernel
-def _take_peak(energies: Array, spectra: Array, steering: Array, first: int, least: float, beams: Any) -> Any:
-    """The entry, delay and value of the best match over the band, which is then struck out."""
+def _best_peak(energies: Array, spectra: Array, steering: Array, first: int, least: float) -> Any:
+    """The entry, delay and value of the best match over the band."""
     best, most = (first, 0, 0j), np.float32(-1)
     for i in range(-1, len(energies) * (len(steering) > 1)):
         entry = first if i < 0 else i
@@ -197,7 +198,6 @@ def _take_peak(energies: Array, spectra: Array, steering: Array, first: int, lea
             for delay, total in enumerate(sums):
                 if total.real**2 + total.imag**2 > most:
                     best, most = (entry, delay, complex(total)), total.real**2 + total.imag**2
-    _strike_out(energies, best[0], beams)
     return best
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
 from ....model import AMPLITUDE, PARAMETERS, ChannelModel, Fit, PathSet
@@ -28,11 +28,12 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
     It starts from the gain on its present region.
     """
     matched, norms = (path.responses[0].conj() * field).sum(axis=0), sensing_gain.sum(axis=0) + 1e-300
-    lit, excess = path.visibility, _excess_along(energy(matched), energy(field))
+    lit, dark = path.visibility, np.zeros_like(path.visibility)
     for _ in range(2):
-        gain = np.vdot(lit, matched) / np.vdot(lit, norms)
-        odds = 2 * (gain.conjugate() * matched).real - abs(gain) ** 2 * norms
-        lit, edges = _draw(odds[None] / excess, *search.plan.edge_nats)
+        gains = lit @ matched / (lit @ norms)
+        lit, edges = _draw(
+            _log_odds(path.responses, gains, path.spectra, dark, field, sensing_gain), *search.plan.edge_nats
+        )
     gain = (match := np.vdot(lit, matched)) / np.vdot(lit, norms)
     nats = (gain.conjugate() * match).real - edges[0]
     return path.but(gains=np.array([gain]), visibility=lit, shape_nats=edges), float(nats)
@@ -103,12 +104,6 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 @kernel
-def _excess_along(together: float, apart: float) -> float:
-    """From a field's energy along one spectrum, and that of independent subcarriers. Twice as much may be chance."""
-    return max(together / (apart + 1e-300) - 1, 1.0)
-
-
-@kernel
 def _log_odds(
     responses: Array, gains: Array, spectra: Array, visibility: Array, field: Array, sensing_gain: Array
 ) -> Array:
@@ -135,7 +130,7 @@ def _log_odds(
                 odds[path, n] += (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
         for n in range(len(along)):
             together += along[n].real ** 2 + along[n].imag ** 2
-        share = 1 / _excess_along(together, strength * apart)
+        share = 1 / max(together / (strength * apart + 1e-300) - 1, 1.0)  # up to twice as much may be chance
         for n in range(len(along)):
             odds[path, n] = share * (odds[path, n] + 2 * along[n].real)
     return odds
