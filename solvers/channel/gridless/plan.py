@@ -1,7 +1,7 @@
 """From a measurement to the moves that suit it. Moves read what they need of the problem from the plan."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from math import log
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from fresnelops.operators.budget import TILE_ENTRIES
 
-from ...model import Band, ChannelModel, Observations, PathSpace
+from ...model import Band, ChannelModel, Fit, Observations, PathSpace
 from ...model.tapers import TAPER_SOLVER
 from ...sparse.solver import Solver
 from ..grids import needs_many_rings
@@ -129,13 +129,20 @@ class Plan:
             ),
             ("restart", restart.reassign_between_hops, cascade),
             ("restart", restart.restart_at_random, True),
-            ("taper", partial(fit_tapers, hops=1 + cascade), True),
+            ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
+            ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
         self.moves: dict[str, list[Callable]] = defaultdict(list)
         for stage, move, applies in table:
             self.moves[stage] += [move] * bool(applies)
+
+
+def _tapers_if_needed(fit: Fit, search: Search, hops: int) -> Iterable[tuple[Fit, float]]:
+    """Where tapers cost more than the search itself, a mere hint of a shadow is not enough."""
+    many = len(fit.model.user_paths) > search.tuning.clean_paths
+    return fit_tapers(fit, search, hops) if many or search.misfits(fit) else ()
 
 
 def bare_model(measurement: Measurement) -> ChannelModel:

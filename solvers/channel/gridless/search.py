@@ -120,13 +120,14 @@ class Search:
         """While much is unexplained a path may not pay until others have joined it, so some setbacks are borne."""
         best, setbacks, few = fit, 0, self.tuning.few_paths
         for _ in range(3 * self.plan.most_paths):
+            before = fit  # an older one would take memory throughout the step
             full = (
                 len(fit.model) >= self.plan.most_paths
                 or fit.model.unknowns > self.tuning.most_unknowns * fit.observations
             )
             if full or self.is_rich(fit) or not (grown := self.step(fit)):
                 break
-            before, fit = fit, grown
+            fit = grown
             if self._improves(fit, best):
                 best, setbacks = fit, 0
                 if self.restarts is None:

@@ -99,6 +99,7 @@ class Tuning:
     large_bs: int = 256  # antennas, beyond which a slight curvature of a BS path would be patched by further paths
     typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
     many_subcarriers: int = 144  # beyond which a third as many are searched first
+    costly_elements: int = 1 << 16  # from which tapers are tried only for a misfit or many paths
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths
