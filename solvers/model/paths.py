@@ -9,6 +9,7 @@ from scipy.constants import speed_of_light
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.threads import in_shares
 from fresnelops.operators.waves import (
@@ -23,6 +24,8 @@ from fresnelops.operators.waves import (
 
 # Two relative changes of a path's gain follow the six parameters of its geometry.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
+
+CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
 
 
 class Band:
@@ -68,12 +71,17 @@ class PathSpace:
             waves /= (1 + farther).clip(0.2)[:, None]
         return waves
 
+    def moved(self, geometry: Array, steps: Array) -> Array:
+        """Geometries (count × 6) after these steps in their leading columns, within the `limits`."""
+        free = np.tile(np.arange(PARAMETERS) < steps.shape[1], (len(steps), 1))
+        return _advanced(geometry, np.ones(len(steps), complex), free, steps.ravel(), *self.limits)[0]
+
     @cached_property
-    def limits(self) -> tuple[bool, float, int, int, float]:
-        """What a step must respect: `point_sources`, the period of an angle, and the aperture's shape and size."""
+    def limits(self) -> tuple[bool, float, int, int, float, float]:
+        """What a step must respect: `point_sources`, an angle's period, the shape, a least range and an axis weight."""
         aperture, band = self.aperture, self.band
         period = np.inf if band.width_hz else aperture.angle_period * aperture.carrier_hz / band.response_hz[0]
-        return self.point_sources, period, *aperture.shape, aperture.diameter_m
+        return self.point_sources, period, *aperture.shape, CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
 
 
 @dataclass(eq=False)
@@ -120,9 +128,13 @@ class PathSet:
         responses = space.responses(geometry)
         return PathSet(space, geometry, gains, self.free, self.spectra, self.visibility, self.shape_nats, responses)
 
-    @cached_property
+    @property
     def values(self) -> Array:
-        """Paths × F × N."""
+        """Paths × F × N. Large ones are made anew, since a search holds several models at once."""
+        return self._values if self.responses.size <= 2 * TILE_ENTRIES else self.sums(len(self.gains))
+
+    @cached_property
+    def _values(self) -> Array:
         return self.sums(len(self.gains))
 
     def sums(self, count: int = 1) -> Array:
@@ -161,9 +173,10 @@ def _advanced(
     period: float,
     rows: int,
     columns: int,
-    size_m: float,
+    closest_m: float,
+    weight: float,
 ) -> tuple[Array, Array]:
-    """Where `tied`, a wave comes from where it tilts. No source may come nearer than the aperture's size."""
+    """Where `tied`, a wave comes from where it tilts. No source may pass the horizon, or `closest_m`."""
     geometry, gains, own, taken = geometry.copy(), gains.copy(), np.empty(PARAMETERS), 0
     for path in range(len(gains)):
         for column in range(PARAMETERS):
@@ -178,10 +191,11 @@ def _advanced(
                 row[axis] -= period * np.sign(row[axis])
                 gains[path] *= 1 if (rows if axis else columns) % 2 else -1
             row[BEARING + axis] = row[axis]
-        reach = np.sqrt(row[BEARING] ** 2 + row[BEARING + 1] ** 2)
-        limit = np.sqrt(max(0.0, 1 - max(2e-4, abs(row[CURVATURE]) * size_m)))
-        for axis in range(2 if reach > limit else 0):
-            row[BEARING + axis] *= limit / reach
+        across, up = row[BEARING] ** 2, row[BEARING + 1] ** 2
+        room = max(0.0, 1 - abs(row[CURVATURE]) * closest_m)  # the range is the foreshortening over the curvature
+        shrink = min((1 - 2e-4) / (across + up + 1e-300), room / (weight * across + (1 - weight) * up + 1e-300))
+        for axis in range(2 if shrink < 1 else 0):
+            row[BEARING + axis] *= np.sqrt(shrink)
     return geometry, gains
 
 

@@ -1,7 +1,7 @@
 """From a measurement to the moves that suit it. Moves read what they need of the problem from the plan."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from math import log
 
@@ -9,29 +9,25 @@ import numpy as np
 
 from fresnelops.operators.budget import TILE_ENTRIES
 
-from ...model import Band, ChannelModel, Observations, PathSpace
+from ...model import Band, ChannelModel, Fit, Observations, PathSpace
 from ...model.tapers import TAPER_SOLVER
 from ...sparse.diffuse_sbl import DiffuseSBL
 from ...sparse.solver import Solver
+from ..grids import needs_many_rings
 from ..measurement import Measurement
 from .coverage import Coverage
-from .moves import (
-    add_bs_path,
-    add_user_path,
-    aliases,
-    band,
-    close_paths,
-    directions,
-    few_pilots,
-    freedom,
-    regions,
-    scatter,
-)
+from .looks import Looks
+from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
+from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
+from .moves.near_bs_paths import refit_bent_bs_paths
+from .moves.near_paths import add_near_path
+from .moves.pieces import join_pieces
+from .moves.scatter import learn_spectrum
 from .moves.zoom import cells_of
-from .scan import Scanner
 from .score import Score
+from .search import Search
 from .tuning import TUNING
 
 
@@ -59,17 +55,20 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver, self._measurement = solver, measurement
-        self.scanner = Scanner(aperture, measurement.nearest_range_m, cascade)
+        self.looks = Looks(measurement, data)
+        self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
         line, grid = not aperture.planar and aperture.elements >= tuning.zoom_elements, self.scanner.grid
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None
         # With few or uneven pilots, shortcuts that average over them often mislead.
         self.uneven = self.coverage.unevenness > tuning.uneven
+        data.averages_out = self.coverage.averages_out(data)
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
-        self.hides_shadows = small and not (named or data.rank)
+        many_subcarriers = data.subcarriers > tuning.many_subcarriers
+        self.hides_shadows = small and not (named or data.rank or many_subcarriers)
         self.smooths_band = len(set(self.bare.band.offsets_hz.tolist())) >= tuning.smooth_subcarriers
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
@@ -81,32 +80,40 @@ class Plan:
             + tuning.axis_nats * (aperture.planar + wideband)
         )
         tapers = tuning.taper_nats, tuning.named_taper_nats * named
-        self.score = Score(nats + log(len(grid.rings)), nats + log(data.antennas), *tapers, tuning)
+        self.score = Score(nats + log(self.looks.rings), nats + log(data.antennas), *tapers, tuning)
         self.edge_nats = [np.full(side + 1, log(side) + tuning.edge_nats * (1 + named)) for side in aperture.shape]
         for axis, costs in enumerate(self.edge_nats):  # before each row, and before each column
             if labels is not None:
                 costs[1:-1][np.diff(labels.reshape(aperture.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
             costs[[0, -1]] = 0
 
+        def coarse() -> Search:
+            fewer = with_fewer_subcarriers(measurement, tuning.many_subcarriers // 3)
+            return Search(Plan(fewer, observations_of(fewer, data.thorough), most_paths, effort, solver))
+
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
         esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
+        near, large, large_bs = self.looks.reach_nearer, needs_many_rings(aperture), data.antennas > tuning.large_bs
         scatters = spectrum_solver and min(data.elements, data.pilots) > 3
         scatters = scatters and data.pilots * data.elements <= tuning.scattering_pilots
         table: list[tuple[str, Callable, object]] = [
             ("begin", freedom.begin_with_direct_path, direct),
             ("begin", add_bs_path.aim_at_strongest_beam, True),
             ("begin", band.begin_with_likelier_squint, self.bare.band.squint_beamwidths(aperture) > tuning.wide_squint),
+            ("correct", partial(take_paths_of_fewer_subcarriers, begin=coarse), many_subcarriers),
             ("correct", regions.change_lit_blocks, line and small),
-            ("add", add_bs_path.add_to_either_hop, cascade),
+            ("add", partial(add_bs_path.add_to_either_hop, curved=large), cascade),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
+            ("add", freedom.free_bs_curvatures, large_bs),
             ("add", freedom.free_bs_response_early, antennas),
             ("widen", partial(band.free_subcarrier_gains, together=True), wideband and not cascade),
             ("widen", freedom.add_direct_path, direct),
-            ("widen", freedom.free_bs_curvatures, cascade),
+            ("widen", freedom.free_bs_curvatures, cascade and not large_bs),
             ("widen", freedom.free_bs_response, antennas),
+            ("look closer", partial(add_near_path, trusted_below=tuning.lost * (not large)), near),
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
             ("settle", freedom.refit_bs_response, antennas),
@@ -117,8 +124,11 @@ class Plan:
             ("settle", directions.reverse_source_directions, cascade and planar),
             ("repair", partial(band.choose_squint, early=True), wideband),
             ("repair", freedom.choose_spreading, not cascade),
+            ("repair", refit_bent_bs_paths, cascade and large),
+            ("repair", partial(join_pieces, newest=True), near),
             ("repair", close_paths.replace_patches, line and self.expects_edges),
             ("finish", partial(band.choose_squint, early=False), wideband),
+            ("finish", partial(join_pieces, newest=False), near),
             ("finish", freedom.take_freedom_back, cascade),
             ("restart", directions.restart_from_other_directions, cascade and planar),
             ("restart", restart.restart_with_free_response, data.rank and not scarce),
@@ -130,8 +140,9 @@ class Plan:
             ),
             ("restart", restart.reassign_between_hops, cascade),
             ("restart", restart.restart_at_random, True),
-            ("taper", partial(fit_tapers, hops=1 + cascade), True),
-            ("scatter", partial(scatter.learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
+            ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
+            ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
+            ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
@@ -145,11 +156,18 @@ class Plan:
         return self.data if self.data.thorough else observations_of(self._measurement, thorough=True)
 
 
+def _tapers_if_needed(fit: Fit, search: Search, hops: int) -> Iterable[tuple[Fit, float]]:
+    """Where tapers cost more than the search itself, a mere hint of a shadow is not enough."""
+    many = len(fit.model.user_paths) > search.tuning.clean_paths
+    return fit_tapers(fit, search, hops) if many or search.misfits(fit) else ()
+
+
 def bare_model(measurement: Measurement) -> ChannelModel:
     """No user path, and one BS path."""
     aperture, bs_aperture, cascade = measurement.aperture, measurement.bs_aperture, measurement.link == "ris"
     own_band = Band(measurement.carrier_hz, measurement.frequencies_hz - measurement.carrier_hz)
-    curvature, direction = measurement.nearest_range_m**2 / 4, 2.0 * cascade
+    flat_m = TUNING.flat_range * aperture.diameter_m**2 / aperture.wavelength_m
+    curvature, direction = min(measurement.nearest_range_m, flat_m) ** 2 / 4, 2.0 * cascade
     # No source makes a wave converge, but on a cascade only the sum of two curvatures shows.
     precisions = np.array([[0, 0, each * curvature, direction, direction, 0] for each in (1, 201)])
     free = np.array(

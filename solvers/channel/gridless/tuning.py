@@ -31,6 +31,7 @@ class Tuning:
     temperatures: tuple[float, float] = (2.0, 10.0)  # for a factor e of weight in the mean; aliases are fitted roughly
     trial_descent: tuple[int, float] = (3, 10.0)  # the most steps, and the precision
     final_descent: tuple[int, float] = (10, 1.0)
+    valley_descent: tuple[int, float] = (20, 0.5)
 
     # The residual, in standard deviations above the noise
     quiet: float = 1.8  # below this, it is plainly noise
@@ -71,10 +72,7 @@ class Tuning:
     plausible: float = 1.0  # of the prior energy in what such pilots do not see, that paths may claim in full
 
     # A spectrum in place of the weaker paths
-    spectrum_overfit: tuple[float, float] = (
-        0.3,
-        0.05,
-    )  # nats that it gains on white data, and their spread, an unknown
+    spectrum_overfit: tuple[float, float] = (0.3, 0.05)  # nats an unknown that it gains on white data, and their spread
     spectrum_error: float = 1.2  # on its expected error when it is weighed against paths, whose own is more cautious
     spectrum_nats_an_unknown: float = 2.0  # for a factor e of its weight, which its lead can raise by `spectrum_odds`
     spectrum_odds: float = 1.5
@@ -92,6 +90,26 @@ class Tuning:
     small_pilots: int = 1 << 16  # entries, up to which their modes cost less than a spectrum
     scattering_pilots: int = 1 << 25  # entries, up to which a spectrum is tried
 
+    # The search for near sources. A cell is one angle on one ring and subcarrier, and takes some nanoseconds
+    scan_cells: tuple[int, int] = (1 << 21, 4)  # the most in a scan of the whole aperture: in all, or in rings
+    window_cells: tuple[int, int] = (1 << 21, 8)  # the same for one scan of windows
+    cheap_cells: int = 1 << 18  # up to which the whole aperture is its own first window
+    last_resort: float = 16.0  # on `window_cells`, where much is unexplained and nothing else finds it
+    window_samples: tuple[float, float] = (24.0, 128.0)  # a window's share of the samples: the least, and at first
+    window_growth: float = 1.25  # of a side, from one size to the next
+    sure_nats: float = 60.0  # from which a wave is followed over two sizes at once
+    followed: int = 8  # peaks of one scan
+    follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
+    piece: float = 4.0  # of its price: a peak that explains less may be a piece of a nearer wave
+    piece_share: float = 0.2  # of what is unexplained: the same
+    piece_lead: float = 1.5  # on the nats of such a peak, which the whole wave should explain
+    false_doubts: int = 2  # such peaks that may prove to be none
+    new_level: float = 1.5  # the factor by which the residual's power must change before fruitless looks are repeated
+    joined_nats: float = 400.0  # the most that pieces of one wave count for while it is followed anew
+    piece_left: float = 0.55  # of its gain: a path of which other waves leave less was a piece of them
+    whole_wave: float = 0.9  # of the aperture: a path that lights less may be a piece
+    flat_range: float = 60.0  # in D²/λ: no hint counts as farther, so that a wrong one cannot pin a curvature
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more
@@ -101,6 +119,10 @@ class Tuning:
     batch_samples: int = 14  # independent ones, for each of those
     scarce_pilots: tuple[int, int] = (40, 24)  # without and with BS directions: up to here, chance matches mislead
     smooth_subcarriers: int = 6  # from which a smooth amplitude has fewer unknowns than free ones
+    large_bs: int = 256  # antennas, beyond which a slight curvature of a BS path would be patched by further paths
+    typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
+    many_subcarriers: int = 144  # beyond which a third as many are searched first
+    costly_elements: int = 1 << 16  # from which tapers are tried only for a misfit or many paths
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths

@@ -11,10 +11,13 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.jit import kernel
 
 from ....model import ChannelModel, Fit, PathSet, PathSpace
+from ..scan import Scanner
 from ..search import Proposal, Search
 from .add_user_path import add_user_paths
+from .near_bs_paths import bend_bs_paths, curved_departure
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
+_LISTED_BEAMS = 64  # antennas up to which every beam is listed, and the beams that are listed beyond
 
 
 def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool = False) -> Fit:
@@ -23,25 +26,30 @@ def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool 
     Where no beam is anything like the data's strongest direction, the response is free from the start.
     """
     data, y = empty.data, empty.data.joined(empty.residual.parts)
-    matched = _beam_energies(_beams(empty, False)[1] @ y).max() / data.antennas
+    matched = _beam_energies(_beams(empty, y, False)[1] @ y).max() / data.antennas
     free = free or bool(data.rank and matched < search.tuning.stray_start * data.direction_energies[0])
-    arrivals, combiners = _beams(empty, free)
+    arrivals, combiners = _beams(empty, y, free)
     arrival = arrivals[_distinct_beams(combiners, y, rank + 1)[-1:]]
     model = empty.model.but(arrivals=arrival, response_unknowns=free * data.antennas)
     # Weights that differ between directions would null a beam that is still on the grid.
     return search.reweighed(Fit(model, empty.covariance, empty.received, empty.residual, empty.direct_parts), 1.0)
 
 
-def add_to_either_hop(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """A user path, a BS path, and both at once where they clearly differ, which saves a step."""
+def add_to_either_hop(fit: Fit, search: Search, curved: bool = False) -> Iterator[Proposal]:
+    """A user path, a BS path, and both at once where they clearly differ, which saves a step.
+
+    Where BS paths may well be `curved`, one that repeats another's beam is first taken for a sign of that.
+    """
     yield (user := next(add_user_paths(fit, search)))
     if len(fit.model.user_paths):
-        yield (bs := propose_bs_path(fit, search))
+        yield (bs := propose_bs_path(fit, search, curved))
+        if curved and bs.margin > 0 and twin_bs_paths(bs.model, search).any():
+            yield from (bent._replace(margin=2 * max(bs.margin, user.margin)) for bent in bend_bs_paths(fit))
         if min(user.margin, bs.margin) > search.tuning.clear_nats and not twin_bs_paths(bs.model, search).any():
             yield Proposal(bs.model.but(user.model.user_paths), user.margin + bs.margin)
 
 
-def propose_bs_path(fit: Fit, search: Search) -> Proposal:
+def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     data, model, (user_paths, departures, arrivals) = fit.data, fit.model, fit.model.blocks
     # Two BS paths that leave at one angle are weighed as one direction, which holds the first one's gain down until
     # the second is there. So look past what the known ones could still explain.
@@ -49,7 +57,8 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
     shortfall = zgesv(*_gain_equations(model.beams, received, residual))[2]
     residual -= (model.beams * shortfall) @ received
 
-    beams, combiners = _beams(fit, bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2)
+    free = bool(data.rank) and energy(arrivals.visibility - 1) > arrivals.visibility.size / 2
+    beams, combiners = _beams(fit, residual, free)
     if (affordable := _SCANNED_ENTRIES // (data.subcarriers * data.elements)) < len(beams):
         chosen = _distinct_beams(combiners, residual, min(max(affordable, 3), 8))
         beams, combiners = beams[chosen], combiners[:, chosen]
@@ -62,11 +71,19 @@ def propose_bs_path(fit: Fit, search: Search) -> Proposal:
 
     norm = data.antennas * seen_energy + 1e-300
     gain = match / (quiet[beam] * norm)
-    nats = abs(gain) ** 2 * norm / (energies[beam] / (data.antennas * data.snapshots) + data.least_noise)
+    levels = energies / (data.antennas * data.snapshots) + data.least_noise
+    nats, departure = abs(gain) ** 2 * norm / levels[beam], departures.space.paths(geometry[None], gain)
     # Along a known beam, a path from the user would explain the same, and is far more likely.
     if max(map(abs, (combiners[0, beam] @ model.beams[0]).tolist())) ** 2 > data.antennas**2 / 2:
         nats *= search.tuning.known_beam[len(user_paths) > 1 or search.bs_path_bias > 1]
-    departures = departures.but(gains=departures.gains * (1 + shortfall)) + departures.space.paths(geometry[None], gain)
+    if curved and data.rank > len(departures) and nats < search.tuning.piece_share * data.snapshots:
+        # The data show a direction that the model lacks, and no plane wave explains much along it.
+        new = int((energies * (power(combiners[0] @ model.beams[0]).max(axis=1) < data.antennas**2 / 2)).argmax())
+        gains = power(model.incident) * data.modes.element_gains * (data.antennas / levels[new])
+        bent, own = curved_departure(departures.space, field[..., new] / (quiet[new] * levels[new]), gains, search)
+        if own > search.tuning.piece_lead * max(nats, search.plan.score.bs_path):
+            beam, departure, nats = new, bent, own
+    departures = departures.but(gains=departures.gains * (1 + shortfall)) + departure
     grown = model.but(user_paths, departures, arrivals + beams[beam : beam + 1])
     return Proposal(grown, nats * search.bs_path_bias - search.plan.score.bs_path)
 
@@ -88,11 +105,19 @@ def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
     return chosen
 
 
-def _beams(fit: Fit, free: bool) -> tuple[PathSet, Array]:
-    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them."""
+def _beams(fit: Fit, y: Array, free: bool) -> tuple[PathSet, Array]:
+    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them.
+
+    Of a large base station's grid, an FFT picks the beams along which `y` is strongest.
+    """
+    space = fit.model.arrivals.space
+    if not free and space.aperture.elements <= _LISTED_BEAMS:
+        return _grid_beams(space)
     if not free:
-        return _grid_beams(fit.model.arrivals.space)
-    beams = fit.model.arrivals.space.paths(np.zeros((fit.data.rank, 6)))
+        angles, energies = Scanner(space.aperture, np.inf, False).energies(space.band, y)
+        beams = space.paths(np.pad(angles[np.argsort(-energies)[:_LISTED_BEAMS]], ((0, 0), (0, 4))))
+        return beams, beams.responses.conj().swapaxes(0, 1)
+    beams = space.paths(np.zeros((fit.data.rank, 6)))
     beams = beams.but(visibility=np.sqrt(fit.data.antennas) * fit.data.directions.T.copy())
     return beams, beams.values.conj().swapaxes(0, 1)
 

@@ -9,11 +9,14 @@ import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.budget import tiles
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ....model import SINGLE, Fit, PathSet, PathSpace
+from ..looks import ring_cells
 from ..search import Proposal, Search
+from .near_paths import nearer_path
 from .zoom import Zoom
 
 
@@ -26,7 +29,7 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
     plan, tuning, space = search.plan, search.tuning, fit.model.user_paths.space
     field, sensing_gain = fit.matched_field
     least, total_gain = -np.inf, sensing_gain.sum() + 1e-300
-    for _, geometry, match in plan.scanner.peaks(space.band, field[:, :, None]):
+    for index, (_, geometry, match) in enumerate(plan.scanner.peaks(space.band, field[:, :, None])):
         if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
             return
         least = max(least, tuning.clear_nats, margin / tuning.batch_ratio) if clear else least
@@ -36,7 +39,11 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
             path = zoom.best(field) if masks else path
             path = path + zoom.nearby() if plan.scarce else path
         path, nats = _best_matched(fit, path, field, exactly=plan.scarce)
+        nearer = None if index else nearer_path(fit, search, nats)
+        path, nats = nearer or (path, nats)
         yield path, nats - plan.score.user_path
+        if nearer and clear:  # the scan's other peaks may be pieces of the same wave
+            return
         field = field - sensing_gain * path.values[0]
 
 
@@ -61,8 +68,11 @@ def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Pr
     plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
     window, places = _windows(space.aperture, parts, plan.tuning.window_elements)
     edges = 2 * plan.tuning.named_edge_nats
-    place, geometry, match = next(plan.scanner._replace(aperture=window).peaks(space.band, field[:, places]))
-    lit = places[:, place]
+    scanner, match = plan.scanner._replace(aperture=window), 0j
+    for tile in tiles(places.shape[1], len(field) * ring_cells(window)):
+        peak = next(scanner.peaks(space.band, field[:, places[:, tile]]))
+        if abs(peak[2]) >= abs(match):
+            lit, geometry, match = places[:, tile.start + peak[0]], *peak[1:]
     if abs(match) ** 2 > (plan.score.user_path + edges - plan.tuning.window_loss_nats) * sensing_gain[:, lit].sum():
         geometry[ANGLES] += geometry[CURVATURE] * space.aperture.positions_m[:, lit].mean(axis=1)
         visibility = np.bincount(lit, minlength=fit.data.elements)[None].astype(float)
