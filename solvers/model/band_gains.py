@@ -20,7 +20,7 @@ def with_smooth_gains(fit: Fit) -> ChannelModel:
     """The model with the spectra of the user's paths at their posterior mean.
 
     A spectrum is 1 plus polynomials over the band with Gaussian weights, under the prior that the evidence favours.
-    A path keeps a free gain on each subcarrier if its spectrum is not smooth. Costs O(paths · F N).
+    A path gets a free gain on each subcarrier if its spectrum is not smooth. Costs O(paths · F N).
     """
     model, paths, (field, sensing_gain) = fit.model, fit.model.user_paths, fit.matched_field
     polynomials, count = _polynomials(model.band.offsets_hz.tobytes()), len(field)
@@ -36,10 +36,10 @@ def with_smooth_gains(fit: Fit) -> ChannelModel:
         share = shares[best] * (evidence[best] > _CHOICE_NATS)
         smooth = mean + polynomials @ (share * weights)
         price = (occam[best] + share * (1 - share) @ shown + _CHOICE_NATS) * share.any()
-        rough = model.selective[path] and (share.sum() > count / 2 or norms @ power(alone - smooth) > 2 * count)
+        rough = share.sum() > count / 2 or (model.selective[path] and norms @ power(alone - smooth) > 2 * count)
         field = field - sensing_gain * wave * ((alone if rough else smooth) - spectra[path])[:, None]
         if rough:
-            spectra[path] = alone
+            spectra[path], free[path, DELAY] = alone, False
         else:
             gains[path], spectra[path], free[path, DELAY] = gains[path] * mean, smooth / mean if price else 1, True
             nats, unknowns = nats + price, unknowns + share.sum()

@@ -45,10 +45,6 @@ class DiffuseSolution(Solution):
     weights: list[Array]
     updates: int
 
-    @property
-    def learned_variance(self) -> Array:
-        return self.prior
-
 
 @dataclass(frozen=True, kw_only=True)
 class DiffuseSBL(Solver):

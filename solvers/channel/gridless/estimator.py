@@ -1,5 +1,6 @@
 """`Gridless`: plan the search, find the best fit, average over its rivals, and report the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,14 +78,8 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        search = Search(self.plan(measurement, observations_of(measurement)), on_step)
-        fit, finished = search.complete(search.start), True
-        if not search.spectrum.leads and search.looks_diffuse(fit):
-            search = Search(self.plan(measurement, search.plan.thorough_data), on_step, search.spectrum)
-            again = search.complete(search.start)
-            fit = search.first_better([search.reweighed(search.start.with_model(fit.model))], again)
-        if not search.spectrum.leads:
-            fit, finished = restarted(fit, search)
+        fit, search = self._grown(measurement, on_step)
+        fit, finished = (fit, True) if search.spectrum.prevails else restarted(fit, search)
         posterior = average(fit, search)
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
@@ -92,3 +87,13 @@ class Gridless(Estimator):
         if callback:
             callback(result)
         return result
+
+    def _grown(self, measurement: Measurement, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
+        """The greedy fit, on thorough observations if it leaves a diffuse channel."""
+        first = Search(self.plan(measurement, observations_of(measurement)), on_step)
+        fit, spectrum = first.complete(first.start), first.spectrum
+        if fit.data.thorough or not (spectrum.prevails or first.looks_diffuse(fit)):
+            return fit, first
+        search = Search(self.plan(measurement, first.plan.thorough_data), on_step, spectrum)
+        fit = search.reweighed(search.start.with_model(fit.model))
+        return fit if spectrum.prevails else search.first_better([fit], search.complete(search.start)), search

@@ -43,6 +43,18 @@ def _belief(fit: Fit, other: Fit, search: Search, stage: str = "", lead: float =
     return float(expit((search.advantage(fit, other) + lead) / search.tuning.temperatures[stage == "alias"]))
 
 
+def _without_paths(fit: Fit, search: Search) -> Fit:
+    empty = search.start
+    return (
+        empty if empty.model.direct == fit.model.direct else empty.with_model(empty.model.but(direct=fit.model.direct))
+    )
+
+
+def _belief_over_white(fit: Fit, search: Search) -> float:
+    """A fit without paths is the white channel itself."""
+    return _belief(fit, _without_paths(fit, search), search) if len(fit.model.user_paths) else 1.0
+
+
 def _white_nats(fit: Fit, search: Search) -> float:
     """What a fit gains by taking its residual for a white channel."""
     return fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
@@ -134,7 +146,10 @@ def _with_spectrum(paths: ChannelPosterior, search: Search) -> ChannelPosterior:
     tuning, lead = search.tuning, search.plan.score.lead(scattering, paths.fit)
     odds = 2 * np.log(paths.error / (tuning.spectrum_error * scattering.error) + 1e-300)
     odds += min(lead / (tuning.spectrum_nats_an_unknown * max(scattering.fitted, 1)), tuning.spectrum_odds)
-    if (weight := search.spectrum.belief * float(expit(odds))) < tuning.least_weight:
+    # Either model is left to the other where the data do not favour it over a white channel.
+    of_paths, of_spectrum, share = _belief_over_white(paths.fit, search), search.spectrum.belief, float(expit(odds))
+    weight = of_spectrum * (1 - of_paths * (1 - share)) / (1 - (1 - of_paths) * (1 - of_spectrum) + 1e-300)
+    if min(weight, of_spectrum) < tuning.least_weight:
         return paths
     own = _of_spectrum(scattering, paths.paths)
     numbers = ("path_error", "diffuse_error", "diffuse_limit", "least_energy")
@@ -150,11 +165,11 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     paths could match uneven pilots too, and as what the paths add to it is implausibly large or is their own error.
     """
     fit, model, found = posterior.fit, posterior.fit.model, posterior.least_energy
-    tuning, empty = search.tuning, search.start
+    tuning, empty = search.tuning, _without_paths(fit, search)
     hidden, blind = search.plan.coverage.hidden_shadows(fit), search.plan.coverage.blind_directions(model)
     unseen += found * blind / max(1 - blind, 1 / fit.data.elements)
-    empty = empty if empty.model.direct == model.direct else empty.with_model(empty.model.but(direct=model.direct))
-    trust, uneven = max(_belief(fit, empty, search), search.spectrum.belief), hidden or search.plan.uneven
+    trust = 1 - (1 - _belief(fit, empty, search)) * (1 - search.spectrum.belief)
+    uneven = hidden or search.plan.uneven
     flaws = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0) + (model.tapered or search.misfits(fit))
     trust *= tuning.patch_trust**flaws if uneven else 1
     if not uneven and trust > 1 - tuning.least_weight and posterior.path_error < tuning.least_weight * found:

@@ -108,7 +108,8 @@ class Search:
     def complete(self, fit: Fit, bs_path_bias: float = 1.0) -> Fit:
         """Grow, drop what has become needless, and refine to the end."""
         self.bs_path_bias = bs_path_bias
-        fit, self.bs_path_bias = self.revised(self.grow(fit), "finish"), 1.0
+        fit, self.bs_path_bias = self.grow(fit), 1.0
+        fit = fit if self.spectrum.suffices else self.revised(fit, "finish")
         if self.restarts is None and self.spectrum.ends_search(fit, self):
             return fit
         for_tapers = self.is_rich(fit) or (not self.plan.expects_edges and self.misfits(fit, grossly=True))

@@ -19,13 +19,14 @@ class SpectrumTrial:
 
     Attributes:
         belief: The probability that it is more than a white channel and noise.
-        leads: Whether it is likelier than the paths with hard edges, so that refining those would be wasted.
+        leads: Whether it is likelier than the paths with hard edges.
+        prevails: Whether refining those would therefore be wasted.
         suffices: Whether it is so far ahead that tapers would be wasted too.
     """
 
     def __init__(self) -> None:
         self.scattering: Scattering | None = None
-        self.belief, self.leads, self.suffices = 0.0, False, False
+        self.belief, self.leads, self.prevails, self.suffices = 0.0, False, False, False
 
     def ends_growth(self, before: Fit, fit: Fit, search: "Search") -> bool:
         """Over an array's band, whether it explains more than all further paths could, were each like the newest."""
@@ -38,15 +39,19 @@ class SpectrumTrial:
             shared = left * sqrt(alike * sqrt(2) / data.snapshots)  # what the subcarriers still have in common
             if shared > tuning.slow_growth * each:
                 self._learn(fit, search)
-        return self._outdoes(left - (search.plan.most_paths - len(fit.model)) * each, search)
+        if not self.scattering or _along_paths(fit) > tuning.along_paths:
+            return False
+        return self._outdoes(fit, (search.plan.most_paths - len(fit.model)) * each, search)
 
     def ends_search(self, fit: Fit, search: "Search") -> bool:
-        """Whether it `leads` a fit that has stopped growing."""
+        """Whether more care for a fit that has stopped growing would be wasted."""
         if not self.scattering:
             self._learn(fit, search)
-        if self.scattering and not self.suffices and not self._outdoes(fit.residual.energies.sum(), search):
+        if self.scattering and not self.suffices and not self._outdoes(fit, 0.0, search):
             self.leads = self.belief > 0.5 and self._lead_over(fit.model, search) > 0
-        return self.leads
+        # Where edges are to be expected, a greedy search may only have missed them.
+        self.prevails = self.suffices or (self.leads and not search.plan.expects_edges)
+        return self.prevails
 
     def _learn(self, fit: Fit, search: "Search") -> None:
         if scattering := next(search.offers(fit, "scatter"), None):
@@ -61,12 +66,25 @@ class SpectrumTrial:
         data = self.scattering.fit.data
         return search.plan.score.lead(self.scattering, Fit.of(model, Covariance(data, 1.0, np.zeros(data.rank + 1))))
 
-    def _outdoes(self, left: float, search: "Search") -> bool:
-        """Whether it `suffices` beside paths that leave this energy. On one carrier, tapers are always worth trying."""
+    def _outdoes(self, fit: Fit, to_come: float, search: "Search") -> bool:
+        """Whether it `suffices` beside a fit whose further paths may explain the energy `to_come`.
+
+        On one carrier, tapers are always worth trying.
+        """
         data, tuning, spectrum = search.plan.data, search.tuning, self.scattering
         if spectrum and data.subcarriers > 1 and self.belief > 0.5:
-            some, many = np.multiply(tuning.unknowns_a_path, search.plan.most_paths)
+            some, too_many = np.multiply(tuning.unknowns_a_path, search.plan.most_paths)
+            left = fit.residual.energies.sum() - to_come * (spectrum.fitted < too_many)
             far_ahead = left > spectrum.noise * (data.y.size + tuning.outdone * spectrum.fitted)
-            large = spectrum.fitted > (some if far_ahead else many)
-            self.leads = self.suffices = bool(large and (data.antennas == 1 or far_ahead))
+            if far_ahead and spectrum.fitted > some:
+                self.leads = self.suffices = self._lead_over(fit.model, search) > 0
         return self.suffices
+
+
+def _along_paths(fit: Fit) -> float:
+    """The share of the residual that the paths would explain if their gains followed no delay."""
+    (field, sensing_gain), waves = fit.matched_field, fit.model.user_paths.values.swapaxes(0, 1)
+    gram = (waves.conj() * sensing_gain[:, None]) @ waves.mT
+    matched = waves.conj() @ field[..., None]
+    gram += np.eye(gram.shape[1]) * (0.01 * gram.real + 1e-300)
+    return float(np.vdot(matched, np.linalg.solve(gram, matched)).real / np.vdot(fit.residual.energies, fit.covariance.weights))

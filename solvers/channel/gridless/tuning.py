@@ -78,6 +78,7 @@ class Tuning:
     spectrum_odds: float = 1.5
     slow_growth: float = 1.5  # what the subcarriers still share, over what the newest path explained
     unknowns_a_path: tuple[float, float] = (10.0, 25.0)  # of `most_paths`: from which paths may, and must, fall short
+    along_paths: float = 0.3  # of the residual: where free gains on the subcarriers explain more, growth goes on
     outdone: float = 4.0  # noise variances an unknown, that the paths then leave
     product_rank: int = 3  # BS directions from which tapers on both hops do better, if the paths leave `product_left`
     product_left: float = 0.07

@@ -49,7 +49,7 @@ def fit_tapers(fit: Fit, search: Search, hops: int) -> Iterator[tuple[Fit, float
 
 def _brief(fit: Fit, search: Search) -> bool:
     """On a single row, a spectrum that leads has most of the weight, and rough tapers add as much as fine ones."""
-    return search.spectrum.leads and fit.data.counts.sum() == 1
+    return search.spectrum.prevails and fit.data.counts.sum() == 1
 
 
 def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
