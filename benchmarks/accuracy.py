@@ -1,16 +1,25 @@
-"""Mean errors on simulated links: two tables of docs/gridless.md, and that of docs/choosing-a-method.md.
+"""Mean errors on simulated links: the tables of docs/gridless.md, scattering.md and choosing-a-method.md.
 
 python -m benchmarks.accuracy [--trials N]
 """
 
 import argparse
 import time
+from itertools import product
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from fresnelops.scenarios import ArrayScenario, RisScenario, cramer_rao_bound, nmse, oracle_ls
-from fresnelops.solvers import METHODS, estimate
+from fresnelops.scenarios import (
+    ArrayScenario,
+    ClusteredArrayScenario,
+    ClusteredRisScenario,
+    RisScenario,
+    cramer_rao_bound,
+    nmse,
+    oracle_ls,
+)
+from fresnelops.solvers import METHODS, Gridless, estimate
 
 from .links import OFF_THE_MODEL, any_link
 from .measure import table, write_into
@@ -38,7 +47,17 @@ LINKS = {
     "with gradual shadows": (ARRAY.but(visibility="gradual"), 0.05),
     "with half the DFT rows": (ARRAY.but(pilot_kind="dft"), 0.02),
 }
-COMPARED = {"Cascade": RIS, "Array": ARRAY}
+LINE, CASCADE = ClusteredArrayScenario(), ClusteredRisScenario()
+COMPARED = {"Cascade": RIS, "Array": ARRAY, "Clustered": LINE}
+BAND = {"subcarriers": 32, "subcarrier_spacing_hz": 2.88e6}
+CLUSTERED = {
+    "Line": LINE,
+    "Plane": LINE.but(elements=(16, 16)),
+    "Line, band": LINE.but(**BAND),
+    "Plane, band": LINE.but(elements=(16, 16), **BAND),
+    "Cascade": CASCADE,
+}
+RIVALS = {"`gridless`": "gridless", "White": Gridless(spectrum_solver=None), "`sbl`": "sbl", "`lmmse`": "lmmse"}
 
 
 def decibels(value):
@@ -103,7 +122,21 @@ def comparison(parallel, trials):
             runs = parallel(delayed(method_trial)(scenario, trial, method) for trial in range(max(2, trials // 20)))
             errors, seconds, _ = np.transpose(runs)
             rows[-1] += [decibels(errors.mean()), f"{1e3 * np.median(seconds):.1f}"]
-    return table(["Method", "Cascade NMSE, dB", "Median ms", "Array NMSE, dB", "Median ms"], rows)
+    return table(["Method", *(head for name in COMPARED for head in (f"{name} NMSE, dB", "Median ms"))], rows)
+
+
+def clustered(parallel, trials):
+    rows = []
+    for (name, link), sight in product(CLUSTERED.items(), (True, False)):
+        scenario = link if sight else link.but(k_factor_db=-np.inf, clusters=19)
+        count = max(2, trials // (50 if link.subcarriers == 1 else 125))
+        rows.append([name, "K = 9 dB" if sight else "None", str(count)])
+        for method in RIVALS.values():
+            errors, seconds, _ = np.transpose(
+                parallel(delayed(method_trial)(scenario, t, method) for t in range(count))
+            )
+            rows[-1].append(f"{decibels(errors.mean())} ({1e3 * np.median(seconds):,.0f} ms)")
+    return table(["Link", "Line of sight", "Trials", *RIVALS], rows, text_columns=2)
 
 
 if __name__ == "__main__":
@@ -115,5 +148,6 @@ if __name__ == "__main__":
             ("gridless.md", gridless),
             ("gridless.md", off_the_model),
             ("choosing-a-method.md", comparison),
+            ("scattering.md", clustered),
         ):
             write_into(page, part.__name__, part(parallel, trials))

@@ -82,7 +82,9 @@ def _draw_paths(
 
 def _draw_spectrum(axes: Axes, spectrum: Spectrum, share: float) -> None:
     """Scattered power over the angle, as a band of greys for each curvature, behind what the axes hold."""
-    cells, curvatures = spectrum.power.sum(axis=(0, 2)), spectrum.curvatures
+    cells = spectrum.power.sum(axis=(0, 2))
+    shown = cells.sum(axis=1) >= cells.sum() / 20  # a faint ring far from the paths would squeeze them together
+    cells, curvatures = cells[shown], spectrum.curvatures[shown]
     starts = np.arange(0, len(spectrum.angles), step := ceil(len(spectrum.angles) / _PIXELS))
     cells, half_cell = np.add.reduceat(cells, starts, axis=1), np.diff(spectrum.angles[:2]).item() / 2
     angles = np.append(spectrum.angles[::step] - half_cell, spectrum.angles[-1] + half_cell)
@@ -90,10 +92,10 @@ def _draw_spectrum(axes: Axes, spectrum: Spectrum, share: float) -> None:
     rows = np.r_[limits.min(), (curvatures[1:] + curvatures[:-1]) / 2, limits.max()]
     levels = decibels(cells / (cells.max() or 1)).clip(-30)
     mesh = axes.pcolormesh(angles, rows, levels, cmap=_GREYS, vmin=-30, vmax=0, zorder=0, rasterized=True)
-    axes.figure.colorbar(
-        mesh, ax=axes, location="bottom", aspect=40, label="Scattered power, relative to its peak (dB)"
-    )
+    scale = axes.inset_axes((0, -0.24, 1, 0.04))
+    axes.figure.colorbar(mesh, cax=scale, orientation="horizontal", label="Scattered power, relative to its peak (dB)")
     axes.set(title=f"Paths, and scattering ({share:.0%} of the power)", ylim=rows[[0, -1]])
+    axes.yaxis.set_major_locator(MaxNLocator(5))  # or their number, and so their width, changes with the layout
     axes.grid(False)
 
 

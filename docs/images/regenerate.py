@@ -23,6 +23,7 @@ from benchmarks.measure import write_into
 IMAGES = Path(__file__).absolute().parent
 VARIED = {"snr": "snr_db", "pilots": "pilots", "visibility": "visible", "assbl-snr": "snr_db"}
 PLANAR = ("elements=32x32", "pilots=384", "paths=3", "range_m=1,2", "visibility=interval", "visible=0.6", "snr_db=20")
+CLUSTERED = ("subcarriers=16", "subcarrier_spacing_hz=4e6", "k_factor_db=3")
 RIVALS = ["two-stage", "sbl", "omp"]
 COMPARED = ["ts-jbe", "ts-jbe-no-vr", *RIVALS]
 SETTLED_DB = 0.5
@@ -117,6 +118,10 @@ def main() -> None:
         fresnelops("demo", "--plot", IMAGES / "demo.png", folder=folder)
         fresnelops("simulate", "array", "--out", "planar.npz", *(f"--set={each}" for each in PLANAR), folder=folder)
         fresnelops("estimate", "planar.npz", "--plot", IMAGES / "planar.png", folder=folder)
+        fresnelops(
+            "simulate", "clustered-array", "--out", "rich.npz", *(f"--set={each}" for each in CLUSTERED), folder=folder
+        )
+        fresnelops("estimate", "rich.npz", "--plot", IMAGES / "scattering.png", folder=folder)
 
         def sweep(name: str, out: str, jobs: int) -> float:
             return fresnelops("sweep", name, "--out", out, "--trials", options.trials, "--jobs", jobs, folder=folder)

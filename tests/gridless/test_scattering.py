@@ -143,10 +143,10 @@ def test_an_amplitude_that_varies_smoothly_over_the_band_keeps_its_delay_and_tak
     for seed in range(3):
         rng, band = np.random.default_rng(seed), 28e9 + 5e7 * places
         channel = (two_sources(rng, 20.0, band)[0] * [1 + 0.4 * places, 1 - 0.3 * places**2]).sum(axis=1)
-        result = estimate(observed(rng, channel, 32, 30, subcarrier_hz=band))
+        result = estimate(observed(rng, channel, 64, 30, subcarrier_hz=band))
         assert all(path.delay_s is not None for path in result.paths[:2])
         errors.append(nmse(result.channel, channel))
-    assert np.mean(errors) < 0.4 * (2 * 32) / (32 * 32) / 1e3  # of what a free gain on each subcarrier would cost
+    assert np.mean(errors) < 0.4 * (2 * 32) / (32 * 64) / 1e3  # of what a free gain on each subcarrier would cost
 
 
 def test_only_a_diffuse_solver_can_learn_the_spectrum():

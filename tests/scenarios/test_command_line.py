@@ -187,3 +187,13 @@ def test_integers_that_may_be_codes_are_taken_as_coefficients_with_a_note(run):
         assert ("--set phase_bits" in run(f"estimate {name}.npz --method ls --out r.npz")) == (name == "codes")
         np.testing.assert_allclose(np.load("r.npz")["channel"], 1, rtol=1e-5)
     assert "note" not in run("estimate codes.npz --method ls --set phase_bits=2")
+
+
+def test_scattering_is_told_saved_and_drawn(run):
+    run("simulate clustered-array --out rich.npz --set elements=128 --set pilots=96 --set k_factor_db=0")
+    printed, result = run("estimate rich.npz --out result.mat --plot rich.svg"), loadmat("result.mat")
+    assert f"Diffuse scattering: {result['diffuse_share'].item():.0%} of the power, with a spectrum" in printed
+    assert result["spectrum_power"].shape[-1] == result["spectrum_angles"].size == 256
+    assert result["spectrum_power"].sum() >= result["diffuse_share"].item() > 0.1
+    assert "<image" in Path("rich.svg").read_text()
+    assert "with a spectrum" not in run("estimate rich.npz --option spectrum_solver=none")

@@ -87,4 +87,6 @@ def _along_paths(fit: Fit) -> float:
     gram = (waves.conj() * sensing_gain[:, None]) @ waves.mT
     matched = waves.conj() @ field[..., None]
     gram += np.eye(gram.shape[1]) * (0.01 * gram.real + 1e-300)
-    return float(np.vdot(matched, np.linalg.solve(gram, matched)).real / np.vdot(fit.residual.energies, fit.covariance.weights))
+    return float(
+        np.vdot(matched, np.linalg.solve(gram, matched)).real / np.vdot(fit.residual.energies, fit.covariance.weights)
+    )

@@ -80,8 +80,6 @@ class Tuning:
     unknowns_a_path: tuple[float, float] = (10.0, 25.0)  # of `most_paths`: from which paths may, and must, fall short
     along_paths: float = 0.3  # of the residual: where free gains on the subcarriers explain more, growth goes on
     outdone: float = 4.0  # noise variances an unknown, that the paths then leave
-    product_rank: int = 3  # BS directions from which tapers on both hops do better, if the paths leave `product_left`
-    product_left: float = 0.07
     ring_gap: float = 1.5  # in rings of `Aperture.first_ring_m`: curvatures that are closer stand in for each other
     ring_steps: tuple[float, ...] = (2.0, -2.0, 4.0)  # from the strongest path's curvature
     spectrum_rings: tuple[int, int] = (2, 4)  # the most, on one row and on several

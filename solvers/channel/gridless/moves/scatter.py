@@ -29,9 +29,6 @@ _SUMMED = [ANGLE, VERTICAL_ANGLE, CURVATURE, DELAY]  # over the two hops
 def learn_spectrum(fit: Fit, search: Search, solver: DiffuseSBL) -> Iterator[Scattering]:
     """Where the residual, or the number of paths that it took, hints at scattering."""
     tuning, residual, (share, information) = search.tuning, fit.residual, fit.residual.diffuse_share
-    product = fit.data.rank >= tuning.product_rank and fit.data.subcarriers == 1
-    if product and residual.energies.sum() < tuning.product_left * fit.data.y.size:
-        return
     if (
         search.plan.hides_shadows
         or search.misfits(fit)
