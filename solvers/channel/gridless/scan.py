@@ -93,7 +93,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
         if places is None or len(field) <= _DIRECT_SUBCARRIERS:
-            entry, delay, match = _best_peak(energies, spectra, _delays(packed)[1], strongest, float(least))
+            entry, delay, match = _best_peak(energies, spectra, delay_grid(packed)[1], strongest, float(least))
         else:
             listed = np.flatnonzero(energies >= min(least, energies[strongest]))[:_SHORTLIST]
             best, delay, match = _best_delay(spectra[listed], band, delays, places)
@@ -146,7 +146,7 @@ def _delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
 
 
 @lru_cache(maxsize=4)
-def _delays(packed_offsets_hz: bytes) -> tuple[Array, Array]:
+def delay_grid(packed_offsets_hz: bytes) -> tuple[Array, Array]:
     """The delays of a scan, and the matrix (F × delays) that matches them."""
     delays = _delay_lattice(packed_offsets_hz)[0]
     return delays, np.exp(2j * np.pi * np.outer(np.frombuffer(packed_offsets_hz), delays)).astype(SINGLE)
