@@ -60,6 +60,17 @@ def test_a_wave_with_a_blocked_centre_is_one_path(shape, dark):
     assert np.median(counts) == 1
 
 
+def test_a_wave_on_one_edge_of_a_plane_needs_no_patches():
+    aperture, counts = Aperture((128, 128), 28e9), []
+    combiner = SubsampledDft(aperture.elements, 512)
+    for seed, angle in enumerate([-0.6, 0.1, 0.45]):
+        channel = responses(aperture, point_sources(aperture, angle, 1.5, -0.6))[0] * (np.arange(128**2) < 24 * 128)
+        noise = np.random.default_rng(seed).normal(scale=0.01 * np.linalg.norm(channel), size=(512, 2)) @ [1, 1j]
+        known = {"carrier_hz": 28e9, "array_shape": aperture.shape}
+        counts.append(len(estimate(ArrayMeasurement(y=combiner.H @ channel + noise, combiner=combiner, **known)).paths))
+    assert np.median(counts) == 1
+
+
 def test_a_near_base_station_takes_one_path_for_each_of_its_own():
     scenario = NEAR["line, cascade"].but(elements=2048, range_m=(20, 30), bs_curved=True, visible=1.0)
     trials = [scenario.draw(seed=1, trial=trial) for trial in range(3)]

@@ -23,7 +23,7 @@ from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
 from .moves.near_bs_paths import refit_bent_bs_paths
 from .moves.near_paths import add_near_path
-from .moves.pieces import join_pieces
+from .moves.pieces import join_pieces, refit_off_centre
 from .moves.scatter import learn_spectrum
 from .moves.zoom import cells_of
 from .score import Score
@@ -125,6 +125,7 @@ class Plan:
             ("repair", partial(band.choose_squint, early=True), wideband),
             ("repair", freedom.choose_spreading, not cascade),
             ("repair", refit_bent_bs_paths, cascade and large),
+            ("repair", refit_off_centre, large),
             ("repair", partial(join_pieces, newest=True), near),
             ("repair", close_paths.replace_patches, line and self.expects_edges),
             ("finish", partial(band.choose_squint, early=False), wideband),

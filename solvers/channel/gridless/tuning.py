@@ -123,6 +123,7 @@ class Tuning:
     typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
     many_subcarriers: int = 144  # beyond which a third as many are searched first
     costly_elements: int = 1 << 16  # from which tapers are tried only for a misfit or many paths
+    valley_setbacks: int = 2  # undamped steps in a row that may fail to gain
     zoom_elements: int = 64  # the shortest line that is cut into cells
     window_elements: int = 8  # the shortest side of a window that is scanned alone
     repairs: int = 16  # that may fail, each counted as the square of its paths

@@ -8,7 +8,7 @@ from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, DELAY, NO_PARAMETERS, path_lengths, recentred
 
-from ....model import Fit, PathSet, PathSpace
+from ....model import PHASE, Fit, PathSet, PathSpace
 from ..follow import Waves, followed, window_sizes
 from ..search import Search
 from .near_paths import Found, followed_path
@@ -30,6 +30,28 @@ def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
         if search.advantage(joined, fit) > search.tuning.change_nats:
             return joined if newest else join_pieces(joined, search, newest)
     return fit
+
+
+def refit_off_centre(fit: Fit, search: Search) -> Fit:
+    """Undamped steps, of which the best is kept, where a near path lights only a small part of the aperture.
+
+    Its wavefront is described from the centre, so it moves along a narrow curved valley. One step leaves the valley and
+    the next returns, and a descent that must gain with each only crawls.
+    """
+    paths, (steps, least_nats) = fit.model.user_paths, search.tuning.valley_descent
+    if not search.plan.looks.are_needed(paths) or (paths.visibility.mean(axis=1) > search.tuning.piece_left).all():
+        return fit
+    best = point = fit
+    phases, setbacks = np.flatnonzero(fit.model.free.nonzero()[1] == PHASE), 0
+    for _ in range(steps):
+        step = point.inverse_hessian @ (gradient := point.normal_equations[1])
+        if step @ gradient < least_nats or setbacks > search.tuning.valley_setbacks:
+            break
+        turns = (1 + step[phases - 1]) * np.exp(1j * step[phases])  # the phase at the centre may turn by radians
+        step[phases - 1], step[phases] = turns.real - 1, turns.imag
+        point = point.moved(step)
+        best, setbacks = (point, 0) if point.cost < best.cost else (best, setbacks + 1)
+    return search.reweighed(best) if best.cost < fit.cost - search.tuning.change_nats else fit
 
 
 def _alike(paths: PathSet, aperture: Aperture) -> Array:
