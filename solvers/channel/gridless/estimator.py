@@ -54,7 +54,7 @@ class Gridless(Estimator):
 
     def memory_bytes(self, measurement: Measurement) -> float:
         (subcarriers, antennas, pilots), elements = measurement.observations.shape, measurement.aperture.elements
-        fits = 16.0 * subcarriers * (elements * (antennas + 75) + 16 * antennas * pilots)
+        fits = 16.0 * subcarriers * (elements * (antennas + 100) + 16 * antennas * pilots)
         return fits + scan_bytes(measurement)
 
     def plan(self, measurement: Measurement, data: Observations) -> Plan:
