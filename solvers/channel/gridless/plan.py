@@ -120,6 +120,7 @@ class Plan:
             ("settle", band.smooth_subcarrier_gains, self.smooths_band),
             ("settle", regions.redraw_regions, True),
             ("settle", band.refit_subcarrier_gains, wideband),
+            ("settle", partial(regions.close_slivers, narrower=1 / tuning.sliver), large),
             ("settle", regions.close_slivers, True),
             ("settle", directions.reverse_source_directions, cascade and planar),
             ("repair", partial(band.choose_squint, early=True), wideband),

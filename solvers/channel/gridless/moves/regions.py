@@ -57,12 +57,15 @@ def redraw_regions(fit: Fit, search: Search) -> Fit:
     return best
 
 
-def close_slivers(fit: Fit, search: Search) -> Fit:
-    """Close all narrow gaps at once: two paths that cancel on a stretch can both go dark, and neither gains alone."""
+def close_slivers(fit: Fit, search: Search, narrower: float = 1.0) -> Fit:
+    """Close all narrow gaps at once: two paths that cancel on a stretch can both go dark, and neither gains alone.
+
+    On a large aperture a true shadow may count as a sliver too, so those that are `narrower` by a factor go first.
+    """
     paths, dearest = fit.model.user_paths, search.plan.edge_nats[1].max()
     if paths.shape_nats.max() < 2 * dearest:
         return fit
-    odds = (2 * paths.visibility - 1) * (2 * dearest / (search.tuning.sliver * fit.data.elements))
+    odds = (2 * paths.visibility - 1) * (2 * dearest * narrower / (search.tuning.sliver * fit.data.elements))
     visibility, nats = _draw(odds, *search.plan.edge_nats)
     if not (simpler := nats < paths.shape_nats - 1.5 * dearest).any():
         return fit
