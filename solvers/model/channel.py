@@ -28,6 +28,13 @@ class LowRank(NamedTuple):
     beams: Array
     rows: Array
 
+    @classmethod
+    def of(cls, cube: Array) -> "LowRank":
+        """Any channel (F × M × N), with an identity on its shorter side."""
+        subcarriers, antennas, elements = cube.shape
+        identity = np.tile(np.eye(min(antennas, elements), dtype=complex), (subcarriers, 1, 1))
+        return cls(identity, cube) if antennas <= elements else cls(cube, identity)
+
     def plus(self, other: "LowRank", weight: float = 1.0, own_weight: float = 1.0) -> "LowRank":
         beams = np.concatenate([own_weight * self.beams, weight * other.beams], axis=2)
         return LowRank(beams, np.concatenate([self.rows, other.rows], axis=1))

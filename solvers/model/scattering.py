@@ -85,8 +85,7 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
     spent = fit.residual.spent + fitted * data.counts / data.counts.sum()
     fit = Fit(fit.model, fit.covariance, fit.received, Residual(data, left, spent), fit.direct_parts)
     nats = (fit.residual.energies.sum() + data.spare_energy) / noise + data.samples * log(noise) + occam
-    beams = np.broadcast_to(np.eye(data.antennas, dtype=complex), (data.subcarriers, data.antennas, data.antennas))
-    channel = LowRank(beams, cube + fit.model.beams @ fit.model.channel.rows)
+    channel = LowRank.of(cube + fit.model.beams @ fit.model.channel.rows)
     return Scattering(fit, channel, error, noise, nats + signatures.nats, fitted, signatures, atoms.grid, spectra)
 
 

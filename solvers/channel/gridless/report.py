@@ -51,7 +51,7 @@ def _spectrum(measurement: Measurement, scattering: Scattering, total_energy: fl
     order, angles = grid.rings[:, CURVATURE].argsort(), grid.wavefronts(np.arange(grid.angles))[:, ANGLES]
     cells = scattering.spectra.reshape(-1, len(order), *grid.grid_shape)[:, order]
     cells, across, down = (
-        cells * (scattering.channel.rows.size / total_energy),
+        cells * (np.prod(measurement.channel_shape) / total_energy),
         angles[:columns, 0],
         angles[::columns, 1],
     )

@@ -58,8 +58,9 @@ class SpectrumTrial:
             self.scattering, tuning = scattering, search.tuning
             # The white channel has its directions for free, so the spectrum has its signatures.
             lead = self._lead_over(search.plan.bare.but(direct=fit.model.direct), search) + scattering.signatures.nats
-            chance, spread = np.multiply(tuning.spectrum_overfit, scattering.fitted) + tuning.temperatures[0]
-            self.belief = float(expit((lead - chance / max(len(scattering.signatures), 1)) / spread))
+            clusters, (each, spread) = max(len(scattering.signatures), 1), tuning.spectrum_overfit
+            chance = each * scattering.fitted / clusters + tuning.cluster_overfit * min(clusters - 0.5, 5)
+            self.belief = float(expit((lead - chance) / (spread * scattering.fitted + tuning.temperatures[0])))
 
     def _lead_over(self, model: ChannelModel, search: "Search") -> float:
         assert self.scattering
