@@ -22,6 +22,7 @@ from .pilots import SINGLE
 from .signatures import Signatures
 
 _ROUNDS = (3, 2)  # iterations of the solver before each move of the signatures
+_TRIAL = 7  # iterations that show which atoms suit the data
 _PROBES = 8  # simulated errors, which the clusters share
 _UNDETECTED = 8  # unknowns' worth of error in each field, from what was too weak to get a variance
 _FEW_ROWS, _ALIKE, _ABOVE_NOISE = 8, 4.0, 1.1  # signs that what lies outside the signatures is more than noise
@@ -62,7 +63,10 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
     if len(choices) > 1 and len(signatures):
         rows = signatures.vectors.conj().T @ y / sqrt(len(y))
         row = rows[power(rows).sum(axis=1).argmax()]
-        nats = [each.solve(each.seen, row, noise).log_evidence - _RING_NATS * len(each.grid.rings) for each in choices]
+        nats = [
+            each.solve(each.seen, row, noise, None, _TRIAL).log_evidence - _RING_NATS * len(each.grid.rings)
+            for each in choices
+        ]
         atoms = choices[int(np.argmax(nats))]
 
     span, parts = np.linalg.qr(signatures.vectors)[0], []

@@ -44,7 +44,7 @@ class Bumps:
 
 
 def _along_axes(factors: tuple[Any, ...], rows: Array) -> Array:
-    values = rows.T
+    values = np.ascontiguousarray(rows.T)
     for factor in factors:  # each product takes the first axis, which then moves to the end
         values = (factor @ values.reshape(factor.shape[1], -1)).T
     return values.reshape(len(rows), -1)
@@ -55,16 +55,14 @@ def bumps_on_grids(grid: tuple[int, ...], count: int) -> Bumps:
     """Single cells and Gaussian bumps of every width along each axis, on `count` periodic grids of this shape."""
     factors, cells, shares = zip(*(_ladder(side) for side in grid), strict=True)
     widths = np.tile(reduce(np.kron, cells), count)
-    return Bumps(
-        (np.eye(count, dtype="f"), *factors)[count == 1 :], widths, np.tile(reduce(np.kron, shares), count) / count
-    )
+    return Bumps((np.eye(count), *factors)[count == 1 :], widths, np.tile(reduce(np.kron, shares), count) / count)
 
 
 def _ladder(side: int) -> tuple[Any, Array, Array]:
     """The bumps of one axis, the cells that each covers, and weights that give each width the same power."""
     widths = [0.0] + [_NARROWEST * _WIDENING**step for step in range(20) if _NARROWEST * _WIDENING**step < side / 5]
     families = [_family(side, width) for width in widths]
-    counts, matrix = [family.shape[1] for family in families], csr_array(hstack(families), dtype="f")
+    counts, matrix = [family.shape[1] for family in families], csr_array(hstack(families), dtype=float)
     cells, shares = np.hypot(1, 1.75 * np.array(widths)), 1 / (len(counts) * np.array(counts))
     return matrix.toarray() if side <= _STORED_CELLS else matrix, cells.repeat(counts), shares.repeat(counts)
 

@@ -18,7 +18,7 @@ from .solver import Solver
 from .strong_columns import Columns
 
 _FIRST_NOISE = 0.5  # of the data's power; from above, strong regions settle before weak ones can take up noise
-_LARGEST_STEP, _OVERRELAXATION = 20.0, 1.25  # the factor on a weight in one iteration, and its exponent
+_LARGEST_STEP = 20.0  # of the ratio that moves a weight
 _OVERFIT = 0.2  # degrees of freedom that the choice of the variances takes for each one of the fit
 _COMMON_SHARE = 0.3  # of the fields' power, that their common spectrum starts with
 _FEWEST_UPDATES = 6  # the evidence rises slowly while the spectrum is still flat
@@ -74,7 +74,7 @@ class DiffuseSBL(Solver):
     grid: tuple[int, ...] | None = None
     bumps: tuple[Bumps, ...] = ()
     penalty: float = 4.0
-    tolerance: float = 0.025
+    tolerance: float = 0.04
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,7 +161,7 @@ class _Spectra:
         for i, (family, part) in enumerate(zip(self.families, parts, strict=True)):
             shown, expected = self.sharing.T @ family.gathered(part).reshape(2, len(self.sharing), -1) + 1e-300
             ratio = (shown / (expected * self.margins[i])).clip(1 / _LARGEST_STEP, _LARGEST_STEP)
-            self.weights[i] = self.weights[i] * ratio**_OVERRELAXATION
+            self.weights[i] = self.weights[i] * ratio * np.sqrt(np.sqrt(ratio))  # a longer step saves iterations
 
 
 def _scaled_errors(posterior: FieldPosterior, scale: float, draws: int) -> Array:

@@ -11,7 +11,7 @@ from fresnelops.operators.posterior import inverse_cholesky
 from .problem import largest
 
 _SINGLE_PRECISION_SNR = 3e4  # of one column; above it, rounding would disturb the weak ones
-_STRONG = 0.5  # a column's prior energy, over what the noise and the weak columns give one row
+_STRONG = 0.8  # a column's prior energy, over what the noise and the weak columns give one row
 _COLUMNS_A_ROW = 8
 
 

@@ -39,7 +39,10 @@ def observed(rng, channel, outputs, snr_db, **known):
         (BAND.but(**NO_LINE_OF_SIGHT), 1.5),
         (ClusteredRisScenario(), 0.5),
         (ClusteredRisScenario(**NO_LINE_OF_SIGHT, direct_path_db=10), 1),
-        (ClusteredRisScenario(elements=64, pilots=32, bs_antennas=(2, 4), subcarriers=6, subcarrier_spacing_hz=1e7), 0.5),
+        (
+            ClusteredRisScenario(elements=64, pilots=32, bs_antennas=(2, 4), subcarriers=6, subcarrier_spacing_hz=1e7),
+            0.5,
+        ),
     ],
 )
 def test_a_spectrum_beats_a_white_diffuse_channel_and_predicts_its_error(scenario, gain_db):

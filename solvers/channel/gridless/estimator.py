@@ -51,7 +51,9 @@ class Gridless(Estimator):
                 f"most_paths must be at least 2 and effort at least 0; got {self.most_paths}, {self.effort}"
             )
         if not isinstance(self.spectrum_solver, DiffuseSBL | None):
-            raise ValueError(f"spectrum_solver must be a DiffuseSBL or None, and is {type(self.spectrum_solver).__name__}")
+            raise ValueError(
+                f"spectrum_solver must be a DiffuseSBL or None, and is {type(self.spectrum_solver).__name__}"
+            )
 
     def memory_bytes(self, measurement: Measurement) -> float:
         (subcarriers, antennas, pilots), elements = measurement.observations.shape, measurement.aperture.elements

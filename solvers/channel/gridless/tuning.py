@@ -83,6 +83,7 @@ class Tuning:
     outdone: float = 4.0  # noise variances an unknown, that the paths then leave
     ring_gap: float = 1.5  # in rings of `Aperture.first_ring_m`: curvatures that are closer stand in for each other
     ring_steps: tuple[float, ...] = (2.0, -2.0, 4.0)  # from the strongest path's curvature
+    nearest_ring: float = 1.8  # the largest of those curvatures, times the aperture's size
     spectrum_rings: tuple[int, int] = (2, 4)  # the most, on one row and on several
     specular_share: float = 0.03  # of the power: a cell of the spectrum with more is a path, and not diffuse
     most_clusters: int = 128

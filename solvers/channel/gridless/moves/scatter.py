@@ -81,6 +81,7 @@ def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scat
     choices = [_far_apart(fronts, aperture, tuning.spectrum_rings[0], tuning)]
     if data.counts.sum() > 1:
         steps = fronts[0] + chirps(0, np.array(tuning.ring_steps) / aperture.first_ring_m)
+        steps = steps[steps[:, CURVATURE] * aperture.diameter_m < tuning.nearest_ring]
         choices = [fronts[:1], _far_apart(np.r_[fronts[:1], steps, fronts], aperture, tuning.spectrum_rings[1], tuning)]
     return scatter(fit, [FieldAtoms(fit, each, solver) for each in choices], signatures)
 
