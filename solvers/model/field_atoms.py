@@ -16,7 +16,7 @@ from .fit import Fit
 from .pilots import SINGLE
 from .tapers import WIDE_FUNCTIONS, radial_basis
 
-_TAPER_SHARE = 0.05  # of the residual's power, at the start
+_TAPER_SHARE = 0.025  # of the residual's power, at the start
 _FUNCTIONS_AN_ELEMENT, _FUNCTIONS = 0.36, (60, 220)  # for each taper: finer ones would repeat the grid
 
 

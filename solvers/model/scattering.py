@@ -24,7 +24,7 @@ from .signatures import Signatures
 _ROUNDS = (3, 2)  # iterations of the solver before each move of the signatures
 _TRIAL = 7  # iterations that show which atoms suit the data
 _PROBES = 8  # simulated errors, which the clusters share
-_UNDETECTED = 8  # unknowns' worth of error in each field, from what was too weak to get a variance
+_UNDETECTED = 20  # unknowns' worth of error in one field, from what was too weak to get a variance
 _FEW_ROWS, _ALIKE, _ABOVE_NOISE = 8, 4.0, 1.1  # signs that what lies outside the signatures is more than noise
 _RING_NATS = 1.0  # what the variances of another ring gain by chance
 _SPARE_SAMPLES = 64  # from which they alone give the noise
@@ -82,7 +82,7 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
     rows, error = np.sum([part.rows for part in parts], axis=0), sum(part.error for part in parts)
     occam, fitted = sum(part.occam for part in parts), sum(part.fitted for part in parts)
     noise, spectra = parts[0].noise, np.concatenate([part.spectra for part in parts])
-    error += _UNDETECTED * max(len(signatures), 1) * noise * data.elements / data.modes.total_gain
+    error += _UNDETECTED * sqrt(max(len(signatures), 1)) * noise * data.elements / data.modes.total_gain
     spectra *= 1 + error / (spectra.sum() * rows.size + 1e-300)  # what the mean misses is scattered power too
     cube = rows.reshape((data.subcarriers, data.antennas, -1))
     left = fit.residual.parts - data.split(data.modes.observe(cube))

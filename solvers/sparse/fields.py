@@ -16,6 +16,7 @@ from .strong_columns import Columns, StrongColumns
 
 _MOST_SWEEPS, _SWEEP_NATS = 10, 2.0  # over the fields, and what the last one may still change
 _MOST_STEPS, _STEP_NATS = 30, 0.01  # of conjugate gradients, and what they may leave for each degree of freedom
+_STRONG = (0.3, 0.8)  # for one field and for several, whose factorisations take most of the time
 _RIDGE = 0.02
 
 
@@ -62,7 +63,9 @@ class FieldPosterior:
     def __init__(self, fields: Fields, prior: Array, noise: float) -> None:
         self.fields, self.prior, self.noise, self._noises = fields, prior, noise, noise / fields.gains
         each = zip(prior, self._noises, strict=True)
-        self._covariances = [StrongColumns(fields.columns, *pair, fields.y.dtype) for pair in each]
+        self._covariances = [
+            StrongColumns(fields.columns, *pair, _STRONG[len(prior) > 1], fields.y.dtype) for pair in each
+        ]
         self.expected = np.array([covariance.expected for covariance in self._covariances])
 
         # Taken alone, fields with like columns of a each pay for what they share. That is known where they are white.

@@ -11,7 +11,6 @@ from fresnelops.operators.posterior import inverse_cholesky
 from .problem import largest
 
 _SINGLE_PRECISION_SNR = 3e4  # of one column; above it, rounding would disturb the weak ones
-_STRONG = 0.8  # a column's prior energy, over what the noise and the weak columns give one row
 _COLUMNS_A_ROW = 8
 
 
@@ -37,7 +36,7 @@ class Columns:
 
 
 class StrongColumns:
-    """C, factorised on the columns that stand out from the others and the noise.
+    """C, factorised on the columns with over `least` times the energy that the noise and the others give a row.
 
     With S such columns and R rows it costs O(R S min(R, S)).
 
@@ -47,9 +46,9 @@ class StrongColumns:
         log_determinant: ln det(C/σ²).
     """
 
-    def __init__(self, columns: Columns, prior: Array, noise: float, dtype: np.dtype) -> None:
+    def __init__(self, columns: Columns, prior: Array, noise: float, least: float, dtype: np.dtype) -> None:
         energies, rows = prior * columns.energies, len(columns.strengths)
-        strong = np.flatnonzero(energies > _STRONG * (noise + energies @ (energies < noise) / rows))
+        strong = np.flatnonzero(energies > least * (noise + energies @ (energies < noise) / rows))
         strong = strong if len(strong) <= columns.most else strong[largest(energies[strong], columns.most)]
         levels = noise + max(energies.sum() - energies[strong].sum(), 0) / rows * columns.strengths
         if energies.max() < _SINGLE_PRECISION_SNR * levels.mean():

@@ -60,7 +60,7 @@ def test_the_solution_is_the_posterior_under_its_own_spectrum():
 def test_a_covariance_of_strong_columns_alone_is_exact(strong, snr):
     rng, prior = np.random.default_rng(strong), np.zeros(60)
     matrix, y, prior[:strong] = normal(rng, 12, 60), normal(rng, 12, 2), snr * rng.uniform(0.5, 1, strong)
-    factorised = StrongColumns(Columns(Dense(matrix), np.sum(abs(matrix) ** 2, axis=0)), prior, 2.0, y.dtype)
+    factorised = StrongColumns(Columns(Dense(matrix), np.sum(abs(matrix) ** 2, axis=0)), prior, 2.0, 0.5, y.dtype)
     inverse = np.linalg.inv(covariance := wiener(matrix, y, prior, 2.0)[1])
     assert nmse(factorised.solve(y), inverse @ y) < 1e-8
     expected = np.sum(matrix.conj() * (inverse @ matrix), axis=0).real

@@ -131,7 +131,7 @@ class Tuning:
     random_restarts: tuple[int, int] = (12, 40)  # where the data hide the noise, and where they show it
     coincident_starts: int = 8
     taper_iterations: int = 16
-    brief_tapers: int = 4  # iterations beside a spectrum that leads
+    brief_tapers: int = 5  # iterations beside a spectrum that leads
     taper_probes: int = 6  # simulated problems that measure a tapered fit's error
 
 
