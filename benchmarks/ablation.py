@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from fresnelops.scenarios import nmse
 from fresnelops.solvers import Gridless, estimate
 
-from .accuracy import ARRAY, PLANE, RIS, decibels
+from .accuracy import ARRAY, LINE, PLANE, RIS, decibels
 from .links import Link
 from .measure import table, write_into
 
@@ -32,7 +32,7 @@ ABLATIONS = [
     ("runners_up", "array", ARRAY, 2),
     ("redraw_regions close_slivers", "edges anywhere", RIS.but(visibility="interval", visible=0.6), 0.2),
     ("fit_tapers", "array, gradual shadows", ARRAY.but(visibility="gradual"), 0.2),
-    ("learn_spectrum", "clustered array", ClusteredArrayScenario(), 0.2),
+    ("learn_spectrum", "clustered array", LINE, 0.2),
     ("free_bs_curvatures", "curved BS paths, 40 dB", RIS.but(bs_curved=True, snr_db=40), 0.1),
     ("free_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
     ("reverse_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
