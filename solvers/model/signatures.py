@@ -4,7 +4,7 @@ A cluster has one signature there, which is a delay and a direction at the base 
 the aperture. Signatures are learned as if those fields were white, so they need no model of the aperture.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log, sqrt
@@ -24,12 +24,13 @@ _DAMPING, _LEAST_NOISE = 0.3, 1e-9
 
 
 class Axis(NamedTuple):
-    """A parameter θ of the signatures, whose phase is −2π θ · `cycles` (F M); `steering` matches the `grid` of θ."""
+    """A parameter θ of the signatures, whose phase is −2π θ · `cycles` (F M) and varies along an axis of `length`."""
 
     name: str
     cycles: Array
-    grid: Array
-    steering: Array  # the length of this axis × the grid
+    length: int
+    grid: Array  # the values of θ that are searched
+    matches: Callable[[Array], Array]  # from rows along the axis to their matches with each of those
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,9 +166,6 @@ class _Clusters:
         """Σ |aᴴ column|² for each signature a of the grid."""
         values = columns.astype(np.complex64)
         for axis in self.signatures.axes:  # each product takes the first axis, and puts its grid last
-            values = values.reshape(len(axis.steering), values.size // len(axis.steering)).T @ axis.steering
-        return (
-            power(values)
-            .reshape(columns.shape[1], *(len(axis.grid) for axis in self.signatures.axes))
-            .sum(axis=0, dtype=float)
-        )
+            values = axis.matches(values.reshape(axis.length, values.size // axis.length).T)
+        shape = [len(axis.grid) for axis in self.signatures.axes]
+        return power(values).reshape(columns.shape[1], *shape).sum(axis=0, dtype=float)

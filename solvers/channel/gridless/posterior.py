@@ -66,7 +66,8 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         return _keeping_the_prior(_of_spectrum(search.spectrum.scattering, fit), 0.0, search)
     if not len(fit.model.user_paths):
         posterior = _with_spectrum(_with_diffuse(fit, fit.model.channel, 0.0), search)
-        return _keeping_the_prior(posterior, 0.0, search) if posterior.scattering else posterior
+        spectrum = posterior.scattering
+        return _keeping_the_prior(posterior._replace(fit=spectrum.fit), 0.0, search) if spectrum else posterior
     least, tapered = search.tuning.least_weight, list(search.offers(fit, "taper"))
     # What hard edges leave is more likely a shadow than a white channel, which so gets no credit for it.
     leads = [max(_white_nats(fit, search) - _white_nats(each, search), 0) for each, _ in tapered]

@@ -89,14 +89,14 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
     del block, matched
 
     packed, beams = band.offsets_hz.tobytes(), (down.angles, across.angles, aperture.shape, aperture.angle_period)
-    delays, places = _delay_lattice(packed)
+    delays, places = delay_lattice(packed)
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
         if places is None or len(field) <= _DIRECT_SUBCARRIERS:
-            entry, delay, match = _best_peak(energies, spectra, delay_grid(packed)[1], strongest, float(least))
+            entry, delay, match = _best_peak(energies, spectra, _delay_steering(packed), strongest, float(least))
         else:
             listed = np.flatnonzero(energies >= min(least, energies[strongest]))[:_SHORTLIST]
-            best, delay, match = _best_delay(spectra[listed], band, delays, places)
+            best, delay, match = _best_delay(spectra[listed], band, delays)
             entry = int(listed[best])
         _strike_out(energies, entry, beams)
         (row, place), geometry = divmod(entry // batch, len(across.angles)), np.empty(6)
@@ -119,17 +119,26 @@ def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[fl
     return axes
 
 
-def _best_delay(spectra: Array, band: Band, delays: Array, places: Array) -> tuple[int, int, complex]:
-    """The row of `spectra` (count × F) and the delay that match best, and their match. One FFT a row."""
+def delay_matches(band: Band, spectra: Array) -> Array:
+    """Of each row of `spectra` (count × F) with each delay of a scan, up to a phase. By FFT on a lattice."""
+    delays, places = delay_lattice(packed := band.offsets_hz.tobytes())
+    if places is None or len(places) <= _DIRECT_SUBCARRIERS:
+        return spectra @ _delay_steering(packed)
     lattice = np.zeros((len(spectra), 3 * places.max()), SINGLE)
     np.add.at(lattice.T, places, spectra.T)
-    sums = fft.ifft(lattice, overwrite_x=True).take(np.arange(len(delays)) - len(delays) // 2, axis=1, mode="wrap")
+    sums = fft.ifft(lattice, overwrite_x=True, norm="forward")
+    return sums.take(np.arange(len(delays)) - len(delays) // 2, axis=1, mode="wrap")
+
+
+def _best_delay(spectra: Array, band: Band, delays: Array) -> tuple[int, int, complex]:
+    """The row of `spectra` (count × F) and the delay that match best, and their match."""
+    sums = delay_matches(band, spectra)
     row, delay = divmod(int(abs(sums).argmax()), len(delays))
     return row, delay, complex(spectra[row] @ np.exp(2j * np.pi * band.offsets_hz * delays[delay]))
 
 
 @lru_cache(maxsize=4)
-def _delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
+def delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
     """Delays a third of the resolution apart, and each subcarrier's place on an even lattice, if there is one."""
     offsets_hz = np.frombuffer(packed_offsets_hz)
     gaps = np.diff(np.unique(offsets_hz))
@@ -146,10 +155,10 @@ def _delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
 
 
 @lru_cache(maxsize=4)
-def delay_grid(packed_offsets_hz: bytes) -> tuple[Array, Array]:
-    """The delays of a scan, and the matrix (F × delays) that matches them."""
-    delays = _delay_lattice(packed_offsets_hz)[0]
-    return delays, np.exp(2j * np.pi * np.outer(np.frombuffer(packed_offsets_hz), delays)).astype(SINGLE)
+def _delay_steering(packed_offsets_hz: bytes) -> Array:
+    """The matrix (F × delays) that matches the delays of a scan."""
+    delays = delay_lattice(packed_offsets_hz)[0]
+    return np.exp(2j * np.pi * np.outer(np.frombuffer(packed_offsets_hz), delays)).astype(SINGLE)
 
 
 @kernel

@@ -1,23 +1,24 @@
 """Rich scattering: the strongest paths stay, and a power spectrum takes the place of the others."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import sqrt
 
 import numpy as np
+from scipy import fft
 
 from fresnelops.operators import Aperture, subarray_labels
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLE, CURVATURE, DELAY, VERTICAL_ANGLE, chirps
 
-from ....model import SINGLE, ChannelModel, Fit
+from ....model import ChannelModel, Fit
 from ....model.covariance import Covariance
 from ....model.field_atoms import FieldAtoms
 from ....model.scattering import Scattering, left_by_paths, scatter
 from ....model.signatures import Axis, learn_signatures
 from ....sparse.diffuse_sbl import DiffuseSBL
 from ..coverage import aperture_spectra
-from ..scan import delay_grid
+from ..scan import delay_lattice, delay_matches
 from ..search import Search
 from ..tuning import Tuning
 from .add_user_path import candidates
@@ -97,12 +98,12 @@ def _far_apart(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> 
 def _signature_axes(model: ChannelModel) -> list[Axis]:
     """Those of delay, and of the directions at the base station, that the data have."""
     band, bs = model.band, model.arrivals.space.aperture
-    axes = [Axis("delay_s", band.offsets_hz.repeat(bs.elements), *delay_grid(band.offsets_hz.tobytes()))] * (
-        band.width_hz > 0
-    )
+    axes = []
+    if band.width_hz:
+        delays, cycles = delay_lattice(band.offsets_hz.tobytes())[0], band.offsets_hz.repeat(bs.elements)
+        axes.append(Axis("delay_s", cycles, len(band.offsets_hz), delays, partial(delay_matches, band)))
     for name, side, positions in zip(("bs_vertical_angle", "bs_angle"), bs.shape, bs.positions_m[::-1], strict=True):
         if side > 1:
-            grid = (np.arange(3 * side) / (3 * side) - 0.5) * bs.angle_period
-            steering = np.exp(-2j * np.pi * np.outer(np.unique(positions) / bs.wavelength_m, grid)).astype(SINGLE)
-            axes.append(Axis(name, -np.outer(band.cycles_per_m, positions).ravel(), grid, steering))
+            angles, cycles = fft.fftfreq(3 * side) * bs.angle_period, -np.outer(band.cycles_per_m, positions).ravel()
+            axes.append(Axis(name, cycles, side, angles, partial(fft.fft, n=3 * side)))
     return axes
