@@ -88,6 +88,8 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
     left = fit.residual.parts - data.split(data.modes.observe(cube))
     spent = fit.residual.spent + fitted * data.counts / data.counts.sum()
     fit = Fit(fit.model, fit.covariance, fit.received, Residual(data, left, spent), fit.direct_parts)
+    # A residual above the noise is rounding, or power that the spectrum has not reached.
+    error += max(fit.residual.energies.sum() - noise * y.size, 0) * data.elements / data.modes.total_gain
     nats = (fit.residual.energies.sum() + data.spare_energy) / noise + data.samples * log(noise) + occam
     channel = LowRank.of(cube + fit.model.beams @ fit.model.channel.rows)
     return Scattering(fit, channel, error, noise, nats + signatures.nats, fitted, signatures, atoms.grid, spectra)

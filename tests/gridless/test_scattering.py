@@ -155,3 +155,18 @@ def test_an_amplitude_that_varies_smoothly_over_the_band_keeps_its_delay_and_tak
 def test_only_a_diffuse_solver_can_learn_the_spectrum():
     with pytest.raises(ValueError, match="spectrum_solver must be a DiffuseSBL or None"):
         Gridless(spectrum_solver="sbl")
+
+
+def test_noiseless_rich_data_with_spare_pilots_are_fitted_exactly():
+    draw = LINE.but(elements=(4, 8), pilots=70, snr_db=np.inf, known_noise=True, k_factor_db=-np.inf, clusters=1).draw(
+        141
+    )
+    assert nmse(estimate(draw.measurement).channel, draw.channel) < 1e-10
+
+
+def test_a_strong_direct_path_is_found_with_a_dozen_pilots():
+    scenario = ClusteredRisScenario(elements=32, pilots=12, bs_antennas=1, direct_path_db=25, **NO_LINE_OF_SIGHT)
+    for draw in (scenario.draw(seed=1, trial=trial) for trial in range(4)):
+        result = estimate(draw.measurement, Gridless(effort=2))
+        assert result.direct_path is not None
+        assert nmse(result.channel, draw.channel) < 3

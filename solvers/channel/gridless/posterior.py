@@ -122,7 +122,8 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
     data, diffuse, energy = fit.data, DiffusePosterior(fit), paths.energy
     error *= max(diffuse.residual.covariance.loudest / fit.residual.covariance.loudest, 1)  # subcarriers repeat it
     error = min(error + diffuse.noise * data.elements / data.modes.total_gain * fit.model.response_unknowns, energy)
-    mean = diffuse.added_to(paths, 0.01 * (error + diffuse.error))
+    # What it takes up is not in the fit's own residual, and must not be neglected.
+    mean = diffuse.added_to(paths, 0.01 * (error + diffuse.error) * (diffuse.share_left > 0.9))
     least_energy = energy - error / 2 + diffuse.least_energy
     errors = error * diffuse.share_left, diffuse.error, diffuse.error_limit, 0.0
     return ChannelPosterior(mean, fit, fit, diffuse.noise, *errors, least_energy, diffuse.energy)

@@ -19,9 +19,14 @@ def add_direct_path(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 def begin_with_direct_path(empty: Fit, search: Search) -> Fit:
-    """A strong one would mislead the first scan."""
-    trials = (search.reweighed(empty.with_model(proposal.model)) for proposal in add_direct_path(empty, search))
-    return search.first_better(trials, empty)
+    """A strong one would mislead the first scan.
+
+    It inflates the covariance under which it is first judged, so one that holds half of the data is tried in any case.
+    """
+    nats, price = search.plan.score.direct_path(empty, empty.covariance.constant_part(empty.residual.parts))
+    if nats < min(price, empty.data.snapshots / 2):
+        return empty
+    return search.first_better([search.reweighed(empty.with_model(empty.model.but(direct=True)))], empty)
 
 
 def free_bs_curvatures(fit: Fit, search: Search) -> Iterator[Proposal]:
