@@ -82,6 +82,8 @@ class Gridless(Estimator):
 
         fit, search = self._grown(measurement, on_step)
         fit, finished = (fit, True) if search.spectrum.prevails else restarted(fit, search)
+        if search.spectrum.awaits_restarts(search):
+            search.spectrum.ends_search(fit, search)
         posterior = average(fit, search)
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))

@@ -45,6 +45,8 @@ class SpectrumTrial:
 
     def ends_search(self, fit: Fit, search: "Search") -> bool:
         """Whether more care for a fit that has stopped growing would be wasted."""
+        if search.restarts is None and self.awaits_restarts(search):
+            return False
         if not self.scattering:
             self._learn(fit, search)
         if self.scattering and not self.suffices and not self._outdoes(fit, 0.0, search):
@@ -52,6 +54,10 @@ class SpectrumTrial:
         # Where edges are to be expected, a greedy search may only have missed them.
         self.prevails = self.suffices or (self.leads and not search.plan.expects_edges)
         return self.prevails
+
+    def awaits_restarts(self, search: "Search") -> bool:
+        """Whether it could not end the search anyway, so that it need be learned only if restarts leave a misfit."""
+        return search.plan.expects_edges and search.plan.data.subcarriers == 1
 
     def _learn(self, fit: Fit, search: "Search") -> None:
         if scattering := next(search.offers(fit, "scatter"), None):
