@@ -67,10 +67,15 @@ def restart_from_other_directions(fit: Fit, search: Search) -> Iterator[Fit]:
     if len(powers) and (
         search.misfits(fit) or len(powers) > len(fit.model.departures) or powers.min() < powers.max() / 30
     ):
-        fit = fit.with_model(fit.model.without(np.flatnonzero(powers < powers.max() / 30)))
-        for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
-            geometry = fit.model.user_paths.geometry.copy()
-            geometry[path, BEARINGS] = 0.6 * np.cos(turn), 0.6 * np.sin(turn)
-            trial = fit.with_model(fit.model.but(fit.model.user_paths.but(geometry=geometry)))
-            fit = min(fit, trial, key=lambda each: each.cost)
-        yield search.complete(search.prune(search.settle(fit)))
+        weak = np.flatnonzero(powers < powers.max() / 30)
+        yield search.complete(search.prune(search.settle(_at_best_directions(fit.with_model(fit.model.without(weak))))))
+
+
+def _at_best_directions(fit: Fit) -> Fit:
+    """Apart from the restart, whose generator would keep these trial fits in memory throughout its search."""
+    for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
+        geometry = fit.model.user_paths.geometry.copy()
+        geometry[path, BEARINGS] = 0.6 * np.cos(turn), 0.6 * np.sin(turn)
+        trial = fit.with_model(fit.model.but(fit.model.user_paths.but(geometry=geometry)))
+        fit = min(fit, trial, key=lambda each: each.cost)
+    return fit

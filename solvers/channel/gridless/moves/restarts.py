@@ -16,8 +16,6 @@ from .regions import with_regions
 def restarted(fit: Fit, search: Search) -> tuple[Fit, bool]:
     """The best fit that restarts find from a greedy one, and whether effort was left."""
     search.restarts, search.effort, trials = 0, 0.0, search.offers(fit, "restart")
-    if fit.data.elements >= search.tuning.lean_elements:
-        search.runners_up.clear()
     while search.effort < _budget(fit, search) and (trial := next(trials, None)):
         if search.advantage(trial, fit) > search.tuning.change_nats:
             search.restarts, fit, trials = search.restarts + 1, trial, search.offers(trial, "restart")
