@@ -123,6 +123,7 @@ class Tuning:
     large_bs: int = 256  # antennas, beyond which a slight curvature of a BS path would be patched by further paths
     typical_sizes: tuple[int, int] = (256, 1 << 14)  # pilots and elements from which a Hessian is taken as typical
     many_subcarriers: int = 144  # beyond which a third as many are searched first
+    joining_elements: int = 512  # below which restarts join no pieces, since that would double their time
     costly_elements: int = 1 << 16  # from which tapers are tried only for a misfit or many paths
     valley_setbacks: int = 2  # undamped steps in a row that may fail to gain
     zoom_elements: int = 64  # the shortest line that is cut into cells

@@ -22,6 +22,8 @@ def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
     paths = fit.model.user_paths
     if (newest and len(paths) <= len(search.previous.model.user_paths)) or not search.plan.looks.are_needed(paths):
         return fit
+    if search.restarts is not None and fit.data.elements < search.tuning.joining_elements:
+        return fit
     alike, partial = _alike(paths, paths.space.aperture), paths.visibility.mean(axis=1) < search.tuning.whole_wave
     seeds = [len(paths) - 1] if newest else np.argsort(-paths.powers)[: search.tuning.few_paths]
     for group in dict.fromkeys(tuple(np.flatnonzero(alike[i])) for i in seeds if alike[i].sum() > 1 or partial[i]):
