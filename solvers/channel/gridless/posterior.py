@@ -172,7 +172,8 @@ def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Searc
     unseen += found * blind / max(1 - blind, 1 / fit.data.elements)
     trust = 1 - (1 - _belief(fit, empty, search)) * (1 - search.spectrum.belief)
     uneven = hidden or search.plan.uneven
-    flaws = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0) + (model.tapered or search.misfits(fit))
+    flexible = bool(model.tapered or posterior.scattering or search.misfits(fit))
+    flaws = max(len(model) - max(tuning.clean_paths, 2 * fit.data.rank + 2), 0) + flexible
     trust *= tuning.patch_trust**flaws if uneven else 1
     if not uneven and trust > 1 - tuning.least_weight and posterior.path_error < tuning.least_weight * found:
         return posterior._replace(unseen_error=unseen)

@@ -63,6 +63,7 @@ class Tuning:
 
     # Shares
     most_unknowns: float = 0.45  # of the observations
+    strong_direct: float = 0.85  # of the power: a constant with more is tried as a direct path
     prunable: float = 1.6  # of its price: a path that explains less is tried for removal
     sliver: float = 1 / 32  # of the aperture: gaps this narrow are tried closed
     wide_squint: float = 0.5  # of a beamwidth: from here, squint is chosen before the first scan

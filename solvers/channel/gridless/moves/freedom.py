@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fresnelops.operators.arrays import energy
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ....model import Fit
@@ -21,10 +22,11 @@ def add_direct_path(fit: Fit, search: Search) -> Iterator[Proposal]:
 def begin_with_direct_path(empty: Fit, search: Search) -> Fit:
     """A strong one would mislead the first scan.
 
-    It inflates the covariance under which it is first judged, so one that holds half of the data is tried in any case.
+    It inflates the covariance under which it is first judged, so one that holds most of the data is tried in any case.
     """
-    nats, price = search.plan.score.direct_path(empty, empty.covariance.constant_part(empty.residual.parts))
-    if nats < min(price, empty.data.snapshots / 2):
+    data, parts = empty.data, empty.covariance.constant_part(empty.residual.parts)
+    nats, price = search.plan.score.direct_path(empty, parts)
+    if nats <= price and energy(parts) * data.pilots < search.tuning.strong_direct * data.samples:
         return empty
     return search.first_better([search.reweighed(empty.with_model(empty.model.but(direct=True)))], empty)
 
