@@ -14,11 +14,14 @@ from .threads import shares, threaded_map
 
 
 class PhaseCodes(Tiled):
-    """exp(j2π · codes / 2^bits), stored as one or two bytes an entry and expanded a tile at a time."""
+    """exp(j2π · codes / 2^bits), or states[codes] for 2^bits measured `states`.
 
-    unit_modulus = True
+    It is stored as one or two bytes an entry, and expanded a tile at a time.
+    """
 
-    def __init__(self, codes: ArrayLike, bits: int, dtype: DTypeLike = np.complex128) -> None:
+    def __init__(
+        self, codes: ArrayLike, bits: int, dtype: DTypeLike = np.complex128, *, states: ArrayLike | None = None
+    ) -> None:
         codes = np.asarray(codes)
         if bits not in range(1, 17):
             raise ValueError(f"phase_bits must be from 1 to 16, and is {bits}")
@@ -30,7 +33,12 @@ class PhaseCodes(Tiled):
                 f"with phase_bits = {bits}, the phases must be a matrix of integers from 0 to {2**bits - 1}"
             )
         self.codes = np.ascontiguousarray(codes, np.uint8 if bits <= 8 else np.uint16)
-        self._levels = np.exp(2j * np.pi * np.arange(2**bits) / 2**bits)
+        self.unit_modulus = states is None
+        self._levels = (
+            np.exp(2j * np.pi * np.arange(2**bits) / 2**bits) if states is None else np.array(states, complex)
+        )
+        if self._levels.shape != (2**bits,):
+            raise ValueError(f"{bits} bits need a vector of {2**bits} states, and got shape {self._levels.shape}")
         super().__init__(codes.shape, complex_dtype(dtype))
 
     def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:

@@ -68,7 +68,9 @@ def removing_direct_path(call: Call) -> Call:
 def _contrasted(measurement: RisMeasurement) -> RisMeasurement:
     y, contrasts = np.moveaxis(measurement.y, 1, -1), Contrasts(measurement.pilots.shape[1])
     phases = (measurement.pilots @ contrasts).stored(DENSE_ENTRIES // 8)
-    return replace(measurement, y=np.moveaxis(contrasts.rmatvec(y), -1, 1), ris_phases=phases, phase_bits=None)
+    return replace(
+        measurement, y=np.moveaxis(contrasts.rmatvec(y), -1, 1), ris_phases=phases, phase_bits=None, ris_states=None
+    )
 
 
 def _residual(measurement: Measurement, result: Estimate) -> Array:

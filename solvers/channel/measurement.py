@@ -154,6 +154,7 @@ class RisMeasurement(Measurement):
     Attributes:
         ris_phases: N × P reflection coefficients, as a matrix or an operator.
         phase_bits: Where given, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^bits).
+        ris_states: With `phase_bits`, the measured coefficient of each code in place of that: 2^bits (× F).
         bs_shape: (rows, columns) of a planar base station, numbered as `element_order` says.
         bs_spacing_m: The base station's element spacing, by default half a wavelength.
     """
@@ -165,14 +166,41 @@ class RisMeasurement(Measurement):
     phase_bits: int | None = None
     bs_shape: tuple[int, int] | None = None
     bs_spacing_m: float | None = None
+    ris_states: Array | None = None
 
     @cached_property
     def pilots(self) -> Operator:
-        return PhaseCodes(self.ris_phases, self.phase_bits) if self.phase_bits else as_operator(self.ris_phases)
+        """The coefficients, elements × pilots. States that change over the band are those nearest to the carrier."""
+        states = self.ris_states
+        if states is not None and states.ndim == 2:
+            states = states[:, abs(self.frequencies_hz - self.carrier_hz).argmin()]
+        return (
+            PhaseCodes(self.ris_phases, self.phase_bits, states=states)
+            if self.phase_bits
+            else as_operator(self.ris_phases)
+        )
+
+    @property
+    def states_vary(self) -> bool:
+        """Whether each subcarrier has states of its own."""
+        return self.ris_states is not None and self.ris_states.ndim == 2
 
     @cached_property
     def sensing(self) -> Operator:
+        if self.states_vary:
+            raise ValueError("with ris_states that change over the band, run a method through estimate()")
         return self.pilots.T
+
+    def observe(self, cube: Array) -> Array:
+        if self.ris_states is None or not self.states_vary:
+            return super().observe(cube)
+        # The states are a sum of a few products of a value for each code and one for each subcarrier.
+        by_code, values, by_subcarrier = np.linalg.svd(self.ris_states, full_matrices=False)
+        rows, total = cube.reshape(-1, cube.shape[-1]).T, np.zeros((*cube.shape[:2], self.pilots.shape[1]), complex)
+        for i in np.flatnonzero(values > 1e-12 * values[0]):
+            codes = PhaseCodes(self.ris_phases, self.phase_bits or 1, states=by_code[:, i] * values[i])
+            total += by_subcarrier[i, :, None, None] * codes.T.matmat(rows).T.reshape(total.shape)
+        return total
 
     @cached_property
     def bs_aperture(self) -> Aperture:

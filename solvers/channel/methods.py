@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,11 +18,12 @@ from .estimator import Callback, Estimator
 from .grid_sbl import GridSBL
 from .gridless import Gridless
 from .lmmse import Lmmse
-from .measurement import Measurement
+from .measurement import Measurement, RisMeasurement
 from .nomp import Nomp
 from .p_sigw import PSigw, PSomp
 from .progress import showing
 from .result import Estimate
+from .states import over_the_band
 from .ts_jbe import TsJbe, TwoStage
 from .validation import did_you_mean
 
@@ -55,6 +57,8 @@ def estimate(
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
     """
+    if isinstance(measurement, RisMeasurement) and measurement.states_vary:
+        return over_the_band(partial(estimate, method=method, callback=callback, progress=progress), measurement)
     estimator = named_method(method) if isinstance(method, str) else method
     name = method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
     with showing(name) if progress else nullcontext():

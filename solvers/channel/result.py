@@ -96,6 +96,11 @@ class Estimate:
             unknown.
         spectrum: That of the scattering, where the data show one.
         direct_path: M (× F), where a term that is constant over the pilots was found. It is no part of `channel`.
+        pilot_phases: The phase in radians that drift and carrier offset gave each pilot, where any was found. Its
+            mean is zero, so `channel` and `direct_path` are those at the mean phase.
+        element_gains: Each element's complex gain relative to an ideal one, where errors were found. `channel`
+            includes them.
+        dead_elements: The numbers of the elements that give no signal.
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
     """
@@ -109,6 +114,9 @@ class Estimate:
     diffuse_share: float = float("nan")
     spectrum: Spectrum | None = None
     direct_path: Array | None = None
+    pilot_phases: Array | None = None
+    element_gains: Array | None = None
+    dead_elements: tuple[int, ...] = ()
     converged: bool = True
     iterations: int = 0
 

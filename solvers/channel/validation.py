@@ -78,6 +78,8 @@ def cleaned(measurement: Measured) -> dict[str, Any]:
         if (value := getattr(measurement, name, None)) is not None or name in ("y", "carrier_hz", "element_order")
     }
     _check_units(fields)
+    if "ris_states" in fields:
+        fields["ris_states"] = _states(fields)
     name = measurement.pilots_name
     fields[name] = pilots = _pilots(name, getattr(measurement, name), coded="phase_bits" in fields)
     # A vector has no transpose to get wrong, so a row and a column are the same.
@@ -185,6 +187,30 @@ def _check_units(fields: dict[str, Any]) -> None:
             f"subcarrier_hz runs from {band.min():g} to {band.max():g}, far from the carrier at {carrier:g}; "
             "give absolute frequencies in hertz, not offsets, indices or GHz"
         )
+
+
+def _states(fields: dict[str, Any]) -> Array:
+    """One for each code, or codes × subcarriers if they differ over the band."""
+    states, subcarriers = fields["ris_states"].astype(complex), len(fields.get("subcarrier_hz", [0]))
+    if "phase_bits" not in fields:
+        raise ValueError("ris_states needs phase_bits, and ris_phases as integer codes; give phase_bits too")
+    count = 2 ** min(fields["phase_bits"], 16)
+    if states.shape in ((count,), (1, count), (count, 1)):
+        states = states.reshape(count, 1)
+    elif states.shape != (count, subcarriers):
+        remedy = "it looks transposed" if states.shape == (subcarriers, count) else "give one coefficient for each code"
+        raise ValueError(
+            f"ris_states is {dimensions(states.shape)}, and phase_bits = {fields['phase_bits']} needs {count}"
+            f"{f' or {count} x {subcarriers}' * (subcarriers > 1)}; {remedy}"
+        )
+    if (states == states[0]).all():
+        raise ValueError("ris_states are all equal, so the codes change nothing; give each code's own coefficient")
+    if not states.imag.any() and np.ptp(states.real) > 3:
+        raise ValueError(
+            f"ris_states is real and runs from {states.real.min():.3g} to {states.real.max():.3g}, which looks like "
+            "angles or decibels; give complex coefficients, such as amplitude * exp(1j * radians)"
+        )
+    return states[:, 0] if (states == states[:, :1]).all() else states
 
 
 def _pilots(name: str, pilots: Any, *, coded: bool) -> Any:
@@ -321,4 +347,5 @@ _CLEANERS = {
     "noise_variance": _variance,
     "rf_chains": _count,
     "phase_bits": _count,
+    "ris_states": numeric,
 }
