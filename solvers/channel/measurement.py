@@ -137,6 +137,11 @@ class Measurement:
         pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(pilots, kept)
         return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **{self.pilots_name: pilots})  # type: ignore[arg-type]
 
+    def turned(self, phases: Array) -> Self:
+        """The measurement with these radians added to each pilot's observations."""
+        turns = np.exp(1j * phases).reshape(-1, *[1] * (self.y.ndim - self._pilot_axis - 1))
+        return replace(self, y=self.y * turns.astype(np.promote_types(self.y.dtype, np.complex64)))
+
     @property
     def _pilot_axis(self) -> int:
         return int(self.link == "ris")

@@ -67,6 +67,15 @@ class Jacobian:
         combined = self.antenna_columns.conj().mT @ residual
         return _gradient(combined, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
+    def match_each(self, values: Array, rows: Array) -> Array:
+        """The terms of `match` before their sum along the rows: their length × parameters."""
+        combined, (left, right, derivative) = self.antenna_columns.conj().mT @ values, self.terms.terms.T
+        firsts, matches = np.flatnonzero(np.diff(derivative, prepend=-1)), np.zeros((len(self.scales), rows.shape[2]))
+        for f, scales in enumerate(self.scales.T):
+            slopes = np.add.reduceat(combined[f, left] * rows[f % len(rows), right].conj(), firsts)
+            matches += (scales.conj()[:, None] * slopes[self.terms.parameters[0]]).real
+        return matches.T
+
     def match_returned(self, returned: Array) -> Array:
         """The same from the back-projected residual along each of the `antenna_columns`, which is overwritten."""
         conjugate = np.conj(returned, out=returned).mT

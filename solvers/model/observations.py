@@ -29,14 +29,22 @@ class Observations:
         self.modes, self.elements, self.pilots, self.samples = modes, modes.sensing.shape[1], y.shape[2], y.size
         self.scale, self.least_noise = float(np.sqrt(energy(y) / y.size)), least_noise
         self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, least_noise)
-        self.y = np.ascontiguousarray(modes.to_modes(y / self.scale), complex)
         self.constant = modes.to_modes(np.ones(self.pilots, complex))
-        self.spare_count = y.size - self.y.size  # samples outside the modes, where there are more pilots than elements
-        self.spare_energy = (
-            0.0 if modes.basis is None else energy(y / self.scale - self.y @ modes.basis.T) * (y.size > self.y.size)
-        )
         self.entry_power = self.pilots / modes.total_gain  # of the channel, if `y` were all signal
         self.averages_out = False  # whether the pilots see the products of any waves as they see typical ones
+        self._take(y / self.scale)
+
+    def with_values(self, y: Array) -> Self:
+        """Other observations (F × M × P, already divided by `scale`) through the same pilots."""
+        other = copy(self)
+        vars(other).pop("across_band", None)
+        other._take(y)
+        return other
+
+    def _take(self, y: Array) -> None:
+        self.y = np.ascontiguousarray(self.modes.to_modes(y), complex)
+        self.spare_count = y.size - self.y.size  # samples outside the modes, where there are more pilots than elements
+        self.spare_energy = energy(y - self.modes.to_pilots(self.y)) if self.spare_count else 0.0
         self._find_groups()
 
     def _find_groups(self) -> None:

@@ -57,6 +57,10 @@ class PilotModes:
         """… × P to … × modes."""
         return values if self.basis is None else _times(values, self.basis.conj())
 
+    def to_pilots(self, values: Array) -> Array:
+        """… × modes to … × P."""
+        return values if self.basis is None else _times(values, self.basis.T)
+
     def observe(self, rows: Array) -> Array:
         """Rows over the elements (… × N) as the modes see them, in the rows' precision."""
         return _times(rows, self.matrices[rows.dtype].T if self.matrices else self.sensing)

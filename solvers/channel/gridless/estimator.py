@@ -15,6 +15,7 @@ from ..estimator import Callback, Estimator
 from ..measurement import Measurement
 from ..progress import note
 from ..result import Estimate
+from .drift import DriftTrial
 from .looks import scan_bytes
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
@@ -80,22 +81,32 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        fit, search = self._grown(measurement, on_step)
-        fit, finished = (fit, True) if search.spectrum.prevails else restarted(fit, search)
+        drift = DriftTrial(measurement, observations_of(measurement))
+        while True:
+            grown, search = self._grown(drift, on_step)
+            if drift.moves(grown, search):
+                continue
+            fit, finished = (grown, True) if search.spectrum.prevails else restarted(grown, search)
+            if fit is grown or not drift.moves(fit, search):
+                break
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
-        posterior = average(fit, search)
+        posterior = drift.counted_in(average(fit, search))
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
-        result = report(measurement, posterior, converged=converged, iterations=steps + 1)
+        result = report(
+            measurement, posterior, converged=converged, iterations=steps + 1, pilot_phases=drift.pilot_phases
+        )
         if callback:
             callback(result)
         return result
 
-    def _grown(self, measurement: Measurement, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
+    def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
         """The greedy fit, on thorough observations if it leaves a diffuse channel."""
-        first = Search(self.plan(measurement, observations_of(measurement)), on_step)
+        first = Search(self.plan(measurement := drift.measurement, drift.data), on_step)
         fit, spectrum = first.complete(first.start), first.spectrum
+        if drift.model and len(drift.model.user_paths):  # the paths that showed the drift compete with those found anew
+            fit = first.first_better([first.settle(first.reweighed(first.start.with_model(drift.model)), True)], fit)
         if fit.data.thorough or not (spectrum.prevails or first.looks_diffuse(fit)):
             return fit, first
         search = Search(self.plan(measurement, first.plan.thorough_data), on_step, spectrum)

@@ -112,6 +112,16 @@ class Tuning:
     whole_wave: float = 0.9  # of the aperture: a path that lights less may be a piece
     flat_range: float = 60.0  # in D²/λ: no hint counts as farther, so that a wrong one cannot pin a curvature
 
+    # Drift over the pilots
+    drift_slots: int = 8  # the fewest in which it is looked for
+    drift_rounds: int = 5  # the most searches, each without the drift that the last one showed
+    drift_nats: float = 4.0  # beyond chance, for an offset, and where a few pilots hold most of the residual
+    wander: float = 4.0  # the running sum of the phases' residuals over that of noise, which passes once in seventy
+    settled_drift: float = 0.05  # nats for each of its unknowns: a smaller change is not worth another search
+    slow_drift: float = 0.25  # of the slots: the most unknowns that a direct path alone can fix
+    leading_tone: float = 0.15  # of the power, from which a tone over the pilots is taken for a direct path
+    offset_cells: int = 1 << 20  # the most in a scan over carrier offsets
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more

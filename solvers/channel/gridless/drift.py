@@ -1,0 +1,171 @@
+"""Whether the phase drifts over the pilots. Where it does, it is taken out of the data and the search begins anew."""
+
+from math import log, sqrt
+
+import numpy as np
+from scipy.fft import fft
+
+from fresnelops.operators.arrays import Array, energy, power
+
+from ...fitting.descent import levenberg_marquardt
+from ...model import ChannelModel, Fit, Observations
+from ...model.drift import Drift, Matches, likeliest_drift
+from ...model.drifting_fit import DriftingFit, Slots, signal_of
+from ..measurement import Measurement
+from .looks import ring_cells
+from .moves.regions import with_regions
+from .posterior import ChannelPosterior
+from .search import Search
+from .tuning import TUNING
+
+
+class DriftTrial:
+    """The phases that are taken out so far, and the `measurement` and `data` that are left.
+
+    Attributes:
+        phases: One for each time slot, with a mean of zero.
+        model: The paths that descent found along with them.
+    """
+
+    def __init__(self, measurement: Measurement, data: Observations) -> None:
+        self._raw, self._slots = measurement, Slots(measurement.observations, data, measurement.pilots_per_slot)
+        self.measurement, self.data, self.phases = measurement, data, np.zeros(len(self._slots))
+        self.model: ChannelModel | None = None
+        self._found: DriftingFit | None = None
+        self._rounds = TUNING.drift_rounds * (len(self._slots) >= TUNING.drift_slots)
+        self._offsets_scanned = False
+        if self._rounds and measurement.link == "ris":
+            self._follow_direct_path()
+
+    @property
+    def pilot_phases(self) -> Array | None:
+        return self.phases[self._slots.of_pilot] if self.phases.any() else None
+
+    def moves(self, fit: Fit, search: Search) -> bool:
+        """Whether a fit to `data` asks for other phases, which then replace these."""
+        if not self._rounds:
+            return False
+        matches = self._slots.matches(signal_of(fit))
+        if found := self._descended(fit, matches):
+            self._found, drift = found, found.drift
+            change = drift.posterior.precisions @ (drift.phases - self.phases) ** 2 / 2
+            if self.phases.any() and change < TUNING.change_nats + TUNING.settled_drift * drift.posterior.unknowns:
+                return False
+            return self._take_out(drift.phases, found.fit.model)
+        self._found = None
+        if self.phases.any():
+            self._take_out(0 * self.phases)
+            self._rounds = 0
+            return True
+        return self._scan_offsets(fit, search)
+
+    def counted_in(self, posterior: ChannelPosterior) -> ChannelPosterior:
+        """With the noise that the phases took up, and the errors that they add."""
+        if not (found := self._found):
+            return posterior
+        unknowns, data = found.drift.posterior.unknowns, posterior.fit.data
+        kept = 1 - unknowns / (2 * data.pilots * data.subcarriers * max(data.rank, 1))  # of what lies along the signal
+        growth = found.error_growth if len(found.fit.model.user_paths) else 1.0
+        beyond_paths = posterior.mean.plus(posterior.paths.model.channel, -1).energy if posterior.scattering else 0.0
+        lost = (posterior.white_energy + beyond_paths) * (1 - kept) / kept
+        return posterior._replace(
+            noise=posterior.noise / (1 - unknowns / (2 * data.samples)),
+            path_error=posterior.path_error * growth / kept,
+            diffuse_error=posterior.diffuse_error / kept + lost,
+            diffuse_limit=posterior.diffuse_limit / kept + 2 * lost,
+        )
+
+    def _take_out(self, phases: Array, model: ChannelModel | None = None) -> bool:
+        self.phases, self.model, self._rounds = phases - phases[self._slots.of_pilot].mean(), model, self._rounds - 1
+        self.measurement = self._raw.turned(-self.phases[self._slots.of_pilot])
+        self.data = self._slots.without(self.phases)
+        return True
+
+    def _follow_direct_path(self) -> None:
+        """One that holds much of the power shows the drift by itself, before it can mislead the first search."""
+        y, ramp = self._slots.y, np.arange(self.data.pilots)
+        tones = power(fft(y.reshape(-1, len(ramp))[:: 1 + y.size // TUNING.offset_cells], 2 * len(ramp))).sum(axis=0)
+        if tones.max() < max(TUNING.leading_tone * len(ramp), 2 * log(len(ramp)) + 4) * tones.mean():
+            return
+        mean = y @ np.exp(-1j * np.pi * tones.argmax() / len(ramp) * ramp) / len(ramp)
+        matches = self._slots.matches(np.broadcast_to(mean[..., None], y.shape))
+        if not (tones.argmax() or _hints_at_drift(matches)) or (tones.argmax() and self._pilots_take_turns()):
+            return
+        # The channel itself is not explained yet, so only slow changes count.
+        drift = likeliest_drift(matches, matches.rough_phases(), TUNING.slow_drift)
+        if drift.lead(matches) > 0:
+            self._take_out(drift.phases)
+
+    def _descended(self, fit: Fit, matches: Matches) -> DriftingFit | None:
+        """The fit with the drift that it shows, if any."""
+        model, slots, turned = fit.model, self._slots, self.phases.any()
+        spread = matches.energies.sum() ** 2 > TUNING.drift_slots * energy(matches.energies) * 0.75
+        if not (spread and (len(model.user_paths) or model.direct) and (turned or _hints_at_drift(matches))):
+            return None
+        drift = likeliest_drift(matches, matches.rough_phases())
+        # Where the signal is strong, so is what paths miss of it.
+        left = matches.left(drift.phases)[1].real ** 2
+        unevenness = max(np.average(left, weights=matches.energies) / (left.mean() + 1e-300), 1)
+        if drift.lead(matches) < TUNING.drift_nats * (unevenness - 1) or (
+            not model.direct and self._pilots_take_turns()
+        ):
+            return None
+        # A small gap in a path may only mirror an error of the phases so far, and each would then confirm the other.
+        lit = model.user_paths.visibility.mean(axis=1)
+        gapped = (lit < 1) & (lit > TUNING.whole_wave) & turned
+        starts = [model, with_regions(model, gapped)] if gapped.any() else [model]
+        found = (_descended_together(slots, each, drift) for each in starts)
+        return min(found, key=lambda each: each.nats)
+
+    def _pilots_take_turns(self) -> bool:
+        """Whether early and late pilots see different elements, so that a drift could as well be the channel."""
+        count = self.data.pilots
+        signs = np.exp(1j * np.sqrt(2) * np.arange(count) ** 2)[:, None] * np.eye(2)[2 * np.arange(count) // count]
+        early, late = abs(self._raw.sensing.rmatmat(signs)).T
+        return bool(early @ late < 0.3 * sqrt(energy(early) * energy(late)))
+
+    def _scan_offsets(self, fit: Fit, search: Search) -> bool:
+        """A carrier offset of a turn or more hides every path. If little is explained, scan each offset for one."""
+        data, scanner = fit.data, search.plan.scanner
+        strongest = data.direction_energies[0] if data.rank else energy(data.y)
+        if self._offsets_scanned or fit.model.direct or fit.residual.energies[0].sum() < strongest / 2:
+            return False
+        self._offsets_scanned, count = True, len(self._slots)
+        cells = len(scanner.grid.rings) * ring_cells(scanner.aperture) * data.subcarriers
+        allowed = TUNING.offset_cells // (2 * cells)
+        most = min(count, max(8 * allowed, 4) if data.rank else allowed)  # a BS direction shows that there is a signal
+        if not most or (data.antennas > 1 and not data.rank):
+            return False
+        row = data.directions[:, 0].conj() @ self._slots.y if data.rank else self._slots.y[:, 0]
+        ramps = np.pi / count * np.outer(np.arange(-most, most + 1), np.arange(count))
+
+        def best(chosen: Array) -> tuple[int, float]:
+            turned = row[..., None] * np.exp(-1j * chosen[:, self._slots.of_pilot].T)
+            fields = np.stack([self._raw.sensing.rmatmat(each) for each in turned])
+            which, _, match = next(scanner.peaks(fit.model.band, fields))
+            return which, abs(match) ** 2 / (data.subcarriers * energy(fields) / len(chosen))
+
+        which, nats = best(ramps)
+        clear = nats > log(cells * len(ramps)) + TUNING.drift_nats and nats > 2 * best(0 * ramps[:1])[1]
+        return clear and self._take_out(ramps[which])
+
+
+def _descended_together(slots: Slots, model: ChannelModel, drift: Drift) -> DriftingFit:
+    """Paths and phases, with the prior of the phases chosen anew while the noise still falls."""
+    for _ in range(TUNING.drift_rounds):
+        found = DriftingFit.of(slots, model, drift)
+        if len(model.user_paths):
+            found = levenberg_marquardt(found, TUNING.final_descent[0], 0.05)
+        matches, model, before = slots.matches(signal_of(found.fit)), found.fit.model, drift
+        drift = likeliest_drift(matches, found.drift.phases)
+        if drift.lead(matches) - found.drift.lead(matches) < TUNING.change_nats and drift.noise > 0.8 * before.noise:
+            break
+    return found
+
+
+def _hints_at_drift(matches: Matches) -> bool:
+    """Whether the residual's quadrature along the phase wanders, or is larger than the other."""
+    left, count = matches.left(np.angle(matches.products.sum()))[1], len(matches.energies)
+    real, imaginary = (energy(part) / count + matches.least_noise for part in (left.real, left.imag))
+    wander = 6 * energy(np.cumsum(left.imag * np.sqrt(matches.energies))) / (count * matches.energies.sum())
+    return bool(wander > TUNING.wander * real or log(imaginary / real) > 2 * TUNING.loud / sqrt(count))
