@@ -137,6 +137,16 @@ class Measurement:
         pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(pilots, kept)
         return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **{self.pilots_name: pilots})  # type: ignore[arg-type]
 
+    @property
+    def unwhitened(self) -> Operator:
+        """Pilots × elements: from a row of the channel to its part of `y`."""
+        return self.sensing if self.link == "ris" else self.pilots.H
+
+    def with_observations(self, cube: Array) -> Self:
+        """The measurement with another `y`, given as subcarriers × BS antennas × pilots."""
+        values = cube.transpose(1, 2, 0).reshape(self.y.shape)
+        return replace(self, y=values.astype(np.promote_types(self.y.dtype, np.complex64)))
+
     def turned(self, phases: Array) -> Self:
         """The measurement with these radians added to each pilot's observations."""
         turns = np.exp(1j * phases).reshape(-1, *[1] * (self.y.ndim - self._pilot_axis - 1))

@@ -17,7 +17,7 @@ _RATIOS_DB = np.r_[-24:-15:3, -15:15:1.5, 15:46:5]
 _NOISE_SHARES = np.r_[1, 1 / (1 + 10 ** (_RATIOS_DB / 10))]
 _IMPARTIAL = np.r_[3, np.gradient(_RATIOS_DB), 1.5] / np.ptp(_RATIOS_DB)
 _ODDS = [np.r_[1, odds * _IMPARTIAL[1:]] for odds in (0.03, 0.005)]  # lower where some BS directions stand out
-_SNR_DB, _SNR_SPREAD_DB = 15.0, 15.0  # the prior of the SNR, which decides only where nothing shows the noise
+SNR_DB, SNR_SPREAD_DB = 15.0, 15.0  # the prior of the SNR, which decides only where nothing shows the noise
 
 
 class DiffusePosterior:
@@ -66,7 +66,7 @@ class DiffusePosterior:
         share, information = residual.diffuse_share
         nats += information / 2 * (share - powers[:, -1] / (powers[:, -1] + noises)) ** 2
         signal = LowRank(self.fit.model.beams, self.fit.received).energy + powers @ data.counts * len(data.modes)
-        nats += ((10 * np.log10(signal / (data.samples * noises) + 1e-30) - _SNR_DB) / _SNR_SPREAD_DB) ** 2 / 2
+        nats += ((10 * np.log10(signal / (data.samples * noises) + 1e-30) - SNR_DB) / SNR_SPREAD_DB) ** 2 / 2
         likelihoods = np.exp(nats.min() - nats)
         beliefs, impartial = (
             likelihoods * prior / (likelihoods @ prior) for prior in (_ODDS[data.rank > 0], _IMPARTIAL)

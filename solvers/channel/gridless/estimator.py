@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.threads import own_threads
 
 from ...model import Fit, Observations
@@ -15,11 +16,12 @@ from ..estimator import Callback, Estimator
 from ..measurement import Measurement
 from ..progress import note
 from ..result import Estimate
+from .dead_elements import DeadElements
 from .drift import DriftTrial
 from .looks import scan_bytes
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
-from .posterior import average
+from .posterior import ChannelPosterior, average
 from .report import outline, report
 from .search import Search
 from .warm_up import compiling_together
@@ -81,7 +83,22 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        drift = DriftTrial(measurement, observations_of(measurement))
+        dead = DeadElements(measurement)
+        while True:
+            posterior, phases, converged = self._posterior(dead, on_step)
+            if not dead.restores(posterior, phases):
+                break
+        fields = {"converged": converged, "iterations": steps + 1, "pilot_phases": phases, **dead.fields(posterior)}
+        result = report(measurement, dead.silenced(posterior), **fields)
+        if callback:
+            callback(result)
+        return result
+
+    def _posterior(
+        self, dead: DeadElements, on_step: Callable[[Fit], None]
+    ) -> tuple[ChannelPosterior, Array | None, bool]:
+        """With the phase of each pilot, if it drifts, and whether the search came to an end of its own."""
+        drift = DriftTrial(dead.measurement, observations_of(dead.measurement))
         while True:
             grown, search = self._grown(drift, on_step)
             if drift.moves(grown, search):
@@ -91,15 +108,11 @@ class Gridless(Estimator):
                 break
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
+        search.plan.has_dead_elements = bool(dead.flags.any())
         posterior = drift.counted_in(average(fit, search))
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
-        result = report(
-            measurement, posterior, converged=converged, iterations=steps + 1, pilot_phases=drift.pilot_phases
-        )
-        if callback:
-            callback(result)
-        return result
+        return posterior, drift.pilot_phases, converged
 
     def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
         """The greedy fit, on thorough observations if it leaves a diffuse channel."""

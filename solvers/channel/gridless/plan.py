@@ -19,6 +19,7 @@ from .coverage import Coverage
 from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
+from .moves.elements import learn_element_gains
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
 from .moves.near_bs_paths import refit_bent_bs_paths
@@ -55,6 +56,7 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver, self._measurement = solver, measurement
+        self.has_dead_elements = False  # whether some were found already, so that others are likely
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)
@@ -145,6 +147,7 @@ class Plan:
             ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
             ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
+            ("calibrate", learn_element_gains, True),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]

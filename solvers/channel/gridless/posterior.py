@@ -7,7 +7,9 @@ from scipy.special import expit
 
 from ...model import Fit, LowRank
 from ...model.diffuse import DiffusePosterior
+from ...model.element_gains import ElementGains
 from ...model.scattering import Scattering
+from .moves.elements import has_element_errors
 from .search import Search
 from .tuning import TUNING
 
@@ -26,6 +28,7 @@ class ChannelPosterior(NamedTuple):
     least_energy: float  # the lower limit of the true channel's
     white_energy: float  # of a diffuse channel without a spectrum
     scattering: Scattering | None = None  # whose spectrum to report
+    elements: ElementGains | None = None
 
     @property
     def error(self) -> float:
@@ -62,7 +65,7 @@ def _white_nats(fit: Fit, search: Search) -> float:
 
 def average(fit: Fit, search: Search) -> ChannelPosterior:
     """The mean over the best fit with hard edges, its rivals, fits with tapers, a spectrum, and no paths at all."""
-    if search.spectrum.scattering and search.spectrum.suffices:
+    if search.spectrum.scattering and search.spectrum.suffices and not has_element_errors(fit, search):
         return _keeping_the_prior(_of_spectrum(search.spectrum.scattering, fit), 0.0, search)
     if not len(fit.model.user_paths):
         posterior = _with_spectrum(_with_diffuse(fit, fit.model.channel, 0.0), search)
@@ -93,7 +96,9 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         if weight > least:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
             spreads[stage] += weight * (1 - weight) * difference.energy
-    posterior = _with_diffuse(tapered[beliefs.argmax()][0] if belief > 0.5 else fit, mean, error + spreads["doubt"])
+    fit, error = tapered[beliefs.argmax()][0] if belief > 0.5 else fit, error + spreads["doubt"]
+    gains = next(search.offers(fit, "calibrate"), None)
+    posterior = _with_gains(gains, fit, error) if gains else _with_diffuse(fit, mean, error)
     return _keeping_the_prior(_with_spectrum(posterior, search), spreads["alias"], search)
 
 
@@ -127,6 +132,12 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
     least_energy = energy - error / 2 + diffuse.least_energy
     errors = error * diffuse.share_left, diffuse.error, diffuse.error_limit, 0.0
     return ChannelPosterior(mean, fit, fit, diffuse.noise, *errors, least_energy, diffuse.energy)
+
+
+def _with_gains(gains: ElementGains, paths: Fit, error: float) -> ChannelPosterior:
+    """The gains also take up the paths' own `error`, as far as the data fix them."""
+    posterior = _with_diffuse(gains.fit, gains.fit.model.channel, error * (1 - gains.share) + gains.error)
+    return posterior._replace(paths=paths, noise=min(gains.noise, posterior.noise), elements=gains)
 
 
 def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:

@@ -6,6 +6,7 @@ A move is a function of a fit and the `Search`. What it gives depends on its sta
     begin, release, settle              a changed fit, or the same: before the first scan, before and between descents
     repair, finish                      the same, after each step of growth and after the last
     scatter                             a spectrum in place of the weaker paths, if anything hints at one
+    calibrate                           gains of the elements on a finished fit, if they are likelier than none
     restart, doubt, alias, taper        other finished fits: to beat the best one, or to be averaged with it
 """
 

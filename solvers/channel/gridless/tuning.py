@@ -122,6 +122,12 @@ class Tuning:
     leading_tone: float = 0.15  # of the power, from which a tone over the pilots is taken for a direct path
     offset_cells: int = 1 << 20  # the most in a scan over carrier offsets
 
+    # Errors of the elements
+    dead_nats: float = 6.0  # by which the residual must favour dead elements for them to be tried
+    surely_dead: float = 0.9  # the probability from which an element is listed
+    dead_rounds: int = 4  # the most searches more, each with the dead elements' share put back
+    restored_noise: float = 4.0  # noise variances: a smaller change of that share is not worth another search
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more

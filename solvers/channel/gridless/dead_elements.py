@@ -1,0 +1,47 @@
+"""Dead elements hide weak paths and bend strong ones. So their share is put back into the data for another search."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array, energy
+
+from ...model import LowRank
+from ..measurement import Measurement
+from .posterior import ChannelPosterior
+from .tuning import TUNING
+
+
+class DeadElements:
+    """Those found so far, and the `measurement` as it would be if they gave what the paths say."""
+
+    def __init__(self, measurement: Measurement) -> None:
+        self._raw = self.measurement = measurement
+        self.flags, self._rounds = np.zeros(measurement.aperture.elements, bool), TUNING.dead_rounds
+
+    def restores(self, posterior: ChannelPosterior, pilot_phases: Array | None) -> bool:
+        """Whether this posterior changes `measurement` by enough to matter."""
+        gains, data, (beams, rows) = posterior.elements, posterior.fit.data, posterior.paths.model.channel
+        if gains:
+            self.flags |= gains.dead > TUNING.surely_dead
+        if not (self._rounds and self.flags.any()):
+            return False
+        rows = self._raw.unwhitened.matvec(rows * self.flags) * (data.scale * (gains.ideal if gains else 1.0))
+        missing = self._raw.with_observations(beams @ rows)
+        y = self._raw.y + (missing if pilot_phases is None else missing.turned(pilot_phases)).y
+        change = energy(y - self.measurement.y) / (data.scale**2 * posterior.noise * energy(self._raw.y))
+        if change * energy(self._raw.observations) < TUNING.restored_noise:
+            return False
+        self.measurement, self._rounds = replace(self._raw, y=y), self._rounds - 1
+        return True
+
+    def silenced(self, posterior: ChannelPosterior) -> ChannelPosterior:
+        beams, rows = posterior.mean
+        return posterior._replace(mean=LowRank(beams, rows * ~self.flags)) if self.flags.any() else posterior
+
+    def fields(self, posterior: ChannelPosterior) -> dict[str, object]:
+        """Those of an `Estimate`."""
+        if not (posterior.elements or self.flags.any()):
+            return {}
+        values = posterior.elements.values if posterior.elements else 1 + 0j
+        return {"element_gains": values * ~self.flags, "dead_elements": tuple(np.flatnonzero(self.flags).tolist())}
