@@ -29,6 +29,7 @@ class ElementGains(NamedTuple):
     """A fit whose departures carry the gains, and whose `shape_nats` make its score their evidence.
 
     Attributes:
+        paths: The fit without them.
         values: The posterior means, with a mean of about one over the live elements.
         dead: Each element's probability of being dead.
         ideal: The factor on the paths for a live element without error.
@@ -37,6 +38,7 @@ class ElementGains(NamedTuple):
     """
 
     fit: Fit
+    paths: Fit
     values: Array
     dead: Array
     ideal: float
@@ -79,14 +81,14 @@ def with_element_gains(fit: Fit) -> ElementGains | None:
     residual = Fit.of(model, fit.covariance, earlier + passed.unknowns * taken / taken.sum()).residual
 
     others = data.samples - count  # the samples that took no part have a variance of their own
-    level = max((residual.energies.sum() + data.spare_energy - passed.left) / max(others, 1), passed.noise)
+    level = max((residual.energies.sum() + data.spare_energy - passed.left) / max(others, 1), data.least_noise)
     nats = passed.nats + others * (1 + log(level)) + _PRIOR_NATS - residual.likeliest.nats()
     departures = model.departures.but(shape_nats=departures.shape_nats + nats / len(departures))
     beams, carried = fit.model.channel
     error = float(np.vecdot(carried, beams.conj().mT @ beams @ carried, axis=1).real.sum(axis=0) @ gains.variance)
     own = Fit(model.but(departures=departures), fit.covariance, plain.received, residual, plain.direct_parts)
     ideal, share = passed.prior.mean, passed.unknowns / data.elements
-    return ElementGains(own, gains.mean / ideal, gains.dead, ideal, passed.noise, error, share)
+    return ElementGains(own, fit, gains.mean / ideal, gains.dead, ideal, passed.noise, error, share)
 
 
 def _orthogonal(fit: Fit) -> bool:

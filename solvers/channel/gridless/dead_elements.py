@@ -6,7 +6,9 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
 
-from ...model import LowRank
+from ...model import Fit, LowRank
+from ...model.covariance import Covariance
+from ...model.element_gains import with_element_gains
 from ..measurement import Measurement
 from .posterior import ChannelPosterior
 from .tuning import TUNING
@@ -21,18 +23,24 @@ class DeadElements:
 
     def restores(self, posterior: ChannelPosterior, pilot_phases: Array | None) -> bool:
         """Whether this posterior changes `measurement` by enough to matter."""
-        gains, data, (beams, rows) = posterior.elements, posterior.fit.data, posterior.paths.model.channel
-        if gains:
-            self.flags |= gains.dead > TUNING.surely_dead
-        if not (self._rounds and self.flags.any()):
+        gains, paths, raw = posterior.elements, posterior.paths, self._raw
+        if not self._rounds or not (gains or self.flags.any()):
             return False
-        rows = self._raw.unwhitened.matvec(rows * self.flags) * (data.scale * (gains.ideal if gains else 1.0))
+        if self.flags.any():  # each is judged anew on the data as they were measured
+            y = (raw if pilot_phases is None else raw.turned(-pilot_phases)).observations
+            data = paths.data.with_values(y / paths.data.scale)
+            measured = Fit.of(paths.model, Covariance(data, 1.0, np.zeros(data.rank + 1)))
+            gains = with_element_gains(measured.weighed_by(measured.residual.covariance))
+        if not gains or not (self.flags | (flags := gains.dead > TUNING.surely_dead)).any():
+            return False
+        data, (beams, rows) = paths.data, paths.model.channel
+        rows = raw.unwhitened.matvec(rows * flags) * (data.scale * gains.ideal)
         missing = self._raw.with_observations(beams @ rows)
         y = self._raw.y + (missing if pilot_phases is None else missing.turned(pilot_phases)).y
         change = energy(y - self.measurement.y) / (data.scale**2 * posterior.noise * energy(self._raw.y))
-        if change * energy(self._raw.observations) < TUNING.restored_noise:
+        if change * energy(raw.observations) < TUNING.restored_noise and (flags == self.flags).all():
             return False
-        self.measurement, self._rounds = replace(self._raw, y=y), self._rounds - 1
+        self.measurement, self.flags, self._rounds = replace(self._raw, y=y), flags, self._rounds - 1
         return True
 
     def silenced(self, posterior: ChannelPosterior) -> ChannelPosterior:

@@ -85,7 +85,7 @@ class Gridless(Estimator):
 
         dead = DeadElements(measurement)
         while True:
-            posterior, phases, converged = self._posterior(dead, on_step)
+            posterior, phases, converged = self._posterior(dead.measurement, on_step)
             if not dead.restores(posterior, phases):
                 break
         fields = {"converged": converged, "iterations": steps + 1, "pilot_phases": phases, **dead.fields(posterior)}
@@ -95,10 +95,10 @@ class Gridless(Estimator):
         return result
 
     def _posterior(
-        self, dead: DeadElements, on_step: Callable[[Fit], None]
+        self, measurement: Measurement, on_step: Callable[[Fit], None]
     ) -> tuple[ChannelPosterior, Array | None, bool]:
         """With the phase of each pilot, if it drifts, and whether the search came to an end of its own."""
-        drift = DriftTrial(dead.measurement, observations_of(dead.measurement))
+        drift = DriftTrial(measurement, observations_of(measurement))
         while True:
             grown, search = self._grown(drift, on_step)
             if drift.moves(grown, search):
@@ -108,7 +108,6 @@ class Gridless(Estimator):
                 break
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
-        search.plan.has_dead_elements = bool(dead.flags.any())
         posterior = drift.counted_in(average(fit, search))
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))

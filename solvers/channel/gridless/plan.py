@@ -56,7 +56,6 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver, self._measurement = solver, measurement
-        self.has_dead_elements = False  # whether some were found already, so that others are likely
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)

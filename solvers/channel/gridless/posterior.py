@@ -96,10 +96,11 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         if weight > least:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
             spreads[stage] += weight * (1 - weight) * difference.energy
-    fit, error = tapered[beliefs.argmax()][0] if belief > 0.5 else fit, error + spreads["doubt"]
-    gains = next(search.offers(fit, "calibrate"), None)
-    posterior = _with_gains(gains, fit, error) if gains else _with_diffuse(fit, mean, error)
-    return _keeping_the_prior(_with_spectrum(posterior, search), spreads["alias"], search)
+    best, error = tapered[beliefs.argmax()][0] if belief > 0.5 else fit, error + spreads["doubt"]
+    gains, spectrum = next(search.offers(fit, "calibrate", best), None), search.spectrum.scattering
+    if gains and not (spectrum and search.plan.score.lead(spectrum, gains.fit) > 0):
+        return _keeping_the_prior(_with_gains(gains), spreads["alias"], search)
+    return _keeping_the_prior(_with_spectrum(_with_diffuse(best, mean, error), search), spreads["alias"], search)
 
 
 def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
@@ -134,10 +135,12 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
     return ChannelPosterior(mean, fit, fit, diffuse.noise, *errors, least_energy, diffuse.energy)
 
 
-def _with_gains(gains: ElementGains, paths: Fit, error: float) -> ChannelPosterior:
-    """The gains also take up the paths' own `error`, as far as the data fix them."""
-    posterior = _with_diffuse(gains.fit, gains.fit.model.channel, error * (1 - gains.share) + gains.error)
-    return posterior._replace(paths=paths, noise=min(gains.noise, posterior.noise), elements=gains)
+def _with_gains(gains: ElementGains) -> ChannelPosterior:
+    """The gains also take up the paths' own error, as far as the data fix them."""
+    fit = gains.fit
+    of_paths = fit.weighed_by(fit.residual.covariance).parameter_error / max(1 - gains.share, 0.1)
+    posterior = _with_diffuse(fit, fit.model.channel, of_paths + gains.error)
+    return posterior._replace(paths=gains.paths, noise=min(gains.noise, posterior.noise), elements=gains)
 
 
 def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:

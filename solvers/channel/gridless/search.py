@@ -58,8 +58,8 @@ class Search:
             fit = move(fit, self)
         return fit
 
-    def offers(self, fit: Fit, stage: str) -> Iterator[Any]:
-        return (offer for move in self.plan.moves[stage] for offer in move(fit, self))
+    def offers(self, fit: Fit, stage: str, *more: Any) -> Iterator[Any]:
+        return (offer for move in self.plan.moves[stage] for offer in move(fit, self, *more))
 
     def first_better(self, trials: Iterable[Fit], fit: Fit) -> Fit:
         return next((trial for trial in trials if self.advantage(trial, fit) > 0), fit)

@@ -3,37 +3,61 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import grey_closing
+from scipy.ndimage import grey_closing, grey_opening
 
-from fresnelops.operators.arrays import energy, power
+from fresnelops.operators.arrays import Array, energy, power
 
-from ....model import Fit
+from ....model import Fit, LowRank, PathSet
 from ....model.element_gains import ElementGains, with_element_gains
 from ..search import Search
+from .regions import with_regions
 
 
-def learn_element_gains(fit: Fit, search: Search) -> Iterator[ElementGains]:
-    """Where the residual has the form of such errors, and they prove likelier than what the fit leaves to chance."""
-    start = _with_gaps_closed(fit)
-    if (search.plan.has_dead_elements or has_element_errors(start, search)) and (gains := with_element_gains(start)):
-        yield from [gains] * (search.advantage(gains.fit, fit) > 0)
+def learn_element_gains(fit: Fit, search: Search, best: Fit) -> Iterator[ElementGains]:
+    """Where what hard edges leave has the form of such errors, and they are likelier than the `best` fit without."""
+    start = _without_patches(fit, search)
+    if has_element_errors(start, search):
+        # Tapers take up errors of the elements as well as shadows, so they are only the second choice.
+        starts = [start, best] if best.model.tapered and has_element_errors(best, search) else [start]
+        found = [(search.advantage(each.fit, best), each) for each in map(with_element_gains, starts) if each]
+        lead, gains = max(found, key=lambda pair: pair[0], default=(0.0, None))
+        if gains and lead > 0:
+            yield gains
 
 
-def _with_gaps_closed(fit: Fit) -> Fit:
-    """Hard edges around one or two elements stand in for dead ones."""
-    paths = fit.model.user_paths
-    if fit.model.tapered or not paths.shape_nats.any():
+def _without_patches(fit: Fit, search: Search) -> Fit:
+    """Narrow regions and gaps stand in for single elements, and weak paths for chance patterns in their errors."""
+    model, paths = fit.model, fit.model.user_paths
+    lit = _wide_parts(paths, search.tuning.patch_width) if paths.shape_nats.any() else paths.visibility
+    changed, dropped = (lit != paths.visibility).any(axis=1), ~lit.any(axis=1)
+    if len(model) > search.tuning.few_paths or search.misfits(fit):
+        dropped |= _chance_matches(fit, search)
+    if not (changed | dropped).any() or dropped.all():
         return fit
-    closed = grey_closing(paths.visibility, (1, 3), mode="constant", cval=1.0)
-    if (same := (closed == paths.visibility).all(axis=1)).all():
-        return fit
-    nats = np.where(same | ~closed.all(axis=1), paths.shape_nats, 0.0)
-    other = fit.with_model(fit.model.but(paths.but(visibility=closed, shape_nats=nats)))
-    return other.weighed_by(other.residual.covariance)
+    model = with_regions(model, changed, lit, paths.shape_nats * ~lit.all(axis=1)).without(np.flatnonzero(dropped))
+    return search.descend(search.reweighed(fit.with_model(model)))
+
+
+def _wide_parts(paths: PathSet, least_share: float) -> Array:
+    shape = paths.space.aperture.shape
+    size = (1, *(min(side, max(3, round(side * least_share))) for side in shape))
+    closed = grey_closing(paths.visibility.reshape(-1, *shape), size, mode="constant", cval=1.0)
+    return grey_opening(closed, size, mode="constant", cval=0.0).reshape(len(paths), -1)
+
+
+def _chance_matches(fit: Fit, search: Search) -> Array:
+    """The user's paths that would not pay if the weaker ones and the residual were one white row over the elements."""
+    data, powers = fit.data, fit.model.user_paths.powers
+    left = fit.residual.energies[: max(data.rank, 1)].sum() / LowRank(fit.model.beams, fit.received).energy
+    weaker = (powers[:, None] > powers) @ powers + left * powers.sum()
+    return (min(data.pilots, data.elements) * powers < search.plan.score.user_path * weaker) & (powers < powers.max())
 
 
 def has_element_errors(fit: Fit, search: Search) -> bool:
-    """Whether the residual lies along the paths' phase, grows with their amplitude, or cancels them on some elements."""
+    """Whether the residual lies along the paths' phase, grows with their amplitude, or cancels some elements.
+
+    Over a band it may also be the same share of the paths on every subcarrier, and yet differ between neighbours.
+    """
     (field, sensing_gain), incident, tuning = fit.matched_field, fit.model.incident, search.tuning
     strengths = np.einsum("fn,fn->n", powers := power(incident), sensing_gain)
     seen = strengths > 1e-9 * strengths.max()
@@ -45,7 +69,12 @@ def has_element_errors(fit: Fit, search: Search) -> bool:
     along_phase = -(scores**2).real @ strengths / np.sqrt(energy(strengths))
     contrasts = powers / powers.mean() - 1
     with_amplitude = power(scores) @ contrasts / np.sqrt(energy(contrasts) + 1e-6)
-    if max(along_phase, with_amplitude) > tuning.misfit:
+    repeated = 0.0
+    if len(field) > 1:
+        apart = np.mean(np.einsum("fn,fn->n", power(incident), power(field))[seen] / strengths) / level**2
+        white = 1 - abs(np.vdot(scores[1:], scores[:-1])) / len(scores)
+        repeated = (white / apart - 1) * np.sqrt(len(scores)) / 2
+    if max(along_phase, with_amplitude, repeated) > tuning.misfit:
         return True
     odds = np.exp((-2 * scores.real * np.sqrt(strengths) - strengths).clip(-50, 50))
     return any(np.log1p(share * (odds - 1)).sum() > tuning.dead_nats for share in (1 / len(odds), 0.05))
