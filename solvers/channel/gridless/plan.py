@@ -146,7 +146,7 @@ class Plan:
             ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
             ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
-            ("calibrate", learn_element_gains, True),
+            ("calibrate", learn_element_gains, not self.uneven),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]

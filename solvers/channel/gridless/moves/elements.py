@@ -18,11 +18,21 @@ def learn_element_gains(fit: Fit, search: Search, best: Fit) -> Iterator[Element
     start = _without_patches(fit, search)
     if has_element_errors(start, search):
         # Tapers take up errors of the elements as well as shadows, so they are only the second choice.
-        starts = [start, best] if best.model.tapered and has_element_errors(best, search) else [start]
-        found = [(search.advantage(each.fit, best), each) for each in map(with_element_gains, starts) if each]
-        lead, gains = max(found, key=lambda pair: pair[0], default=(0.0, None))
-        if gains and lead > 0:
+        found = [_with_paths_refitted(start, search)]
+        found += [with_element_gains(best)] if best.model.tapered and has_element_errors(best, search) else []
+        gains = max(filter(None, found), key=lambda each: search.advantage(each.fit, best), default=None)
+        if gains and search.advantage(gains.fit, best) > 0:
             yield gains
+
+
+def _with_paths_refitted(fit: Fit, search: Search) -> ElementGains | None:
+    """Dead elements bend the paths, so those are fitted once more without them."""
+    if not (gains := with_element_gains(fit)) or gains.dead.max() < search.tuning.surely_dead:
+        return gains
+    lit = (departures := fit.model.departures).visibility
+    masked = fit.with_model(fit.model.but(departures=departures.but(visibility=lit * (1 - gains.dead))))
+    model = search.descend(search.reweighed(masked), final=True).model
+    return with_element_gains(fit.with_model(model.but(departures=model.departures.but(visibility=lit))))
 
 
 def _without_patches(fit: Fit, search: Search) -> Fit:
