@@ -19,6 +19,7 @@ from .coverage import Coverage
 from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
 from .moves import restarts as restart
+from .moves.amplitude_slope import add_amplitude_slope, refit_amplitude_slope
 from .moves.elements import learn_element_gains
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
@@ -105,6 +106,7 @@ class Plan:
             ("correct", partial(take_paths_of_fewer_subcarriers, begin=coarse), many_subcarriers),
             ("correct", regions.change_lit_blocks, line and small),
             ("add", partial(add_bs_path.add_to_either_hop, curved=large), cascade),
+            ("add", add_amplitude_slope, cascade),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
@@ -118,6 +120,7 @@ class Plan:
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
             ("settle", freedom.refit_bs_response, antennas),
+            ("settle", refit_amplitude_slope, cascade),
             ("settle", band.smooth_subcarrier_gains, self.smooths_band),
             ("settle", regions.redraw_regions, True),
             ("settle", band.refit_subcarrier_gains, wideband),

@@ -104,7 +104,7 @@ def _paths(measurement: Measurement, fit: Fit, error: float) -> tuple[Path, ...]
         errors["gain"] = abs(gain) * hypot(deviation[AMPLITUDE], deviation[PHASE])
         fields: dict[str, Any] = {"delay_s": float(geometry[DELAY]) if delayed else None, "standard_errors": errors}
         fields["bs_wavefront"] = arrivals.geometry[hop, :DELAY] if fit.data.antennas > 1 else None
-        lit = user_lit[user] * hop_lit[hop] if model.tapered else user_lit[user]
+        lit = user_lit[user] * hop_lit[hop] if model.tapered or departures.shape_nats.any() else user_lit[user]
         paths.append(describe_path(measurement, geometry[:DELAY], gain, lit, **fields))
     return tuple(paths)
 

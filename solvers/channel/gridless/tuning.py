@@ -14,6 +14,7 @@ class Tuning:
     bs_response_nats: float = 10.0  # a base station that is not calibrated, beyond its deviations
     direct_nats: float = 6.0  # each number of a direct path, where the residual is diffuse channel
     spreading_nats: float = 2.0  # what falling amplitudes must be able to change, to be tried
+    slope_nats: float = 4.0  # of the amplitude across a surface, beyond its Occam factor
     no_squint_nats: float = 2.0
     named_edge_nats: float = 2.3  # an edge between the subarrays that the user names
     edge_nats: float = 2.0  # any other, beyond the log of the places; twice this where subarrays are named

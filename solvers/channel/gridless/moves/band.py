@@ -63,7 +63,10 @@ def smooth_subcarrier_gains(fit: Fit, search: Search) -> Fit:
         return fit.with_model(model)
     if not (model.smoothing.nats or fit.model.smoothing.nats):
         return fit
-    return trial if search.advantage(trial := fit.with_model(model), fit) > search.tuning.change_nats else fit
+    if search.advantage(trial := fit.with_model(model), fit) <= search.tuning.change_nats:
+        return fit
+    # The gains of close paths can make up for a wrong alias, which would then never be put right.
+    return trial if (other := choose_squint(fit, search, early=True)) is fit else other
 
 
 def _rescaled(fit: Fit, paths: Array) -> ChannelModel:

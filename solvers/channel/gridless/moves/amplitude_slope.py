@@ -1,0 +1,52 @@
+"""A near source lights the side of a surface that is nearer to it more brightly.
+
+On a cascade the wavefronts do not tell where the source is, so the amplitude gets a slope of its own. It is the same
+for all paths, since the strongest source sets it, and the departures carry it. Tapers follow what is left.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fresnelops.operators.arrays import power
+from fresnelops.operators.waves import CURVATURE
+
+from ....model import ChannelModel, Fit
+from ..search import Proposal, Search
+
+
+def add_amplitude_slope(fit: Fit, search: Search) -> Iterator[Proposal]:
+    if len(fit.model.user_paths) and not fit.model.departures.shape_nats.any():
+        model, nats = _sloped(fit, search)
+        yield from [Proposal(model, nats)] * (nats > 0)
+
+
+def refit_amplitude_slope(fit: Fit, search: Search) -> Fit:
+    if not fit.model.departures.shape_nats.any():
+        return fit
+    trial = fit.with_model(_sloped(fit, search)[0])
+    return trial if fit.cost - trial.cost > search.tuning.change_nats else fit
+
+
+def _sloped(fit: Fit, search: Search) -> tuple[ChannelModel, float]:
+    """The model after one step on the slope, and the nats that the step should gain beyond the slope's price."""
+    model, (paths, departures, _), tuning = fit.model, fit.model.blocks, search.tuning
+    offsets, strongest = paths.space.aperture.positions_m, paths.powers.argmax()
+    # The slope is a direction cosine over a range, and the curvature tells that range roughly.
+    deviation = abs(paths.geometry[strongest, CURVATURE]) + abs(departures.geometry[:, CURVATURE]).max() + 1e-9
+    reach = (deviation * paths.space.aperture.diameter_m) ** 2 / 12 * paths.powers.sum() * fit.nats_per_power
+    if reach < tuning.slope_nats and not departures.shape_nats.any():
+        return model, -np.inf
+    (field, sensing_gain), ramp = fit.matched_field, departures.visibility[departures.shape_nats.argmax()]
+    strengths = np.einsum("fn,fn->n", power(model.incident), sensing_gain) / ramp**2
+    centred = offsets - (offsets @ strengths / strengths.sum())[:, None]  # the gains take up the mean
+    information = 2 * (centred * strengths) @ centred.T + np.eye(len(offsets)) / deviation**2
+    present = np.linalg.lstsq(offsets.T, ramp - 1)[0]
+    gradient = 2 * centred @ (np.vecdot(model.incident, field, axis=0).real / ramp) - present / deviation**2
+    slopes = present + np.linalg.solve(information, gradient)
+    steepest = min(2 * deviation, 1 / paths.space.aperture.diameter_m)
+    slopes *= min(1, steepest / (np.linalg.norm(slopes) + 1e-300))
+    price = np.linalg.slogdet(information * deviation**2)[1] / 2 + tuning.slope_nats
+    nats = (step := slopes - present) @ (gradient - information @ step / 2) - price
+    prices, visibility = price * (np.arange(len(departures)) == 0), np.tile(1 + slopes @ offsets, (len(departures), 1))
+    return model.but(departures=departures.but(visibility=visibility, shape_nats=prices)), float(nats)
