@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array, power
+from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.waves import CURVATURE
 
 from ...model import Fit
@@ -64,4 +64,7 @@ class Score(NamedTuple):
         data, covariance, count = fit.data, fit.residual.covariance, fit.data.counts.sum()
         nats = power(parts).sum(axis=0) @ (covariance.weights @ power(data.constant))[data.group_of]
         of_diffuse = self.tuning.direct_nats * data.counts @ (covariance.powers / covariance.levels)
-        return nats, count * (1 + log(max(nats / count, 1))) + self.user_path + of_diffuse
+        # A residual that the subcarriers share must not make these numbers cheaper, since it hardly blurs them.
+        joint = fit.residual.likeliest
+        sharpest = nats if joint is fit.residual else energy(parts) * data.pilots / joint.covariance.levels[-1]
+        return nats, count * (1 + log(max(sharpest / count, 1))) + self.user_path + of_diffuse
