@@ -8,7 +8,7 @@ import numpy as np
 from fresnelops.operators.arrays import energy
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
-from ....model import Fit
+from ....model import Fit, LowRank
 from ....model.bs_response import with_free_bs_response
 from ..search import Proposal, Search
 
@@ -84,6 +84,8 @@ def take_freedom_back(fit: Fit, search: Search) -> Fit:
     A weak BS path can pass for a free response, and a specular one for a direct path when elements take turns.
     """
     for name in filter(lambda name: getattr(fit.model, name), ("response_unknowns", "direct")):
+        if name == "direct" and not _may_be_specular(fit):
+            continue
         model, arrivals = fit.model.but(**{name: False}), fit.model.arrivals
         exact = arrivals if model.response_unknowns else arrivals.space.paths(arrivals.geometry).but(free=arrivals.free)
         trial = search.settle(search.reweighed(fit.with_model(model.but(arrivals=exact)), 1.0))
@@ -93,3 +95,12 @@ def take_freedom_back(fit: Fit, search: Search) -> Fit:
             trial = grown
         fit = search.grow(trial) if deficit < 0 else fit
     return fit
+
+
+def _may_be_specular(fit: Fit) -> bool:
+    """A specular path of the direct path's size would also change from pilot to pilot. The rest must allow for that."""
+    data = fit.data
+    specular, direct = data.modes.observe(np.ones(data.elements, complex)), energy(np.asarray(fit.direct_parts))
+    share = abs(np.vdot(data.constant, specular)) ** 2 / (data.pilots * energy(specular) + 1e-300)
+    rest = fit.residual.energies.sum() + LowRank(fit.model.beams, fit.received).energy
+    return bool((1 - share) * direct * data.pilots < 4 * rest)
