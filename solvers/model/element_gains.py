@@ -85,7 +85,7 @@ def with_element_gains(fit: Fit) -> ElementGains | None:
     nats = passed.nats + others * (1 + log(level)) + _PRIOR_NATS - residual.likeliest.nats()
     departures = model.departures.but(shape_nats=departures.shape_nats + nats / len(departures))
     beams, carried = fit.model.channel
-    error = float(np.vecdot(carried, beams.conj().mT @ beams @ carried, axis=1).real.sum(axis=0) @ gains.variance)
+    error = float(np.vecdot(carried.mT, (beams.conj().mT @ beams @ carried).mT).real.sum(axis=0) @ gains.variance)
     own = Fit(model.but(departures=departures), fit.covariance, plain.received, residual, plain.direct_parts)
     ideal, share = passed.prior.mean, passed.unknowns / data.elements
     return ElementGains(own, fit, gains.mean / ideal, gains.dead, ideal, passed.noise, error, share)
@@ -143,5 +143,5 @@ def _passed(fit: Fit, modes: PilotModes, y: Array, norms: Array, count: int) -> 
     unseen = prior.given(np.ones(len(norms), complex), np.full(len(norms), 1e12))[0]
     for everywhere, own in zip(unseen[:3], gains[:3], strict=True):
         everywhere[seen] = own
-    left = energy(observed - modes.observe((unseen.mean - 1) * norms)) + spare
-    return _Passed(unseen, prior, float(noise), float(unknowns), float(nats), left)
+    unexplained = energy(observed - modes.observe((unseen.mean - 1) * norms)) + spare
+    return _Passed(unseen, prior, float(noise), float(unknowns), float(nats), unexplained)

@@ -42,10 +42,10 @@ def _sloped(fit: Fit, search: Search) -> tuple[ChannelModel, float]:
     centred = offsets - (offsets @ strengths / strengths.sum())[:, None]  # the gains take up the mean
     information = 2 * (centred * strengths) @ centred.T + np.eye(len(offsets)) / deviation**2
     present = np.linalg.lstsq(offsets.T, ramp - 1)[0]
-    gradient = 2 * centred @ (np.vecdot(model.incident, field, axis=0).real / ramp) - present / deviation**2
+    gradient = 2 * centred @ (np.vecdot(model.incident.T, field.T).real / ramp) - present / deviation**2
     slopes = present + np.linalg.solve(information, gradient)
-    steepest = min(2 * deviation, 1 / paths.space.aperture.diameter_m)
-    slopes *= min(1, steepest / (np.linalg.norm(slopes) + 1e-300))
+    if np.linalg.norm(slopes) > min(1.5 * deviation, 1 / paths.space.aperture.diameter_m):  # it is a shadow's
+        return model, -np.inf
     price = np.linalg.slogdet(information * deviation**2)[1] / 2 + tuning.slope_nats
     nats = (step := slopes - present) @ (gradient - information @ step / 2) - price
     prices, visibility = price * (np.arange(len(departures)) == 0), np.tile(1 + slopes @ offsets, (len(departures), 1))

@@ -71,7 +71,7 @@ def has_element_errors(fit: Fit, search: Search) -> bool:
     (field, sensing_gain), incident, tuning = fit.matched_field, fit.model.incident, search.tuning
     strengths = np.einsum("fn,fn->n", powers := power(incident), sensing_gain)
     seen = strengths > 1e-9 * strengths.max()
-    scores = np.vecdot(incident, field, axis=0)[seen] / np.sqrt(strengths[seen])
+    scores = np.vecdot(incident.T, field.T)[seen] / np.sqrt(strengths[seen])
     if len(scores) < tuning.drift_slots or not scores.any():
         return False
     level = energy(scores) / len(scores)
