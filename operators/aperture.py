@@ -56,6 +56,11 @@ class Aperture:
         return self.shape[0] > 1
 
     @property
+    def uniform(self) -> bool:
+        """Whether the elements fill the grid `shape` in the order in which they are stored."""
+        return True
+
+    @property
     def wavelength_m(self) -> float:
         return speed_of_light / self.carrier_hz
 
