@@ -25,7 +25,7 @@ def _labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array
     aperture = getattr(dictionary, "aperture", None)
     if aperture is None and np.ndim(subarrays):
         raise ValueError(f"{dictionary!r} has no aperture to cut into {subarrays} tiles; give a count")
-    return subarray_labels(aperture.shape if aperture else dictionary.shape[0], subarrays)
+    return aperture.subarray_labels(subarrays) if aperture else subarray_labels(dictionary.shape[0], subarrays)
 
 
 class SubarrayDictionary(Operator):

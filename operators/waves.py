@@ -10,6 +10,9 @@ The path to the element at x is longer than to the centre by −s·x + (|r e −
 exp(−j2π length/λ). A point source has s = e. On a cascade the second hop adds to the tilt and leaves the bend alone,
 which is why the two are kept apart. Curvature stands in for range because it is what the data fix, and it passes
 smoothly through the far field. Over a band, a sixth number follows: the DELAY in seconds.
+
+On a curved aperture x has a third coordinate, toward the front. Along it both s and e are √(1 − |e|²), since sources
+lie in front.
 """
 
 from math import factorial
@@ -25,10 +28,12 @@ from .threads import in_shares, shares, threaded_map
 
 ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING, DELAY = range(6)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
+TURNING = 5  # added to an angle's column in a list of parameters: the bearing turns with it, as a point source's does
 NO_PARAMETERS = np.zeros(0, dtype=np.intp)
 
 _RUN = 512  # elements whose path lengths stay in the nearest cache
 _ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
+_GRAZING = 1e-4  # the least square of a direction cosine toward the front, whose derivative is infinite at 0
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
 
@@ -45,6 +50,11 @@ def within_horizon(directions: Array) -> Array:
     """Directions (… × 2), pulled just inside the unit circle where they lie on or beyond it."""
     length = np.hypot(directions[..., 0], directions[..., 1])
     return directions * (_ENDFIRE / np.maximum(length, _ENDFIRE))[..., None]
+
+
+def depth_tilts(wavefronts: Array) -> Array:
+    """The direction cosine toward the front."""
+    return np.sqrt(np.maximum(1 - np.vecdot(wavefronts[..., BEARINGS], wavefronts[..., BEARINGS]), _GRAZING))
 
 
 def chirps(angle: ArrayLike, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0) -> Array:
@@ -162,9 +172,17 @@ def phasors(lengths_m: Array, cycles_per_m: float, dtype: DTypeLike = np.complex
 
 
 @kernel
+def _coordinates(positions: Array, start: int, stop: int) -> tuple[Array, Array, Array]:
+    """Horizontal, vertical and toward the front. A flat aperture has none of the last."""
+    depths = positions[len(positions) - 1, start : stop if len(positions) > 2 else start]
+    return positions[0, start:stop], positions[1, start:stop], depths
+
+
+@kernel
 def _trace(
     x: Array,
     z: Array,
+    y: Array,
     weights: Array,
     wavefront: Array,
     exact: bool,
@@ -176,23 +194,34 @@ def _trace(
     tilt_x, tilt_z, bearing_x, bearing_z = wavefront[0], wavefront[1], wavefront[3], wavefront[4]
     shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
     inverse_range = wavefront[CURVATURE] / shortening
-    for n in range(len(x)):
+    forward = np.sqrt(max(1 - bearing_x**2 - bearing_z**2, _GRAZING))
+    for n in range(len(x) - len(y)):  # each kind has its own loop, so that both vectorise
         projection = bearing_x * x[n] + bearing_z * z[n]
-        across = x[n] ** 2 + z[n] ** 2 - projection**2
-        # Distances in units of the range, arranged so that nothing cancels in the far field.
-        along = 1 - inverse_range * projection if exact else 1.0
-        distance = np.sqrt(along**2 + inverse_range**2 * across) if exact else 1.0
-        bend = across / (along + distance + 1e-300)
+        bend, by_inverse_range[n], by_projection[n] = _bend(x[n] ** 2 + z[n] ** 2, projection, inverse_range, exact)
         length[n] = inverse_range * bend - tilt_x * x[n] - tilt_z * z[n]
-        by_inverse_range[n] = bend / distance
-        by_projection[n] = 1 - 1 / distance if exact else -inverse_range * projection
+    for n in range(len(y)):
+        projection, square = bearing_x * x[n] + bearing_z * z[n] + forward * y[n], x[n] ** 2 + z[n] ** 2 + y[n] ** 2
+        bend, by_inverse_range[n], by_projection[n] = _bend(square, projection, inverse_range, exact)
+        length[n] = inverse_range * bend - tilt_x * x[n] - tilt_z * z[n] - forward * y[n]
     return shortening
+
+
+@kernel
+def _bend(square: float, projection: float, inverse_range: float, exact: bool) -> tuple[float, float, float]:
+    """The bend's length times the range, and that length's derivatives by 1/range and by the projection."""
+    across = square - projection**2
+    # Distances in units of the range, arranged so that nothing cancels in the far field.
+    along = 1 - inverse_range * projection if exact else 1.0
+    distance = np.sqrt(along**2 + inverse_range**2 * across) if exact else 1.0
+    bend = across / (along + distance + 1e-300)
+    return bend, bend / distance, 1 - 1 / distance if exact else -inverse_range * projection
 
 
 @kernel
 def _gradient(
     x: Array,
     z: Array,
+    y: Array,
     weights: Array,
     wavefront: Array,
     shortening: float,
@@ -202,14 +231,18 @@ def _gradient(
     out: Array,
 ) -> None:
     """The lengths' derivative by one column of the wavefront, from what `_trace` gave."""
-    axis = z if parameter in (VERTICAL_ANGLE, VERTICAL_BEARING) else x
-    tilt = -1.0 if parameter < CURVATURE else 0.0
+    vertical = int(parameter in (VERTICAL_ANGLE, VERTICAL_BEARING, VERTICAL_ANGLE + TURNING))
+    axis, bearing = z if vertical else x, wavefront[BEARING + vertical]
+    tilt = -1.0 if parameter < CURVATURE or parameter >= TURNING else 0.0
     swing = 1.0 if parameter > CURVATURE else 0.0
     bending = 1 / shortening if parameter == CURVATURE else 0.0
     if parameter > CURVATURE:
-        bending = 2 * wavefront[CURVATURE] * weights[parameter - BEARING] * wavefront[parameter] / shortening**2
+        bending = 2 * wavefront[CURVATURE] * weights[vertical] * bearing / shortening**2
     for n in range(len(x)):
         out[n] = (tilt + swing * by_projection[n]) * axis[n] + bending * by_inverse_range[n]
+    receding = swing * bearing / np.sqrt(max(1 - wavefront[BEARING] ** 2 - wavefront[BEARING + 1] ** 2, _GRAZING))
+    for n in range(len(y)):
+        out[n] += receding * (1 - by_projection[n]) * y[n]
 
 
 @kernel
@@ -224,16 +257,16 @@ def _path_lengths(
     lengths: Array,
     out: Array,
 ) -> None:
-    x, z = positions[0, start:stop], positions[1, start:stop]
+    x, z, y = _coordinates(positions, start, stop)
     by_inverse_range, by_projection = np.empty(len(x)), np.empty(len(x))
     for i in range(len(wavefronts)):
         shortening = _trace(
-            x, z, weights, wavefronts[i], exact, lengths[i, start:stop], by_inverse_range, by_projection
+            x, z, y, weights, wavefronts[i], exact, lengths[i, start:stop], by_inverse_range, by_projection
         )
         for j in range(len(parameters)):
             gradient = out[i, j, start:stop]
             _gradient(
-                x, z, weights, wavefronts[i], shortening, by_inverse_range, by_projection, parameters[j], gradient
+                x, z, y, weights, wavefronts[i], shortening, by_inverse_range, by_projection, parameters[j], gradient
             )
 
 
@@ -252,11 +285,11 @@ def _gradient_products(
     traced, gradients, exact = np.empty((3, _RUN)), np.empty((len(parameters), _RUN)), bool(np.True_)
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
-        x, z = positions[0, first:last], positions[1, first:last]
+        x, z, y = _coordinates(positions, first, last)
         for i in range(len(waves)):
-            shortening = _trace(x, z, weights, waves[i], exact, traced[0], traced[1], traced[2])
+            shortening = _trace(x, z, y, weights, waves[i], exact, traced[0], traced[1], traced[2])
             for j in range(len(parameters)):
-                _gradient(x, z, weights, waves[i], shortening, traced[1], traced[2], parameters[j], gradients[j])
+                _gradient(x, z, y, weights, waves[i], shortening, traced[1], traced[2], parameters[j], gradients[j])
             for f in range(len(out)):
                 for partner in range(len(partners)):
                     own = i * (1 + len(parameters)) * len(partners) + partner
@@ -284,9 +317,9 @@ def _band_responses(
     exact = bool(np.True_)  # a literal True would have `_trace` compiled a second time
     for first in range(start, stop, _RUN):
         last = min(first + _RUN, stop)
-        x, z = positions[0, first:last], positions[1, first:last]
+        x, z, y = _coordinates(positions, first, last)
         for i in range(len(waves)):
-            _trace(x, z, weights, waves[i], exact, length, unused[0], unused[1])
+            _trace(x, z, y, weights, waves[i], exact, length, unused[0], unused[1])
             for f in range(len(offsets_hz)):
                 per_m, of_delay = cycles_per_m[f], waves[i, DELAY] * offsets_hz[f]
                 for n in range(len(x)):

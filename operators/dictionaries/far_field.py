@@ -13,7 +13,7 @@ from ..aperture import Aperture
 from ..arrays import Array, as_indices
 from ..budget import TILE_ENTRIES
 from ..elementary import Diagonal, ReplacedColumns
-from ..waves import ANGLES, chirps, phasors
+from ..waves import ANGLES, chirps, depth_tilts, phasors
 from .grid import GridDictionary
 from .spherical import WaveDictionary
 
@@ -23,6 +23,9 @@ class FarFieldDictionary(GridDictionary):
 
     This is the paper's far-field convention: the source of column m lies at direction cosine −θₘ λ/2d, which
     `wavefronts` reports. On a plane F is the Kronecker product of the two axes' matrices. O(A log A) a product.
+
+    On other layouts n is an element's place in pitches of the aperture's grid, and A follows `Aperture.beams`. On a
+    curved one the columns are plane waves from the front, and a product costs O(N A).
     """
 
     _sign = -1
@@ -30,9 +33,8 @@ class FarFieldDictionary(GridDictionary):
     def __init__(self, elements: int | Aperture, *, oversampling: int = 1, dtype: DTypeLike = np.complex128) -> None:
         # The entries do not depend on the carrier, so any will do for a bare count.
         self._knows_carrier = isinstance(elements, Aperture)
-        super().__init__(
-            elements if isinstance(elements, Aperture) else Aperture(elements, 1e9), 1, oversampling, dtype
-        )
+        aperture = elements if isinstance(elements, Aperture) else Aperture(elements, 1e9)
+        super().__init__(aperture, 1, oversampling, dtype, aperture.curved)
 
     def at_frequency(self, frequency_hz: float) -> FarFieldDictionary:
         """The same plane waves at another subcarrier f, with entries exp(−jπ n θₘ f / carrier)."""
@@ -45,26 +47,27 @@ class FarFieldDictionary(GridDictionary):
         cells = np.arange(self.angles)[as_indices(indices)]
         wavefronts = np.zeros((len(cells), 5))
         wavefronts[:, ANGLES] -= self._grid_angles(cells)
-        return wavefronts
+        return self._facing(wavefronts)
 
     def off_grid(self, offsets: ArrayLike = 0.0, vertical_offsets: ArrayLike = 0.0) -> Operator:
         """F(Δθ) of (17), with entries exp(−jπ n (θₘ + Δθₘ)), from one offset per column."""
         moved, shifts = self._moved(offsets, 0.0, vertical_offsets)
         if not len(moved):
             return self
-        wavefronts = self.wavefronts(moved) - chirps(*shifts * self.aperture.angle_period / 2)
+        wavefronts = self.wavefronts(moved) - chirps(*shifts * self.aperture.spans[[0, 0, 1], None] / 2)
         centred = WaveDictionary(
             self.aperture, wavefronts, exact=False, frequency_hz=self.frequency_hz, dtype=self.dtype
         )
-        from_corner = self._phasors(wavefronts[:, ANGLES] @ self.aperture.positions_m[:, 0], self.dtype)
+        from_corner = self._phasors(wavefronts[:, ANGLES] @ self.aperture.corner_m, self.dtype)
         return ReplacedColumns(self, moved, (centred @ Diagonal(from_corner)).stored(TILE_ENTRIES))
 
     def derivative(
         self, offsets: ArrayLike = 0.0, vertical_offsets: ArrayLike = 0.0, vertical: bool = False
     ) -> Operator:
         """Each column's derivative by its own θ, or by its vertical θ, on the grid or at these offsets."""
-        position = self.aperture.positions_m[int(vertical)]
-        steps = (position - position[0]) / self.aperture.spacing_m * self.frequency_hz / self.aperture.carrier_hz
+        aperture, axis = self.aperture, int(vertical)
+        scale = aperture.beams[1 - axis] / aperture.shape[1 - axis] * self.frequency_hz / aperture.carrier_hz
+        steps = aperture.grid_positions[axis] * scale
         return Diagonal((-1j * np.pi * steps).astype(self.dtype)) @ self.off_grid(offsets, vertical_offsets)
 
     def columns(self, indices: ArrayLike) -> Array:
@@ -72,7 +75,10 @@ class FarFieldDictionary(GridDictionary):
 
     def _waves(self, wavefronts: Array, dtype: np.dtype[Any]) -> Array:
         positions = self.aperture.positions_m
-        return self._phasors(wavefronts[:, ANGLES] @ (positions[:, :1] - positions), dtype)
+        lengths_m = wavefronts[:, ANGLES] @ (self.aperture.corner_m[:, None] - positions[:2])
+        if self.aperture.curved:
+            lengths_m -= np.outer(depth_tilts(wavefronts), positions[2])
+        return self._phasors(lengths_m, dtype)
 
     def _phasors(self, lengths_m: Array, dtype: np.dtype[Any]) -> Array:
         return phasors(lengths_m, self.frequency_hz / speed_of_light, dtype)

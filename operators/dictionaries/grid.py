@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from functools import lru_cache
-from math import lcm
+from math import lcm, prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +18,8 @@ from ..arrays import Array, complex_dtype
 from ..budget import CACHED_ENTRIES, TILE_ENTRIES, tiles
 from ..jit import kernel
 from ..threads import MOST_SHARES, shares, thread_count, threaded_map
+from ..waves import ANGLES, BEARINGS, within_horizon
+from .nonuniform import from_modes, to_modes
 
 _LANES = 4  # transforms that the FFT runs side by side in one vector, and columns that fill one cache line
 
@@ -27,20 +29,27 @@ class GridDictionary(Operator):
 
     Atom (s, m) is ring s's first atom, times column m of a DFT, times a phase of its own. A subclass supplies the
     first atoms and those phases. Away from the carrier the DFT's frequencies stretch, which makes it a chirp-z
-    transform.
+    transform. Elements that leave out places of a lattice are some rows of that DFT, and those on no lattice take a
+    non-uniform FFT. Atoms that are `on_the_fly` have no such form, and cost O(N) each.
     """
 
     unit_modulus = True
     _sign: ClassVar[int]  # of the DFT's exponent
 
-    def __init__(self, aperture: Aperture, rings: int, oversampling: int, dtype: DTypeLike) -> None:
-        self.aperture, self.frequency_hz = aperture, aperture.carrier_hz
+    def __init__(self, aperture: Aperture, rings: int, oversampling: int, dtype: DTypeLike, on_the_fly: bool) -> None:
+        self.aperture, self.frequency_hz, self.on_the_fly = aperture, aperture.carrier_hz, on_the_fly
         self.oversampling, self._ring_count = counted("oversampling", oversampling), rings
-        rows, columns = aperture.shape
+        rows, columns = aperture.beams
         self.grid_shape = (rows * self.oversampling if aperture.planar else 1, columns * self.oversampling)
         self.angles = self.grid_shape[0] * self.grid_shape[1]
         self._tables: dict[np.dtype[Any], tuple[Array | None, Array]] = {}
         super().__init__((aperture.elements, self.angles * rings), complex_dtype(dtype))
+
+    def wavefronts(self, indices: ArrayLike) -> Array:
+        raise NotImplementedError
+
+    def _waves(self, wavefronts: Array, dtype: np.dtype[Any]) -> Array:
+        raise NotImplementedError
 
     def _first_atoms(self, rings: slice, dtype: np.dtype[Any]) -> Array:
         raise NotImplementedError
@@ -66,16 +75,22 @@ class GridDictionary(Operator):
 
     def unitary_scale(self) -> float | None:
         square = self.shape[0] == self.shape[1] and self.frequency_hz == self.aperture.carrier_hz
-        return self.shape[0] ** 0.5 if square else None
+        return self.shape[0] ** 0.5 if square and self.aperture.fills_grid else None
 
     def _grid_angles(self, cells: Array) -> Array:
         """The direction cosines (cells × 2) of the grid."""
         rows, columns = self.grid_shape
         row, column = np.divmod(cells, columns)
-        angles, half_period = np.empty((len(cells), 2)), self.aperture.angle_period / 2
-        angles[:, 0] = (column - (columns - 1) / 2) * (2 * half_period / columns)
-        angles[:, 1] = (row - (rows - 1) / 2) * (2 * half_period / rows)
+        angles, (across, up) = np.empty((len(cells), 2)), self.aperture.spans.tolist()
+        angles[:, 0] = (column - (columns - 1) / 2) * (across / columns)
+        angles[:, 1] = (row - (rows - 1) / 2) * (up / rows)
         return angles
+
+    def _facing(self, wavefronts: Array) -> Array:
+        """In place: on a curved aperture the bearing shows at any range, so atoms on the fly come from their tilt."""
+        if self.on_the_fly:
+            wavefronts[:, BEARINGS] = within_horizon(wavefronts[:, ANGLES])
+        return wavefronts
 
     def _moved(self, *offsets: ArrayLike) -> tuple[Array, Array]:
         """The atoms that have any offset, and their offsets (kinds × atoms)."""
@@ -93,18 +108,25 @@ class GridDictionary(Operator):
         """Every ring's first atom, unless they are too many to keep, and the angles' phases."""
         if dtype not in self._tables:
             fits = self._ring_count * self.shape[0] <= 4 * TILE_ENTRIES
-            self._tables[dtype] = self._first_atoms(slice(None), dtype) if fits else None, self._angle_phases(dtype)
+            self._tables[dtype] = self._chirps(slice(None), dtype) if fits else None, self._angle_phases(dtype)
         return self._tables[dtype]
+
+    def _chirps(self, rings: slice, dtype: np.dtype[Any]) -> Array:
+        """The rings' first atoms where the transform takes them: on a lattice, at all of its places."""
+        first, aperture = self._first_atoms(rings, dtype), self.aperture
+        return aperture.cells.summed(first).reshape(len(first), -1) if aperture.on_lattice else first
 
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
         """A few rings at a time, with their first atoms and room to transform them."""
         stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
         for step in tiles(rings.stop, self.angles * width, _step_entries(self.grid_shape, width), start=rings.start):
-            first = self._first_atoms(step, dtype) if stored is None else stored[step]
+            first = self._chirps(step, dtype) if stored is None else stored[step]
             room = np.empty((len(first), *self.grid_shape, width), dtype) if room is None else room[: len(first)]
             yield step, first, room
 
     def _forward(self, x: Array) -> Array:
+        if not self.aperture.on_lattice:
+            return self._forward_off_lattice(x)
         batch, phases = x.shape[1], self._factors(x.dtype)[1]
         x = np.ascontiguousarray(x).reshape(self._ring_count, self.angles, batch)
         groups, ring_shares = _tasks(self.grid_shape, self._ring_count, batch)
@@ -118,13 +140,19 @@ class GridDictionary(Operator):
                 _sum_rings(room, first, sums[share], columns.start)
 
         threaded_map(synthesise, [(share, columns) for share in range(len(sums)) for columns in groups])
-        return (sums[0] if len(sums) == 1 else sums.sum(axis=0)).reshape(self.shape[0], batch)
+        total = (sums[0] if len(sums) == 1 else sums.sum(axis=0)).reshape(prod(self.aperture.shape), batch)
+        return total if self.aperture.uniform else total[self.aperture.cells.index]
 
     def _backward(self, y: Array) -> Array:
         return self._match(np.ascontiguousarray(y), slice(0, self._ring_count)).reshape(self.shape[1], y.shape[1])
 
     def _match(self, y: Array, chosen: slice) -> Array:
+        if not self.aperture.on_lattice:
+            return self._match_off_lattice(y, chosen)
         batch, phases = y.shape[1], self._factors(y.dtype)[1]
+        if not self.aperture.uniform:
+            y, own = np.zeros((prod(self.aperture.shape), batch), y.dtype), y
+            np.add.at(y, self.aperture.cells.index, own)  # type: ignore[arg-type]
         y = y.reshape(*self.aperture.shape, batch)
         x = np.empty((chosen.stop - chosen.start, self.angles, batch), y.dtype)
         groups, ring_shares = _tasks(self.grid_shape, len(x), batch)
@@ -142,6 +170,43 @@ class GridDictionary(Operator):
 
         threaded_map(analyse, [(share, columns) for share in ring_shares for columns in groups])
         return x
+
+    def _forward_off_lattice(self, x: Array) -> Array:
+        y = np.zeros((self.shape[0], x.shape[1]), x.dtype)
+        if self.on_the_fly:
+            for tile in tiles(len(x), len(y)):
+                y += self._atoms_at(tile, x.dtype) @ x[tile]
+            return y
+        (stored, phases), x = self._factors(x.dtype), x.reshape(self._ring_count, self.angles, x.shape[1])
+        for rings in tiles(len(x), max(self.angles, len(y)) * x.shape[2]):
+            modes = (x[rings].mT * phases).reshape(len(x[rings]), x.shape[2], *self.grid_shape)
+            first = self._chirps(rings, x.dtype) if stored is None else stored[rings]
+            y += (from_modes(self._turns, modes, self._sign) * first[:, None]).sum(axis=0).T
+        return y
+
+    def _match_off_lattice(self, y: Array, chosen: slice) -> Array:
+        x = np.empty((chosen.stop - chosen.start, self.angles, y.shape[1]), y.dtype)
+        if self.on_the_fly:
+            flat, skipped = x.reshape(len(x) * self.angles, y.shape[1]), chosen.start * self.angles
+            for tile in tiles(skipped + len(flat), len(y), start=skipped):
+                flat[tile.start - skipped : tile.stop - skipped] = (self._atoms_at(tile, y.dtype).T @ y.conj()).conj()
+            return x
+        stored, phases = self._factors(y.dtype)
+        for rings in tiles(chosen.stop, max(self.angles, len(y)) * y.shape[1], start=chosen.start):
+            first = self._chirps(rings, y.dtype) if stored is None else stored[rings]
+            modes = to_modes(self._turns, first.conj()[:, None] * y.T, self.grid_shape, -self._sign)
+            target = x[rings.start - chosen.start : rings.stop - chosen.start]
+            np.multiply(modes.reshape(len(first), y.shape[1], self.angles).mT, phases.conj()[:, None], out=target)
+        return x
+
+    def _atoms_at(self, columns: slice, dtype: np.dtype[Any]) -> Array:
+        return self._waves(self.wavefronts(np.arange(columns.start, columns.stop)), dtype).T
+
+    @property
+    def _turns(self) -> Array:
+        """2 × N: by how much each element's phase turns from one angle of the grid to the next."""
+        steps = self.oversampling * np.array(self.aperture.shape[::-1])[:, None]
+        return self.aperture.grid_positions * (self.frequency_hz / self.aperture.carrier_hz / steps)
 
     def _transform(self, room: Array, to_angles: bool) -> None:
         """In place. Elements take the first rows and columns, so the horizontal pass skips the other rows."""

@@ -28,6 +28,10 @@ class PolarDictionary(GridDictionary):
 
     `rings` is a count, or untilted wavefronts (rings × 5) whose exact bends are used: see `covering`. A ring is a
     chirp times a DFT, so a product costs O(rings · A log A).
+
+    Other layouts have the angles of `Aperture.beams`, at the same cost. On a curved one a wave's bearing shows at any
+    range: with a count of rings, or with `facing`, each atom comes from its own angles, and a product costs O(N) an
+    atom. Otherwise it has its ring's bearing.
     """
 
     _sign = 1
@@ -39,6 +43,7 @@ class PolarDictionary(GridDictionary):
         carrier_hz: float | None = None,
         rings: int | Array = 2,
         oversampling: int = 1,
+        facing: bool = False,
         dtype: DTypeLike = np.complex128,
     ) -> None:
         if isinstance(elements, Aperture) and carrier_hz in (None, elements.carrier_hz):
@@ -52,7 +57,8 @@ class PolarDictionary(GridDictionary):
             self.rings = as_wavefronts(rings)
         else:
             self.rings = chirps(0, np.arange(counted("rings", rings)) / aperture.first_ring_m)
-        super().__init__(aperture, counted("rings", len(self.rings)), oversampling, dtype)
+        on_the_fly = aperture.curved and (facing or not self.exact)
+        super().__init__(aperture, counted("rings", len(self.rings)), oversampling, dtype, on_the_fly)
 
     @classmethod
     def covering(
@@ -66,7 +72,7 @@ class PolarDictionary(GridDictionary):
         ring, cell = np.divmod(as_indices(indices), self.angles)
         wavefronts = self.rings[ring]
         wavefronts[:, ANGLES] = self._grid_angles(cell)
-        return wavefronts
+        return self._facing(wavefronts)
 
     def off_grid(self, angle: ArrayLike = 0.0, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0) -> Operator:
         """Q(Δφ̄, Δr̄) of (17), from one offset per atom. Atoms that stay on the grid stay in the FFT."""
@@ -80,7 +86,7 @@ class PolarDictionary(GridDictionary):
         self, parameter: Parameter, angle: ArrayLike = 0.0, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0
     ) -> Operator:
         """Each atom's derivative by its own `parameter`, on the grid or at these offsets."""
-        if self.exact and parameter == "curvature":  # the only derivative that differs from ring to ring
+        if (self.exact or self.on_the_fly) and parameter == "curvature":  # the only derivative that differs from ring to ring
             wavefronts = self.wavefronts(np.arange(self.shape[1]))
             moved, offsets = self._moved(angle, curvature, vertical_angle)
             wavefronts[moved] += chirps(*offsets)
@@ -90,21 +96,21 @@ class PolarDictionary(GridDictionary):
         return Diagonal(slope) @ self.off_grid(angle, curvature, vertical_angle)
 
     def columns(self, indices: ArrayLike) -> Array:
-        return self._responses(self.wavefronts(indices), self.dtype).T
+        return self._waves(self.wavefronts(indices), self.dtype).T
 
     def _atoms(self, wavefronts: Array) -> WaveDictionary:
         options: dict[str, Any] = {"exact": self.exact, "frequency_hz": self.frequency_hz, "dtype": self.dtype}
         return WaveDictionary(self.aperture, wavefronts, **options)
 
-    def _responses(self, wavefronts: Array, dtype: np.dtype[Any]) -> Array:
+    def _waves(self, wavefronts: Array, dtype: np.dtype[Any]) -> Array:
         return responses(self.aperture, wavefronts, exact=self.exact, frequency_hz=self.frequency_hz, dtype=dtype)
 
     def _first_atoms(self, rings: slice, dtype: np.dtype[Any]) -> Array:
-        return self._responses(self.wavefronts(np.arange(len(self.rings))[rings] * self.angles), dtype)
+        return self._waves(self.wavefronts(np.arange(len(self.rings))[rings] * self.angles), dtype)
 
     def _angle_phases(self, dtype: np.dtype[Any]) -> Array:
         """A DFT column has zero phase at the first element, and an atom at the centre."""
-        steps_m = -self.aperture.angle_period * self.aperture.positions_m[::-1, 0] / self.grid_shape
+        steps_m = -(self.aperture.spans * self.aperture.corner_m)[::-1] / self.grid_shape
         down, across = (
             phasors(step_m * np.arange(cells), self.frequency_hz / speed_of_light)
             for step_m, cells in zip(steps_m, self.grid_shape, strict=True)
