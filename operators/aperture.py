@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import pairwise, product
 from math import hypot, isfinite, prod, sqrt
 from typing import Any
 
@@ -82,6 +82,8 @@ class Aperture:
 
     def part(self, corner: ArrayLike, shape: tuple[int, int]) -> tuple["Aperture", Array]:
         """The aperture of the elements in `shape` cells from the `corner` (row, column) on, and their numbers. O(N)."""
+        if shape == self.shape:
+            return self, np.arange(self.elements)
         (top, left), (rows, columns), (row, column) = np.ravel(corner).tolist(), shape, self.cells.places
         elements = np.flatnonzero((top <= row) & (row < top + rows) & (left <= column) & (column < left + columns))
         frame = Aperture(shape, self.carrier_hz, self.spacing_m)
@@ -90,6 +92,10 @@ class Aperture:
         positions = self.positions_m.take(elements, axis=1)
         positions[:2] -= (self.corner_m + self.pitches_m * (left, top) - frame.corner_m)[:, None]
         return frame._holding(replace(self.layout, key=(self.layout.key, top, left), positions_m=positions)), elements
+
+    def reaching(self, reach: float) -> "Aperture":
+        """The same elements, with another `reach` for their grids of angles."""
+        return self if self.layout is None else self._holding(replace(self.layout, reach=reach))
 
     def _holding(self, layout: Layout | None) -> "Aperture":
         aperture = Aperture(self.shape, self.carrier_hz, self.spacing_m)
@@ -192,10 +198,14 @@ class Aperture:
         """2 × elements: the positions in pitches from `corner_m`, which are whole numbers on a lattice."""
         return (self.positions_m[:2] - self.corner_m[:, None]) / self.pitches_m[:, None]
 
+    def turns(self, oversampling: int) -> Array:
+        """2 × elements: the phases, in turns from `corner_m`, of a tilt by 1/`oversampling` of a beamwidth."""
+        return self.grid_positions / (oversampling * np.array(self.shape[::-1])[:, None])
+
     @cached_property
     def frame(self) -> "Aperture":
         """The uniform aperture with an element at every place of the grid."""
-        return self._holding(None)
+        return self if self.uniform else self._holding(None)
 
     @cached_property
     def cells(self) -> Cells:
@@ -274,6 +284,12 @@ class Aperture:
     def spans(self) -> Array:
         """The direction cosines that those `beams` cover."""
         return self.wavelength_m / self.pitches_m * np.divide(self.beams, self.shape)[::-1]
+
+    @cached_property
+    def alias_shifts(self) -> list[tuple[float, ...]]:
+        """No shift, and then those to the nearest aliases."""
+        periods = self.periods[0], self.periods[1] if self.planar else np.inf
+        return list(product(*((0.0, -period, period) if period < np.inf else (0.0,) for period in periods)))
 
     def alias_sign(self, shift: Array) -> Array:
         """±1: the factor between a wave and its alias whose angles (… × 2) differ by `shift`, some whole periods."""

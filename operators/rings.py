@@ -32,8 +32,14 @@ def _depth_rad(aperture: Aperture) -> float:
     """The RMS phase by which the elements' distances from their mean plane tell broadside from endfire."""
     if not aperture.curved or not aperture.elements:
         return 0.0
-    plane, depths = _plane(aperture, samples := spread_elements(aperture)), aperture.positions_m[2, samples]
-    return 2 * np.pi * float(np.std(depths - depths @ plane @ plane.T)) / aperture.wavelength_m
+    return residual_rad(aperture, point_sources(aperture, 1.0, np.inf))
+
+
+def residual_rad(aperture: Aperture, wavefront: Array) -> float:
+    """The RMS phase between a wave (1 × 5) and a plane one from broadside, once piston and tilt are removed."""
+    plane = _plane(aperture, samples := spread_elements(aperture))
+    flat, own = path_lengths(aperture, np.r_[np.zeros((1, 5)), wavefront], NO_PARAMETERS, elements=samples)[0]
+    return 2 * np.pi * float(np.std(own - flat - (own - flat) @ plane @ plane.T)) / aperture.wavelength_m
 
 
 def spread_elements(aperture: Aperture) -> Array:
@@ -79,6 +85,8 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
         return phases / (np.sqrt(len(samples)) * step_rad)
 
     depth = float(np.linalg.norm(coordinates(point_sources(aperture, 0.0, min_range_m))))
+    if not aperture.uniform:  # a ring of elements, for one, sees no bend at all from broadside
+        depth = max(depth, residual_rad(aperture.frame, point_sources(aperture, 0.0, min_range_m)) / step_rad)
     ranges = int(3 * depth) + 3
     # The bearing acts through the cubic term, which is smaller by D/r, and the cross term, which needs a second side.
     crossed = 2.3 * aperture.planar * aperture.sides_m.min() / aperture.sides_m.max()

@@ -52,10 +52,11 @@ def visibility_error(measurement: Measurement, paths: Sequence[Path], true_paths
         return np.nan
     squared_distances = np.zeros((len(true_paths), len(paths)))
     for prefix, aperture in (("", measurement.aperture), ("bs_", measurement.bs_aperture)):
-        sides = aperture.shape if aperture.planar and measurement.element_order == "F" else aperture.shape[::-1]
-        for name, side in zip((f"{prefix}angle", f"{prefix}vertical_angle"), sides, strict=True):
+        axes = (1, 0) if aperture.planar and measurement.element_order == "F" else (0, 1)
+        for name, axis in zip((f"{prefix}angle", f"{prefix}vertical_angle"), axes, strict=True):
+            side = (aperture.shape[1 - axis] - 1) * aperture.pitches_m[axis] / aperture.pitches_m[0]
             true, found = ([getattr(path, name) or 0.0 for path in group] for group in (true_paths, paths))
-            squared_distances += ((side - 1) * aperture.wrapped(np.subtract.outer(true, found))) ** 2
+            squared_distances += (side * aperture.wrapped(np.subtract.outer(true, found), axis)) ** 2
     wrong = [
         np.mean((true.visibility > 0.5) != (paths[nearest].visibility > 0.5))
         for true, nearest in zip(true_paths, squared_distances.argmin(axis=1), strict=True)

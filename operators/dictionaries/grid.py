@@ -205,8 +205,7 @@ class GridDictionary(Operator):
     @property
     def _turns(self) -> Array:
         """2 × N: by how much each element's phase turns from one angle of the grid to the next."""
-        steps = self.oversampling * np.array(self.aperture.shape[::-1])[:, None]
-        return self.aperture.grid_positions * (self.frequency_hz / self.aperture.carrier_hz / steps)
+        return self.aperture.turns(self.oversampling) * (self.frequency_hz / self.aperture.carrier_hz)
 
     def _transform(self, room: Array, to_angles: bool) -> None:
         """In place. Elements take the first rows and columns, so the horizontal pass skips the other rows."""

@@ -14,8 +14,12 @@ def to_modes(turns: Array, values: Array, shape: tuple[int, int], sign: int) -> 
 
     It costs O(N + A log A) for each of the rows of `values`, with A modes.
     """
-    strengths = (values * _from_middle(turns, shape, sign, values.dtype)).reshape(-1, values.shape[-1])
-    return _transformed(1, turns, strengths, shape, sign).reshape(*values.shape[:-1], *shape)
+    return to_centred_modes(turns, values * _from_middle(turns, shape, sign, values.dtype), shape, sign)
+
+
+def to_centred_modes(turns: Array, values: Array, shape: tuple[int, int], sign: int) -> Array:
+    """The same with rows and columns counted from the middle, as `fftshift` leaves them."""
+    return _transformed(1, turns, values.reshape(-1, values.shape[-1]), shape, sign).reshape(*values.shape[:-1], *shape)
 
 
 def from_modes(turns: Array, modes: Array, sign: int) -> Array:

@@ -26,6 +26,8 @@ _FINE_GRID_COLUMNS = 1 << 21  # oversampling is given up beyond this many unknow
 class LeastSquaresChannel(Estimator):
     """The channel of least norm that fits the pilots. With P pilots for N elements its NMSE is at least 1 − P/N."""
 
+    layouts = "ignored"
+
     def memory_bytes(self, measurement: Measurement) -> float:
         return 3 * super().memory_bytes(measurement) + 16.0 * 6 * TILE_ENTRIES
 
@@ -59,6 +61,7 @@ class OnGrid(Estimator):
     """
 
     searches_grid = True
+    layouts = "flat"
 
     solver: Solver = field(default_factory=lambda: OMP(thorough=False))
     oversampling: int = 2

@@ -19,6 +19,7 @@ class Estimator:
     takes_planar: ClassVar[bool] = True
     takes_wideband: ClassVar[bool] = True
     searches_grid: ClassVar[bool] = False
+    layouts: ClassVar[str] = "any"  # or only "uniform" or "flat" ones; "ignored" by a method that reads no position
 
     def obstacle(self, measurement: Measurement) -> str | None:
         """What the measurement has that this method does not take, if anything."""
@@ -26,6 +27,11 @@ class Estimator:
             return "a RIS cascade" if measurement.link == "ris" else "an array link"
         if not self.takes_planar and (measurement.aperture.planar or measurement.bs_aperture.planar):
             return "a planar array"
+        for aperture in (measurement.aperture, measurement.bs_aperture):
+            if self.layouts == "uniform" and not aperture.fills_grid:
+                return "elements that fill no uniform grid"
+            if self.layouts == "flat" and aperture.curved:
+                return "a curved aperture"
         if not self.takes_wideband and len(measurement.frequencies_hz) > 1:
             return "several subcarriers"
         if self.searches_grid and measurement.min_range_m is None and needs_many_rings(measurement.aperture):

@@ -40,6 +40,8 @@ class Lmmse(Estimator):
             Each training channel then counts the same.
     """
 
+    layouts = "ignored"
+
     covariance: Array | None = None
     training: Array | None = None
     rescale: bool = False

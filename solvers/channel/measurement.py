@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.linalg import block_diag
 
-from fresnelops.operators import Aperture, Operator, PhaseCodes, SelectedColumns, as_operator, subarray_labels
+from fresnelops.operators import Aperture, Diagonal, Operator, PhaseCodes, SelectedColumns, as_operator
 from fresnelops.operators.aperture import subarray_runs
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import DENSE_ENTRIES
@@ -30,7 +30,9 @@ class Measurement:
     Attributes:
         y: The observations.
         carrier_hz: The carrier frequency.
-        spacing_m: The element spacing, by default half a wavelength.
+        spacing_m: The element spacing, by default half a wavelength; or a pair, in the order of `array_shape`.
+        positions_m: Elements × (horizontal, vertical[, toward the front]) from any origin, in place of `array_shape`
+            and `spacing_m`. Ranges and phases then refer to the centre of their bounding box.
         subcarrier_hz: The absolute frequency along the last axis of `y`, for a wideband link.
         array_shape: (rows, columns) of a planar aperture; a line by default.
         element_order: "C" where elements are numbered row by row, and "F" for MATLAB's column by column.
@@ -45,7 +47,8 @@ class Measurement:
 
     y: Array
     carrier_hz: float
-    spacing_m: float | None = None
+    spacing_m: float | tuple[float, float] | None = None
+    positions_m: Array | None = None
     subcarrier_hz: Array | None = None
     array_shape: tuple[int, int] | None = None
     element_order: str = "C"
@@ -67,7 +70,8 @@ class Measurement:
     @cached_property
     def pilots(self) -> Operator:
         """The RIS phases or the combiner, elements × pilots."""
-        return as_operator(getattr(self, self.pilots_name))
+        pilots = getattr(self, self.pilots_name)
+        return Diagonal(np.ones(len(self.y), np.float32)) if pilots is None else as_operator(pilots)
 
     @cached_property
     def sensing(self) -> Operator:
@@ -82,7 +86,10 @@ class Measurement:
     @cached_property
     def aperture(self) -> Aperture:
         """The RIS or the array, with its axes in the order in which elements are stored."""
-        return _aperture(self._as_stored(self.array_shape) or self.pilots.shape[0], self.carrier_hz, self.spacing_m)
+        if self.positions_m is not None:
+            return Aperture.from_positions(self.positions_m, self.carrier_hz, reach=2 if self.link == "ris" else 1)
+        shape = self._as_stored(self.array_shape) or self.pilots.shape[0]
+        return _aperture(shape, self.carrier_hz, self._as_stored(self.spacing_m))
 
     @cached_property
     def bs_aperture(self) -> Aperture:
@@ -97,7 +104,7 @@ class Measurement:
     @cached_property
     def subarray_labels(self) -> Array | None:
         """The subarray of each element, where `subarrays` is given."""
-        return None if self.subarrays is None else subarray_labels(self.aperture.shape, self._as_stored(self.subarrays))
+        return None if self.subarrays is None else self.aperture.subarray_labels(self._as_stored(self.subarrays))
 
     @property
     def nearest_range_m(self) -> float:
@@ -134,7 +141,7 @@ class Measurement:
     def with_pilots(self, kept: Array) -> Self:
         """The measurement that the pilots with these indices would have given alone."""
         pilots = getattr(self, self.pilots_name)
-        pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(pilots, kept)
+        pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(self.pilots, kept)
         return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **{self.pilots_name: pilots})  # type: ignore[arg-type]
 
     @property
@@ -149,14 +156,16 @@ class Measurement:
 class RisMeasurement(Measurement):
     """The cascade user → RIS → base station: y = channel @ ris_phases + noise, with channel = H diag(h_u).
 
-    `y` is M × P (× F) and the channel M × N (× F).
+    `y` is M × P (× F) and the channel M × N (× F). One antenna's `y` may come without its first axis; the channel
+    keeps it.
 
     Attributes:
         ris_phases: N × P reflection coefficients, as a matrix or an operator.
         phase_bits: Where given, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^bits).
         ris_states: With `phase_bits`, the measured coefficient of each code in place of that: 2^bits (× F).
         bs_shape: (rows, columns) of a planar base station, numbered as `element_order` says.
-        bs_spacing_m: The base station's element spacing, by default half a wavelength.
+        bs_spacing_m: The base station's element spacing, by default half a wavelength; or a pair.
+        bs_positions_m: Its antennas' positions in its own axes, as `positions_m`, in place of those two.
     """
 
     link = "ris"
@@ -165,7 +174,8 @@ class RisMeasurement(Measurement):
     ris_phases: Any
     phase_bits: int | None = None
     bs_shape: tuple[int, int] | None = None
-    bs_spacing_m: float | None = None
+    bs_spacing_m: float | tuple[float, float] | None = None
+    bs_positions_m: Array | None = None
     ris_states: Array | None = None
 
     @cached_property
@@ -204,7 +214,10 @@ class RisMeasurement(Measurement):
 
     @cached_property
     def bs_aperture(self) -> Aperture:
-        return _aperture(self._as_stored(self.bs_shape) or len(self.y), self.carrier_hz, self.bs_spacing_m)
+        if self.bs_positions_m is not None:
+            return Aperture.from_positions(self.bs_positions_m, self.carrier_hz)
+        shape = self._as_stored(self.bs_shape) or len(self.y)
+        return _aperture(shape, self.carrier_hz, self._as_stored(self.bs_spacing_m))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -214,7 +227,7 @@ class ArrayMeasurement(Measurement):
     `y` is T (× F) and the channel N (× F).
 
     Attributes:
-        combiner: N × T, as a matrix or an operator.
+        combiner: N × T, as a matrix or an operator. A digital array has none, and its `y` is channel + noise.
         rf_chains: Where given, noise enters at the antennas (`noise_variance` is per antenna) and is combined this
             many outputs at a time. Otherwise it is white in `y`.
     """
@@ -222,7 +235,7 @@ class ArrayMeasurement(Measurement):
     link = "array"
     pilots_name = "combiner"
 
-    combiner: Any
+    combiner: Any = None
     rf_chains: int | None = None
 
     @property

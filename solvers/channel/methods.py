@@ -20,6 +20,7 @@ from .gridless import Gridless
 from .lmmse import Lmmse
 from .measurement import Measurement, RisMeasurement
 from .nomp import Nomp
+from .ordering import needs_sorting, row_by_row
 from .p_sigw import PSigw, PSomp
 from .progress import showing
 from .result import Estimate
@@ -65,6 +66,8 @@ def estimate(
         if isinstance(estimator, Estimator):
             require_applicable(estimator, name, measurement)
             _require_room(estimator, name, measurement)
+            if estimator.layouts != "ignored" and needs_sorting(measurement):
+                return row_by_row(estimator, measurement, callback)
             return estimator(measurement, callback)
         result = estimator(measurement)
     result = result if isinstance(result, Estimate) else Estimate(channel=np.asarray(result))

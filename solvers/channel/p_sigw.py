@@ -28,6 +28,7 @@ class PSomp(OnGrid):
 
     links = ("array",)
     takes_planar = False
+    layouts = "uniform"
 
     solver: Solver = field(default_factory=lambda: OMP(false_alarms=0.1, thorough=False))
     squint: bool = False

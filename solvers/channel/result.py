@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import asin, atan2, inf, sqrt
+from operator import truediv
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, foreshortening, within_horizon
@@ -16,9 +17,9 @@ from .measurement import Measurement
 class Path:
     """One propagation path, or on a cascade one pair of a user path and a base-station path.
 
-    Angles are direction cosines toward the source, positive toward the higher element numbers. A cascade shows only
-    the sums of its two hops' angles, curvatures and delays, and the product of their gains; it has no `range_m`,
-    `azimuth` or `elevation`. A field that the link does not have is None.
+    Angles are direction cosines toward the source, positive toward the higher element numbers, or the higher
+    coordinates of `positions_m`. A cascade shows only the sums of its two hops' angles, curvatures and delays, and the
+    product of their gains; it has no `range_m`, `azimuth` or `elevation`. A field that the link does not have is None.
 
     Attributes:
         angle: Along a line, or along the rows of a plane.
@@ -139,7 +140,7 @@ def describe_path(
             continue
         angles = front[ANGLES].tolist()
         # Over a band, beam squint tells aliases apart.
-        if len(measurement.frequencies_hz) == 1 and max(map(abs, angles)) >= side.angle_period / 2:
+        if len(measurement.frequencies_hz) == 1 and max(map(truediv, map(abs, angles), side.periods.tolist())) >= 0.5:
             angles = side.wrapped(front[ANGLES]).tolist()
             gain = gain * float(side.alias_sign(front[ANGLES] - angles))
         stored = [f"{prefix}angle", f"{prefix}vertical_angle"][: 1 + side.planar]

@@ -14,9 +14,11 @@ from scipy.sparse import issparse
 from fresnelops.operators import Operator
 from fresnelops.operators.arrays import Array, inexact
 from fresnelops.operators.budget import tiles
+from fresnelops.operators.layout import as_positions, centred
 
 LOWEST_CARRIER_HZ = 1e6
 WIDEST_SPACING_WAVELENGTHS = 16
+CLOSEST_SPACING_WAVELENGTHS = 1e-3
 _LEAST_DEGREES = 90  # whole numbers that reach a quarter turn are taken for angles
 
 
@@ -28,6 +30,9 @@ class Measured(Protocol):
 
     @property
     def y(self) -> Array: ...
+
+    @property
+    def carrier_hz(self) -> float: ...
 
     @property
     def subcarrier_hz(self) -> Array | None: ...
@@ -81,14 +86,29 @@ def cleaned(measurement: Measured) -> dict[str, Any]:
     if "ris_states" in fields:
         fields["ris_states"] = _states(fields)
     name = measurement.pilots_name
+    y, subcarriers = fields["y"], len(fields.get("subcarrier_hz", [0]))
+    if name == "combiner" and getattr(measurement, name) is None:
+        fields["y"] = _digital(y, fields)
+        return fields
     fields[name] = pilots = _pilots(name, getattr(measurement, name), coded="phase_bits" in fields)
     # A vector has no transpose to get wrong, so a row and a column are the same.
-    y, count = fields["y"], pilots.shape[1]
+    count = pilots.shape[1]
     if measurement.link == "ris" and y.shape in ((count,), (count, 1)):
         fields["y"] = y.reshape(1, count)
     elif measurement.link == "array" and y.shape == (1, count) and count > 1:
         fields["y"] = y[0]
+    elif measurement.link == "ris" and subcarriers > 1 and y.shape == (count, subcarriers):
+        fields["y"] = y[None]
     return fields
+
+
+def _digital(y: Array, fields: dict[str, Any]) -> Array:
+    """A digital array's `y`, with its elements along the first axis."""
+    if "rf_chains" in fields:
+        raise ValueError("rf_chains is given without a combiner; give the combiner, or for a digital array neither")
+    if not y.ndim:
+        raise ValueError("y is a scalar; a digital array has one value for each element")
+    return y.ravel() if y.ndim == 2 and min(y.shape) == 1 and "subcarrier_hz" not in fields else y
 
 
 def check_sizes(measurement: Measured) -> None:
@@ -96,10 +116,12 @@ def check_sizes(measurement: Measured) -> None:
     _check_band(measurement)
     _check_pilot_count(measurement)
     elements, name = measurement.pilots.shape[0], measurement.pilots_name
-    for field, count, counted in (
-        ("array_shape", elements, f"rows of {name}"),
-        ("bs_shape", len(measurement.y), "rows of y"),
+    name = "y, without a combiner" if getattr(measurement, name) is None else name
+    for prefix, field, count, counted in (
+        ("", "array_shape", elements, f"rows of {name}"),
+        ("bs_", "bs_shape", len(measurement.y), "rows of y"),
     ):
+        _check_layout(measurement, prefix, field, count, counted)
         if (shape := getattr(measurement, field, None)) and prod(shape) != count:
             raise ValueError(
                 f"{field} is {dimensions(shape)}, which makes {prod(shape)} elements, and there are {count} {counted}; "
@@ -117,6 +139,54 @@ def check_sizes(measurement: Measured) -> None:
             )
         if not measurement.pilots.column_norms().all():
             raise ValueError("with rf_chains, a combiner column of zeros cannot be whitened; drop it and its row of y")
+
+
+def _check_layout(measurement: Measured, prefix: str, shape_name: str, count: int, counted: str) -> None:
+    """Of the large aperture, or with the prefix "bs_" of the base station."""
+    name, spacing_name = f"{prefix}positions_m", f"{prefix}spacing_m"
+    positions, spacing, shape = (getattr(measurement, each, None) for each in (name, spacing_name, shape_name))
+    if positions is None:
+        if isinstance(spacing, tuple) and not shape:
+            raise ValueError(f"{spacing_name} is a pair, which needs {shape_name}; give that, or one spacing for a line")
+        return
+    if shape or spacing:
+        other = shape_name if shape else spacing_name
+        raise ValueError(f"{name} and {other} are both given; positions say everything, so leave one of them out")
+    if getattr(measurement, "element_order", "C") != "C":
+        raise ValueError(
+            f"element_order is for shapes, and {name} has its own order; leave it out, and give both arrays' positions"
+        )
+    check_positions(name, positions, measurement.carrier_hz, count, counted)
+
+
+def check_positions(name: str, positions: Array, carrier_hz: float, count: int, counted: str) -> None:
+    """That they are those of `count` distinct elements, in metres."""
+    if len(positions) != count or positions.shape[1] > 3:
+        transposed = positions.shape[1] == count and len(positions) <= 3
+        raise ValueError(
+            f"{name} is {dimensions(positions.shape)}, and there are {count} {counted}; "
+            f"{'it looks transposed, so ' * transposed}give a row of (horizontal, vertical[, toward the front]) for each"
+        )
+    if count == 1:
+        return
+    from scipy.spatial import KDTree
+
+    distances, neighbours = KDTree(scaled := positions * (carrier_hz / speed_of_light)).query(scaled, 2)
+    if distances[first := int(distances[:, 1].argmin()), 1] < CLOSEST_SPACING_WAVELENGTHS:
+        pair = sorted({first, *neighbours[first].tolist()})
+        raise ValueError(
+            f"{name} has elements {pair[0]} and {pair[1]} (counting from 0) in one place; check for a repeated row, a "
+            "missing coordinate or rounding, and estimate each polarisation by itself"
+        )
+    if (wavelengths := float(np.median(distances[:, 1]))) > WIDEST_SPACING_WAVELENGTHS:
+        raise ValueError(
+            f"{name} has neighbours {wavelengths * speed_of_light / carrier_hz:g} apart, which is {wavelengths:.0f} "
+            f"wavelengths (the limit is {WIDEST_SPACING_WAVELENGTHS}); give metres, not wavelengths or millimetres"
+        )
+    try:
+        centred(as_positions(positions), speed_of_light / carrier_hz)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from None
 
 
 def may_be_phase_codes(measurement: Measured) -> bool:
@@ -175,10 +245,10 @@ def _check_units(fields: dict[str, Any]) -> None:
     if carrier < LOWEST_CARRIER_HZ:
         unit, factor = ("GHz", "e9") if carrier < 1000 else ("MHz", "e6")
         raise ValueError(f"carrier_hz is {carrier:g}, which looks like {unit}; give it in hertz: {carrier:g}{factor}")
-    for name in ("spacing_m", "bs_spacing_m"):
-        if (wavelengths := fields.get(name, 0) * carrier / speed_of_light) > WIDEST_SPACING_WAVELENGTHS:
+    for name in fields.keys() & {"spacing_m", "bs_spacing_m"}:
+        if (wavelengths := (widest := np.max(fields[name])) * carrier / speed_of_light) > WIDEST_SPACING_WAVELENGTHS:
             raise ValueError(
-                f"{name} is {fields[name]:g}, which is {wavelengths:.0f} wavelengths (the limit is "
+                f"{name} is {widest:g}, which is {wavelengths:.0f} wavelengths (the limit is "
                 f"{WIDEST_SPACING_WAVELENGTHS}); give it in metres, not in wavelengths or millimetres"
             )
     band = fields.get("subcarrier_hz")
@@ -293,6 +363,20 @@ def _positive(name: str, value: Any) -> float:
     return number
 
 
+def _spacing(name: str, value: Any) -> float | tuple[float, float]:
+    pitches = [value] if isinstance(value, int | float) else _reals(name, value).ravel().tolist()
+    if len(pitches) > 2:
+        raise ValueError(f"{name} has {len(pitches)} entries; give one number, or those between rows and between columns")
+    return _positive(name, pitches[0]) if len(pitches) == 1 else (_positive(name, pitches[0]), _positive(name, pitches[1]))
+
+
+def _positions(name: str, value: Any) -> Array:
+    positions = np.atleast_1d(_reals(name, value))
+    if positions.ndim > 2:
+        raise ValueError(f"{name} is {dimensions(positions.shape)}; give one row for each element, in their order")
+    return positions.reshape(-1, 1) if positions.ndim == 1 or (len(positions) == 1 and positions.size > 3) else positions
+
+
 def _variance(name: str, value: Any) -> float:
     if (number := _number(name, value)) < 0:
         raise ValueError(f"{name} is {number:g}, which looks like decibels; give a linear power in the units of |y|^2")
@@ -336,8 +420,10 @@ def _order(name: str, value: Any) -> str:
 _CLEANERS = {
     "y": _observations,
     "carrier_hz": _positive,
-    "spacing_m": _positive,
-    "bs_spacing_m": _positive,
+    "spacing_m": _spacing,
+    "bs_spacing_m": _spacing,
+    "positions_m": _positions,
+    "bs_positions_m": _positions,
     "subcarrier_hz": _band,
     "array_shape": _shape,
     "bs_shape": _shape,

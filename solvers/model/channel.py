@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
-from fresnelops.operators.waves import CURVATURE, DELAY
+from fresnelops.operators.waves import BEARING, BEARINGS, CURVATURE, DELAY
 
 from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
 
@@ -85,7 +85,8 @@ class ChannelModel:
         kept[np.asarray(paths, int)] = False
         of_user, of_bs = kept[: len(self.user_paths)], kept[len(self.user_paths) :]
         departures = self.departures[of_bs]
-        departures.free[0] = False
+        departures.free[0, :BEARING] = departures.free[0, DELAY:] = False
+        departures.free[0, BEARINGS] &= departures.space.aperture.curved  # where it holds part of the depth's tilt
         return self.but(self.user_paths[of_user], departures, self.arrivals[of_bs])
 
     def with_other_squint(self) -> "ChannelModel":

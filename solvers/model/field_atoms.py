@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fresnelops.operators import Dense, HStack, Operator, PolarDictionary, responses
+from fresnelops.operators import Dense, Diagonal, HStack, Operator, PolarDictionary, responses
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.budget import DENSE_ENTRIES
-from fresnelops.operators.waves import ANGLES
+from fresnelops.operators.waves import ANGLES, depth_tilts, phasors
 
 from ..sparse.bumps import Bumps, bumps_on_grids
 from ..sparse.diffuse_sbl import DiffuseSBL, DiffuseSolution
@@ -23,25 +23,34 @@ _FUNCTIONS_AN_ELEMENT, _FUNCTIONS = 0.36, (60, 220)  # for each taper: finer one
 class FieldAtoms:
     """`fields` maps gains to the elements, and `seen` to the pilots' modes. The `grid` takes the first columns.
 
-    Each of the `waves` (count × 5) gets a ring with its curvature, and tapers.
+    Each of the `waves` (count × 5) gets a ring with its curvature, and tapers. On a curved cascade all atoms also
+    have the tilt toward the front of the fit's first departure.
     """
 
     def __init__(self, fit: Fit, waves: Array, solver: DiffuseSBL) -> None:
-        data, aperture = fit.data, fit.model.user_paths.space.aperture
+        data, space = fit.data, fit.model.user_paths.space
+        aperture = space.aperture
         rings = waves.copy()
         rings[:, ANGLES] = 0
-        self.grid = PolarDictionary(aperture, rings=rings, oversampling=2, dtype=SINGLE)
+        self.grid = PolarDictionary(aperture, rings=rings, oversampling=2, facing=space.point_sources, dtype=SINGLE)
         most = min(np.clip(_FUNCTIONS_AN_ELEMENT * data.elements, *_FUNCTIONS), DENSE_ENTRIES / 4 / data.elements)
         functions, sharing, variances = radial_basis(aperture, int(most))
         self._wide = len(radial_basis(aperture, min(int(most), WIDE_FUNCTIONS - 1))[0])
         tapers = functions * responses(aperture, waves, dtype=SINGLE)[:, None]
-        self.fields = HStack([self.grid, Dense(tapers.reshape(-1, data.elements).T)])
+        on_grid: Operator = self.grid
+        if aperture.curved and not space.point_sources:
+            depths_m = depth_tilts(fit.model.departures.geometry[0]) * aperture.positions_m[2]
+            onward = phasors(-depths_m, 1 / aperture.wavelength_m, SINGLE)
+            on_grid, tapers = Diagonal(onward) @ on_grid, tapers * onward
+        self.fields = HStack([on_grid, Dense(tapers.reshape(-1, data.elements).T)])
 
         self._sensing: Operator = Dense(data.modes.matrices[SINGLE]) if data.modes.matrices else data.modes.sensing
         if fit.model.direct:
             self._sensing = _Without(data.constant) @ self._sensing
         self.seen = self._sensing @ self.fields
-        if self.seen.shape[0] * self.seen.shape[1] <= DENSE_ENTRIES:
+        if isinstance(self._sensing, Diagonal):
+            self.seen = self.seen.stored(DENSE_ENTRIES)
+        elif self.seen.shape[0] * self.seen.shape[1] <= DENSE_ENTRIES:
             self.seen = Dense(self.fields.rmatmat(self._sensing.H.to_dense().astype(SINGLE)).conj().T)
 
         first, pooled = np.tile(variances, len(waves)) * _TAPER_SHARE / len(waves), sharing**2 / (sharing**2).sum(0)
@@ -58,7 +67,7 @@ class FieldAtoms:
         spectra, rays = prior[:, :cells].copy(), self.fields.blocks[1].matmat(x[:, cells:].T)
         # The penalty keeps the variances below the powers that they let through.
         spectra *= (power(self.grid.matmat(x[:, :cells].T)).mean(axis=0) / spectra.sum(axis=1))[:, None]
-        spectra[:, :angles] += power(self.grid.rmatmat(rays)[:angles]).T / (angles * len(rays))
+        spectra[:, :angles] += power(self.fields.blocks[0].rmatmat(rays)[:angles]).T / (angles * len(rays))
         return spectra * (power(self.fields.matmat(x.T)).mean(axis=0) / (spectra.sum(axis=1) + 1e-300))[:, None]
 
     def observed(self, rows: Array) -> Array:

@@ -55,8 +55,8 @@ class Jacobian:
         """The terms' rows over the elements, F (or 1) × rows × N, in single precision and in pieces of bounded size."""
         for (paths, values, partners), moving, columns in zip(self.sides, *self.terms[:2], strict=False):
             for tile in tiles(moving.stop, partners.size * (1 + len(columns)), BATCH_ENTRIES, start=moving.start):
-                aperture, waves = paths.space.aperture, paths.geometry[tile]
-                yield gradient_products(aperture, waves, columns, values[tile], partners, SINGLE, elements)
+                aperture, waves, by = paths.space.aperture, paths.geometry[tile], paths.space.gradient_columns(columns)
+                yield gradient_products(aperture, waves, by, values[tile], partners, SINGLE, elements)
 
     def contract(self, antenna_gram: Array, rows: Array) -> Array:
         """Re JᴴJ, from the Gram matrix of the `antenna_columns` on each subcarrier, and the terms' rows."""
@@ -79,7 +79,7 @@ def _antenna_columns(model: ChannelModel, columns: Array) -> Array:
     """F × M × (BS paths · (1 + columns)): each beam, and then it times each path-length gradient."""
     if not len(columns):
         return model.beams
-    arrivals = model.arrivals
+    arrivals, columns = model.arrivals, model.arrivals.space.gradient_columns(columns)
     flat = np.ones((1, *arrivals.responses.shape[1:]), complex)
     rows = gradient_products(arrivals.space.aperture, arrivals.geometry, columns, arrivals.values, flat, complex)
     return np.ascontiguousarray(rows.mT)

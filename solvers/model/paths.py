@@ -1,6 +1,6 @@
 """Sets of spherical waves on one aperture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,14 @@ from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.budget import TILE_ENTRIES
 from fresnelops.operators.jit import kernel
+from fresnelops.operators.rings import spread_elements
 from fresnelops.operators.threads import in_shares
 from fresnelops.operators.waves import (
     BEARING,
     CURVATURE,
     DELAY,
     NO_PARAMETERS,
+    TURNING,
     band_responses,
     foreshortening,
     path_lengths,
@@ -26,6 +28,8 @@ from fresnelops.operators.waves import (
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
 
 CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
+DEPTH_TILTS = 0.03, 0.999  # on a curved cascade: at either end, the bearing no longer sets them smoothly
+_PROJECTION_STEPS = 8
 
 
 class Band:
@@ -41,7 +45,7 @@ class Band:
 
     def squint_beamwidths(self, aperture: Aperture) -> float:
         """How far a path near endfire would move over the band."""
-        return self.width_hz / speed_of_light * aperture.spacing_m * max(aperture.shape)
+        return self.width_hz / speed_of_light * float(aperture.sides_m.max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +80,41 @@ class PathSpace:
         free = np.tile(np.arange(PARAMETERS) < steps.shape[1], (len(steps), 1))
         return _advanced(geometry, np.ones(len(steps), complex), free, steps.ravel(), *self.limits)[0]
 
+    def scanned(self, geometry: Array, window: Aperture) -> Array:
+        """The wave of this space that is most like an atom (6) of a scan of the aperture, or of a window of it.
+
+        An atom has its ring's bearing, and makes up for a wrong one with its tilt and curvature. On a curved aperture
+        or a ring of elements, it may then be nothing like the point source that has those.
+        """
+        if not (window.curved or self._turns_bearing):
+            return geometry
+        own, sample = replace(self, aperture=window), spread_elements(window)
+        target = path_lengths(window, geometry[None, :DELAY], NO_PARAMETERS, elements=sample)[0][0]
+        wave, columns = own.moved(geometry[None], np.zeros((1, 1))), self.gradient_columns(np.arange(BEARING))
+        units = self.free[:BEARING] / np.array([1, 1, window.diameter_m])
+        for _ in range(_PROJECTION_STEPS * self.point_sources):
+            (lengths,), (slopes,) = path_lengths(window, wave[:, :DELAY], columns, elements=sample)
+            slopes = (slopes - slopes.mean(axis=1, keepdims=True)) * units[:, None]
+            step = np.linalg.lstsq(slopes.T, target - lengths, 1e-3)[0]
+            wave = own.moved(wave, (step * units)[None] / max(1.0, 3 * abs(step).max()))
+        return wave[0]
+
+    def gradient_columns(self, columns: Array) -> Array:
+        """As `path_lengths` takes them."""
+        return columns + TURNING * (columns < CURVATURE) if self._turns_bearing else columns
+
+    @property
+    def _turns_bearing(self) -> bool:
+        """On a uniform aperture, a bearing that follows its tilt changes the wave too little to count."""
+        return self.point_sources and not self.aperture.uniform
+
     @cached_property
-    def limits(self) -> tuple[bool, float, int, int, float, float]:
-        """What a step must respect: `point_sources`, an angle's period, the shape, a least range and an axis weight."""
+    def limits(self) -> tuple[bool, bool, float, float, int, int, float, float]:
+        """What a step must respect: `point_sources`, depth, the angles' periods, the shape, a range and a weight."""
         aperture, band = self.aperture, self.band
-        period = np.inf if band.width_hz else aperture.angle_period * aperture.carrier_hz / band.response_hz[0]
-        return self.point_sources, period, *aperture.shape, CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
+        across, up = (np.inf, np.inf) if band.width_hz else aperture.periods * aperture.carrier_hz / band.response_hz[0]
+        nearest_m, weight = CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
+        return self.point_sources, aperture.curved, across, up, *aperture.shape, nearest_m, weight
 
 
 @dataclass(eq=False)
@@ -170,7 +203,9 @@ def _advanced(
     free: Array,
     step: Array,
     tied: bool,
-    period: float,
+    curved: bool,
+    horizontal_period: float,
+    vertical_period: float,
     rows: int,
     columns: int,
     closest_m: float,
@@ -183,10 +218,18 @@ def _advanced(
             own[column] = step[taken] if free[path, column] else 0.0
             taken += int(free[path, column])
         row = geometry[path]
+        forward = np.sqrt(max(1 - row[BEARING] ** 2 - row[BEARING + 1] ** 2, DEPTH_TILTS[0] ** 2))
+        forward -= (row[BEARING] * own[BEARING] + row[BEARING + 1] * own[BEARING + 1]) / forward
         for column in range(AMPLITUDE):
             row[column] += own[column]
+        if curved and not tied:  # the tilt toward the front shows most, so the step is kept linear in it
+            row[BEARING] += 1e-9 * (row[BEARING] == 0)
+            forward = min(max(forward, DEPTH_TILTS[0]), DEPTH_TILTS[1])
+            stretch = np.sqrt((1 - forward**2) / (row[BEARING] ** 2 + row[BEARING + 1] ** 2))
+            row[BEARING], row[BEARING + 1] = row[BEARING] * stretch, row[BEARING + 1] * stretch
         gains[path] *= complex(1 + own[AMPLITUDE], own[PHASE])
         for axis in range(2 if tied else 0):
+            period = vertical_period if axis else horizontal_period
             if abs(row[axis]) > period / 2:  # past endfire: the alias, whose phase at the centre may be opposite
                 row[axis] -= period * np.sign(row[axis])
                 gains[path] *= 1 if (rows if axis else columns) % 2 else -1

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.sparse.linalg import lsqr
 
-from fresnelops.operators import Dense, Operator
+from fresnelops.operators import Dense, Diagonal, Operator
 from fresnelops.operators.arrays import Array, energy, like, power, product_dtype
 from fresnelops.operators.budget import BATCH_ENTRIES, DENSE_ENTRIES, TILE_ENTRIES, tiles
 
@@ -25,7 +25,8 @@ class PilotModes:
 
     def __init__(self, sensing: Operator, needed: bool = False) -> None:
         (pilots, elements), (fewer, more) = sensing.shape, sorted(sensing.shape)
-        if small := fewer * more <= TILE_ENTRIES:
+        self.small = fewer * more <= TILE_ENTRIES
+        if small := self.small and not isinstance(sensing, Diagonal):  # a digital array's is never made a matrix
             sensing = Dense(matrix := _in_double_precision(sensing.to_dense()))
         probe = np.exp(1j * np.sqrt(2) * np.arange(pilots) ** 2)
         image = sensing.matvec(sensing.rmatvec(probe))
@@ -48,6 +49,7 @@ class PilotModes:
         self.can_be_refined = affordable and self.neglected_spread > 0
         self.matrices: dict[np.dtype, Array] = {}  # `sensing` for operands of each precision, where it is small
         if isinstance(sensing, Dense) and sensing.matrix.size <= TILE_ENTRIES:
+            self.small = True
             self.matrices = {np.dtype(dtype): like(sensing.matrix, np.empty(0, dtype)) for dtype in "DF"}
 
     def __len__(self) -> int:

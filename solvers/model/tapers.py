@@ -27,6 +27,7 @@ WIDE_FUNCTIONS = 16  # for each path: enough for the widest scales alone
 
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between centres along each side
 _MOST_PRODUCTS, _MOST_ENTRIES = 1 << 31, 1 << 24  # to observe one path's functions, and to store them
+_IN_GAP = 0.3  # of its peak: a function that stays below this on all elements is left out
 _FAINTEST = 0.01  # a function whose prior energy falls below this share of the noise is dropped
 _HIGHEST_SNR = 1e12  # of all data; beyond it, the single precision of the design would count as signal
 
@@ -36,16 +37,28 @@ def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
     """A row of ones and as many scales as fit into `most` functions; how they share variances; their first ones."""
     scales: list[Any] = [(np.ones((1, aperture.elements)), np.eye(1), np.ones(1))]
     for intervals in _PLANE_SCALES if aperture.planar else _LINE_SCALES:
-        down, across = (_basis_along(side, min(intervals, side - 1), aperture.planar) for side in aperture.shape)
-        if len(down[0]) * len(across[0]) + sum(len(scale[0]) for scale in scales) <= most:
-            scales.append((np.kron(down[0], across[0]), np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 4))
+        counts = [min(intervals, side - 1) for side in aperture.shape]
+        if (counts[0] + 1) * (counts[1] + 1) + sum(len(scale[0]) for scale in scales) <= most:
+            scales.append(_scale(aperture, counts))
     functions, sharing, variances = zip(*scales, strict=True)
     return np.concatenate(functions, dtype=np.float32), block_diag(*sharing), np.concatenate(variances)
 
 
-def _basis_along(side: int, intervals: int, planar: bool) -> tuple[Array, Array, Array]:
+def _scale(aperture: Aperture, counts: list[int]) -> tuple[Array, Array, Array]:
+    """The functions with so many intervals along each side, but for those that lie in a gap of the layout."""
+    places = [np.arange(side) for side in aperture.shape] if aperture.uniform else aperture.grid_positions[::-1]
+    down, across = (_basis_along(*each, aperture.planar) for each in zip(places, aperture.shape, counts, strict=True))
+    sharing, variances = np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 4
+    if aperture.uniform:
+        return np.kron(down[0], across[0]), sharing, variances
+    functions = (down[0][:, None] * across[0]).reshape(len(variances), -1)
+    kept = functions.max(axis=1) > _IN_GAP
+    return functions[kept], sharing[np.ix_(kept, kept)], variances[kept]
+
+
+def _basis_along(places: Array, side: int, intervals: int, planar: bool) -> tuple[Array, Array, Array]:
     centres = np.arange(intervals + 1)[:, None]
-    offsets = (np.arange(side) + 0.5) / side * intervals - centres
+    offsets = (places + 0.5) / side * intervals - centres
     sharing = np.exp(-abs(centres - centres.T) / max(0.5, intervals / (5 if planar else 10)))
     return np.exp(-((offsets / 0.95) ** 2)) * (abs(offsets) < 3), sharing, np.full(len(centres), len(centres) ** -0.5)
 

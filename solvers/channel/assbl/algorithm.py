@@ -50,6 +50,7 @@ class Assbl(Estimator):
 
     links = ("array",)
     searches_grid = True
+    layouts = "uniform"
     takes_planar = False
     takes_wideband = False
 

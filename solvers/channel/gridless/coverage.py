@@ -1,33 +1,39 @@
 """How well the pilots see each direction and each part of the aperture, and so what a search may have missed."""
 
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 from scipy import fft
 
-from fresnelops.operators import Aperture, subarray_labels
+from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
+from fresnelops.operators.dictionaries.nonuniform import to_centred_modes
 
 from ...model import SINGLE, ChannelModel, Fit, LowRank, Observations, PilotModes
 from .tuning import TUNING
 
 
 def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> Array:
-    """The DFT of each row (count × N) along the aperture's sides, as count × cells."""
-    spectra = fft.fft(rows.reshape(len(rows), *aperture.shape), oversampling * aperture.shape[1])
+    """The DFT of each row (count × N) along the aperture's sides, as count × cells of `Aperture.beams`."""
+    if not aperture.on_lattice:
+        shape = aperture.beams[0] * (oversampling if aperture.planar else 1), aperture.beams[1] * oversampling
+        modes = to_centred_modes(aperture.turns(oversampling), rows, shape, -1)
+        return fft.ifftshift(modes, axes=(1, 2)).reshape(len(rows), prod(shape))
+    spectra = fft.fft(aperture.cells.summed(rows), oversampling * aperture.shape[1])
     if aperture.planar:
         spectra = fft.fft(spectra, oversampling * aperture.shape[0], axis=1, overwrite_x=True)
-    return spectra.reshape(len(rows), -1)
+    return spectra.reshape(len(rows), prod(spectra.shape[1:]))
 
 
 class Coverage:
     """`gains`: ‖S a‖² of plane waves a on the aperture's DFT grid, over its mean. `unevenness`: their variance."""
 
     def __init__(self, modes: PilotModes, aperture: Aperture) -> None:
-        sketch, shift, gains = modes.sketch, _quarter_cell(aperture.shape), np.zeros(aperture.shape)
-        for tile in tiles(len(sketch), shift.size):
-            gains += power(aperture_spectra((sketch[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.shape)
+        sketch, shift, gains = modes.sketch, _quarter_cell(aperture), np.zeros(aperture.beams)
+        for tile in tiles(len(sketch), max(shift.size, gains.size)):
+            gains += power(aperture_spectra((sketch[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.beams)
         self.aperture, self.gains = aperture, gains * (gains.size / gains.sum())
         gains = np.minimum(gains, np.sort(gains, axis=None)[int(0.95 * gains.size)])  # on-off pilots have one peak
         self.unevenness = energy(gains) * gains.size / (gains.sum() ** 2 + 1e-300) - 1 - 1 / len(sketch)
@@ -42,9 +48,9 @@ class Coverage:
         """The share of the directions in which the pilots would hardly see a new path, through the other hop."""
         aperture, shares, single_hop = self.aperture, [0.0], model.user_paths.space.point_sources
         for partners in model.blocks[single_hop:2] if self.gains.min() < TUNING.blind_gain else ():
-            cells = np.rint(partners.geometry[:, 1::-1] / aperture.angle_period * aperture.shape).astype(int)
+            cells = np.rint(partners.geometry[:, 1::-1] / aperture.spans[::-1] * aperture.beams).astype(int)
             gains = np.average([np.roll(self.gains, -cell, (0, 1)) for cell in cells], 0, partners.powers + 1e-300)
-            vertical, horizontal = (fft.fftfreq(side) * aperture.angle_period for side in aperture.shape)
+            vertical, horizontal = map(np.multiply, map(fft.fftfreq, aperture.beams), aperture.spans[::-1])
             shares.append(np.mean(gains[np.hypot(vertical[:, None], horizontal) <= 2 - single_hop] < TUNING.blind_gain))
         return float(max(shares))
 
@@ -70,14 +76,14 @@ class Coverage:
 
 
 @lru_cache(maxsize=4)
-def _quarter_cell(shape: tuple[int, int]) -> Array:
+def _quarter_cell(aperture: Aperture) -> Array:
     """On the grid itself, some rows of a DFT would seem blind to the others, and halfway between to none."""
-    row, column = (np.arange(side) / (4 * side) for side in shape)
-    return np.exp(2j * np.pi * (row[:, None] + column)).astype(SINGLE).ravel()
+    return np.exp(2j * np.pi * aperture.turns(4).sum(axis=0)).astype(SINGLE)
 
 
 @lru_cache(maxsize=4)
 def _blocks(aperture: Aperture, cuts: int) -> Array:
     """Blocks × N flags: `cuts` along each side of a plane, and twice as many along a line."""
-    counts = (min(cuts, aperture.shape[0]), min(cuts * (2 - aperture.planar), aperture.shape[1]))
-    return subarray_labels(aperture.shape, counts) == np.arange(counts[0] * counts[1])[:, None]
+    rows, columns = aperture.ranks.shape
+    labels = aperture.subarray_labels((min(cuts, rows), min(cuts * (2 - aperture.planar), columns)))
+    return labels == np.arange(labels.max() + 1)[:, None]

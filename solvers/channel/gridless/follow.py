@@ -50,6 +50,12 @@ class Waves(NamedTuple):
         (top, left), (rows, columns) = self.corners[index], self.window.shape
         return slice(top, top + rows), slice(left, left + columns)
 
+    def lit(self, index: int, aperture: Aperture) -> Array:
+        """Ones on the elements of that window, and zeros on the others."""
+        lit = np.zeros(aperture.shape)
+        lit[self.covered(index)] = 1
+        return aperture.cells.at_elements(lit)
+
     def resized(self, window: Aperture, space: PathSpace) -> "Waves":
         """The same waves on other windows around the same centres, pushed inside the aperture of `space`."""
         corners = self.corners - np.subtract(window.shape, self.window.shape) // 2
@@ -58,7 +64,7 @@ class Waves(NamedTuple):
     def on(self, window: Aperture, corners: Array, space: PathSpace) -> "Waves":
         """The same waves on any other windows."""
         shifts = corners - self.corners + np.subtract(window.shape, self.window.shape) / 2
-        offsets_m = window.spacing_m * shifts[:, ::-1]
+        offsets_m = window.pitches_m * shifts[:, ::-1]
         wavefronts, longer_m = recentred(self.window, self.geometry[:, :DELAY], window, offsets_m)
         delays = self.geometry[:, DELAY] + space.band.squints * bool(space.band.width_hz) * longer_m / speed_of_light
         return Waves(window, corners, np.c_[wavefronts, delays], self.nats)
@@ -67,7 +73,7 @@ class Waves(NamedTuple):
 @lru_cache(maxsize=4)
 def window_sizes(aperture: Aperture) -> tuple[Aperture, ...]:
     """Windows from the smallest up to the aperture itself, each as nearly square as the aperture allows."""
-    sizes, longest = [aperture], max(aperture.shape)
+    sizes, longest = [aperture.frame], max(aperture.shape)
     while (longest := int(longest / TUNING.window_growth)) >= TUNING.window_elements:
         rows, columns = (min(side, longest) for side in aperture.shape)
         sizes.append(Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m))
@@ -80,11 +86,10 @@ def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, 
     It ends at the whole aperture or, unless it goes `across_gaps`, once a window is mostly dark. The work is O(F N) for
     each wave that stays in the running.
     """
-    sizes, shape = window_sizes(space.aperture), space.aperture.shape
-    field, gains = field.reshape(-1, *shape), sensing_gain.sum(axis=0).reshape(shape)
-    size, most = sizes.index(waves.window), 0.0
+    sizes, gains = window_sizes(space.aperture), sensing_gain.sum(axis=0)
+    size, most = sizes.index(waves.window.frame), 0.0
     while True:
-        waves = _refined(waves, replace(space, aperture=waves.window), field, gains)
+        waves = (_refined if space.aperture.uniform else _refined_singly)(waves, space, field, gains)
         waves = waves.take(np.argsort(-waves.nats)[: np.sum(waves.nats >= TUNING.follow_share * waves.nats.max())])
         yield waves.take(slice(1))
         most = max(most, waves.nats[0])
@@ -104,8 +109,9 @@ def _cells(shape: tuple[int, int]) -> tuple[Array, Array, Array]:
 
 
 def _refined(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Waves:
-    """Each wave at its best match to the field on its own window, which is the aperture of `space`."""
-    rows, columns, centres = _cells(waves.window.shape)
+    """Each wave at its best match to the field on its own window."""
+    field, gains = field.reshape(-1, *space.aperture.shape), gains.reshape(space.aperture.shape)
+    space, (rows, columns, centres) = replace(space, aperture=waves.window), _cells(waves.window.shape)
     count, geometry = len(waves.nats), space.moved(waves.geometry, np.zeros((len(waves.nats), DELAY)))
 
     def summed(values: Array) -> Array:
@@ -118,13 +124,44 @@ def _refined(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Wave
         sums[index], later_s = _over_band(summed(product), space)
         geometry[index, DELAY] += later_s
         total_gains[index] = gains[waves.covered(index)].sum() + 1e-300
-    lengths = path_lengths(waves.window, geometry[:, :DELAY], NO_PARAMETERS, elements=centres)[0]
+    return Waves(waves.window, waves.corners, *_best(geometry, sums / np.sqrt(total_gains)[:, None], space, centres))
+
+
+def _refined_singly(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Waves:
+    """The same where each window holds other elements. One that is all but empty leaves its wave as it is."""
+    geometry, nats = waves.geometry.copy(), np.zeros(len(waves.nats))
+    for index, corner in enumerate(waves.corners):
+        part, elements = space.aperture.part(corner, waves.window.shape)
+        if len(elements) < min(TUNING.window_elements, space.aperture.elements):
+            continue
+        own, (order, firsts, centres) = replace(space, aperture=part), _groups(part)
+        wave = own.moved(geometry[[index]], np.zeros((1, DELAY)))
+        product = own.responses(wave)[0].conj() * field[:, elements]
+        sums, later_s = _over_band(np.add.reduceat(product[:, order], firsts, axis=1), own)
+        wave[0, DELAY] += later_s
+        scaled = sums[None] / np.sqrt(gains[elements].sum() + 1e-300)
+        (geometry[index],), (nats[index],) = _best(wave, scaled, own, centres)
+    return Waves(waves.window, waves.corners, geometry, nats)
+
+
+def _groups(window: Aperture) -> tuple[Array, Array, Array]:
+    """A window's elements cell by cell, where each cell begins among them, and the most central element of each."""
+    rows, columns, _ = _cells(window.shape)
+    row, column = (np.searchsorted(*each, "right") for each in zip((rows, columns), window.cells.places, strict=True))
+    _, cell, counts = np.unique(row * (len(columns) + 1) + column, return_inverse=True, return_counts=True)
+    offsets = np.array([axis - (np.bincount(cell, axis) / counts)[cell] for axis in window.positions_m])
+    order, firsts = np.lexsort((np.linalg.norm(offsets, axis=0), cell)), np.cumsum(counts) - counts
+    return order, firsts, order[firsts]
+
+
+def _best(geometry: Array, sums: Array, space: PathSpace, centres: Array) -> tuple[Array, Array]:
+    """Where each wave ends from the best of its starts, and its nats. `sums` are of the field over that wave."""
+    lengths = path_lengths(space.aperture, geometry[:, :DELAY], NO_PARAMETERS, elements=centres)[0]
     starts = _starts(geometry, lengths, space, centres)
-    each = len(starts) // count
-    scaled = (sums / np.sqrt(total_gains)[:, None]).repeat(each, axis=0)
-    ends, nats = _newton(starts, scaled, lengths.repeat(each, axis=0), space, centres)
+    count, each = len(geometry), len(starts) // len(geometry)
+    ends, nats = climbed(starts, sums.repeat(each, axis=0), lengths.repeat(each, axis=0), space, centres)
     chosen = nats.reshape(count, each).argmax(axis=1) + each * np.arange(count)
-    return Waves(waves.window, waves.corners, ends[chosen], nats[chosen])
+    return ends[chosen], nats[chosen]
 
 
 def _over_band(sums: Array, space: PathSpace) -> tuple[Array, float]:
@@ -146,31 +183,48 @@ def _starts(geometry: Array, lengths: Array, space: PathSpace, centres: Array) -
         return geometry
     starts = geometry[:, None].repeat(2 + len(_OTHER_BEARINGS), axis=1)
     starts[:, 1, BEARINGS], starts[:, 2:, BEARINGS] = -geometry[:, BEARINGS], _OTHER_BEARINGS
+    if space.aperture.curved:  # the bearing's length is known from the depth
+        starts[:, 2:, BEARINGS] *= 2 * np.hypot(*geometry[:, BEARINGS].T)[:, None, None]
     each, starts = starts.shape[1], starts.reshape(-1, 6)
     own, slopes = path_lengths(space.aperture, starts[:, :DELAY], np.arange(BEARING), elements=centres)
     slopes -= slopes.mean(axis=2, keepdims=True)
     misses = slopes @ (lengths.repeat(each, axis=0) - own)[..., None]
-    return space.moved(starts, np.linalg.solve(slopes @ slopes.mT + 1e-30 * np.eye(BEARING), misses)[..., 0])
+    gram = slopes @ slopes.mT * (1 + 1e-12 * np.eye(BEARING)) + 1e-30 * np.eye(BEARING)
+    return space.moved(starts, np.linalg.solve(gram, misses)[..., 0])
 
 
-def _newton(geometry: Array, sums: Array, reference: Array, space: PathSpace, centres: Array) -> tuple[Array, Array]:
-    """The geometries that maximise |Σ sums · exp(jk (length − reference))|², less a weak prior, and that maximum."""
+def climbed(
+    geometry: Array,
+    sums: Array,
+    reference: Array,
+    space: PathSpace,
+    centres: Array,
+    free: Array | None = None,
+    steps: int = _NEWTON_STEPS,
+) -> tuple[Array, Array]:
+    """The geometries that maximise |Σ sums · exp(jk (length − reference))|², less a weak prior, and that maximum.
+
+    Newton's method moves the `free` columns of the wavefront, by default all.
+    """
     window, cycles_per_m = space.aperture, float(space.band.cycles_per_m.mean())
     # The priors only hold what a small window does not show: a bearing, and a bend of its own size.
     precisions = np.array([0, 0, window.diameter_m**2, 1.0, 1.0]) * [1, 1, 1, *[not space.point_sources] * 2]
+    precisions = precisions if free is None else precisions * free
     best, most = geometry.copy(), np.full(len(geometry), -np.inf)
-    for step in range(_NEWTON_STEPS + 1):
+    for step in range(steps + 1):
         lengths, slopes = path_lengths(window, geometry[:, :DELAY], np.arange(DELAY), elements=centres)
         turned = sums * phasors(reference - lengths, cycles_per_m)
         match = turned.sum(axis=1)
         nats = power(match) - geometry[:, :DELAY] ** 2 @ precisions
         better = nats > most
         best[better], most[better] = geometry[better], nats[better]
-        if step == _NEWTON_STEPS:
+        if step == steps:
             break
         if space.point_sources:
             slopes[:, ANGLES] += slopes[:, BEARINGS]
             slopes[:, BEARINGS] = 0
+        if free is not None:
+            slopes[:, ~free] = 0
         # A cell weighs as much as it adds to the match, so dark ones do not stiffen the step.
         turned *= match.conj()[:, None]
         weights = turned.real.clip(1e-100)[:, None]
@@ -179,5 +233,8 @@ def _newton(geometry: Array, sums: Array, reference: Array, space: PathSpace, ce
         hessian = (slopes * weights) @ slopes.mT + np.diag(precisions + 1e-6)
         hessian *= 1 + 1e-9 * np.eye(DELAY)
         gradient = -np.vecdot(slopes, turned.imag[:, None]) - precisions * geometry[:, :DELAY]
-        geometry = space.moved(geometry, np.linalg.solve(hessian, gradient[..., None])[..., 0])
+        change = np.linalg.solve(hessian, gradient[..., None])
+        if not window.uniform:  # a window's few elements may leave next to nothing to stiffen the step
+            change /= np.maximum((change.mT @ slopes).std(axis=2, keepdims=True) / TUNING.longest_step_rad, 1)
+        geometry = space.moved(geometry, change[..., 0])
     return best, most.clip(0)

@@ -15,7 +15,6 @@ import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.budget import tiles
 from fresnelops.operators.rings import nearest_covered_m, ring_count
 from fresnelops.operators.waves import ANGLES, CURVATURE
 
@@ -25,6 +24,7 @@ from ..measurement import Measurement
 from .follow import Waves, window_sizes
 from .scan import Scanner
 from .tuning import TUNING
+from .windows import Corner, Peak, corners_over, element_counts, occupied, ring_cells, window_peaks
 
 
 class Look(NamedTuple):
@@ -32,19 +32,14 @@ class Look(NamedTuple):
 
     window: Aperture
     nearest_range_m: float
-    corners: tuple[tuple[int, int], ...]  # each window's first row and column
+    corners: tuple[Corner, ...]
 
     def peaks(self, space: PathSpace, field: Array) -> Waves:
         """The best matches to a field (F × N) in any of the windows."""
         scanner = Scanner(self.window, self.nearest_range_m, not space.point_sources)
-        cube, (rows, columns), peaks = field.reshape(-1, *space.aperture.shape), self.window.shape, []
-        for tile in tiles(len(self.corners), len(field) * ring_cells(self.window)):
-            corners = self.corners[tile]
-            fields = np.stack([cube[:, top : top + rows, left : left + columns] for top, left in corners], axis=-1)
-            found = _strongest(scanner.peaks(space.band, fields.reshape(len(field), self.window.elements, -1)))
-            peaks += [(abs(match), corners[place], geometry) for place, geometry, match in found]
-        peaks.sort(key=lambda peak: -peak[0])
-        if self.window == space.aperture:  # no larger window could change their order
+        peaks = [peak for found in window_peaks(scanner, self.corners, space, field) for peak in _strongest(found)]
+        peaks.sort(key=lambda peak: -peak.energy)
+        if self.window.shape == space.aperture.shape:  # no larger window could change their order
             starts = [peak[1:] for peak in peaks[:2]]
         else:
             starts = [(corner, each) for _, corner, own in peaks[: TUNING.followed] for each in _aliases(own, space)]
@@ -85,11 +80,6 @@ class Looks:
         return _looks(self.scanner.aperture, self._nearest_m, self._data.subcarriers, self._data.snapshots, effort)
 
 
-def ring_cells(aperture: Aperture) -> int:
-    """The angles on one ring of a scan."""
-    return aperture.elements * (4 if aperture.planar else 2)
-
-
 def scan_bytes(measurement: Measurement) -> float:
     """About the most that a search's scans hold: one ring's matches, the best so far, and the kept grids."""
     aperture, subcarriers = measurement.aperture, len(measurement.frequencies_hz)
@@ -114,31 +104,45 @@ def _whole_scanner(aperture: Aperture, nearest_range_m: float, cascade: bool, su
 def _looks(aperture: Aperture, nearest_m: float, subcarriers: int, samples: int, effort: float) -> tuple[Look, ...]:
     allowed, sizes = effort * _allowed_cells(aperture, subcarriers, TUNING.window_cells), window_sizes(aperture)
 
+    middles = [_middle(aperture, size) for size in sizes]
+    parts = sizes if aperture.uniform else [aperture.part(middles[i], sizes[i].shape)[0] for i in range(len(sizes))]
+
     def cells(window: Aperture) -> float:
         return ring_count(window, nearest_m) * ring_cells(window)
 
-    def look(window: Aperture, corners: list[tuple[int, int]]) -> Look:
-        rings = allowed / (sqrt(len(corners)) * ring_cells(window))
-        return Look(window, nearest_covered_m(window, rings, nearest_m), tuple(corners))
+    def look(size: int, corners: list[Corner]) -> Look:
+        rings = allowed / (sqrt(len(corners)) * ring_cells(parts[size]))
+        return Look(sizes[size], nearest_covered_m(parts[size], rings, nearest_m), tuple(corners))
 
     if cells(aperture) * subcarriers <= TUNING.cheap_cells:
-        return (look(aperture, [(0, 0)]),)
+        return (look(-1, [(0, 0)]),)
     least, enough = (
-        next((i for i, size in enumerate(sizes) if samples * size.elements >= need * aperture.elements), len(sizes) - 1)
+        next((i for i, part in enumerate(parts) if samples * part.elements >= need * aperture.elements), len(sizes) - 1)
         for need in TUNING.window_samples
     )
-    reaching = max((i for i, size in enumerate(sizes) if cells(size) <= allowed), default=0)
+    least = max(least, next((i for i, part in enumerate(parts) if part.elements >= TUNING.window_elements), least))
+    reaching = max((i for i, part in enumerate(parts) if cells(part) <= allowed), default=0)
     first = max(least, min(enough, reaching))
-    found = [look(sizes[first], _spread(aperture, sizes[first], 1))]
-    if others := [each for each in _spread(aperture, sizes[first], 3 * sqrt(effort)) if each not in found[0].corners]:
-        found.append(look(sizes[first], others))
+    found = [look(first, [middles[first]])]
+    spread = occupied(aperture, sizes[first].shape, _spread(aperture, sizes[first], 3 * sqrt(effort)))
+    if others := [each for each in spread if each != middles[first]]:
+        found.append(look(first, others))
     # Each has about twice the elements of the one before, from the largest that still reaches `nearest_m`.
     stride = 2 if aperture.planar else 3
     larger = sorted({*range(max(reaching, first), len(sizes), stride), len(sizes) - 1} - {first})
-    return (*found, *(look(sizes[i], _spread(aperture, sizes[i], 1)) for i in larger))
+    return (*found, *(look(i, [middles[i]]) for i in larger))
 
 
-def _spread(aperture: Aperture, window: Aperture, most: float) -> list[tuple[int, int]]:
+def _middle(aperture: Aperture, window: Aperture) -> Corner:
+    """The most central window that is about as full as any."""
+    centre = np.subtract(aperture.shape, window.shape) // 2
+    counts = element_counts(aperture, window.shape, corners := np.r_[[centre], corners_over(aperture, window.shape)])
+    corners = corners[counts >= TUNING.full_window * counts.max()]
+    top, left = corners[np.hypot(*(corners - centre).T).argmin()].tolist()
+    return top, left
+
+
+def _spread(aperture: Aperture, window: Aperture, most: float) -> list[Corner]:
     """The corners of windows that lie evenly over the aperture: at most `most` along a side, or its square in all."""
     counts = [ceil(side / own + 0.5 * (side > own)) for side, own in zip(aperture.shape, window.shape, strict=True)]
     short = min(*counts, int(most))
@@ -150,10 +154,10 @@ def _spread(aperture: Aperture, window: Aperture, most: float) -> list[tuple[int
     return list(product(tops, lefts))
 
 
-def _strongest(peaks: Iterator[tuple[int, Array, complex]]) -> Iterator[tuple[int, Array, complex]]:
+def _strongest(peaks: Iterator[Peak]) -> Iterator[Peak]:
     yield (first := next(peaks))
-    least = TUNING.follow_share * abs(first[2]) ** 2
-    yield from islice(takewhile(lambda peak: abs(peak[2]) ** 2 >= least, peaks), TUNING.followed - 1)
+    least = TUNING.follow_share * first.energy
+    yield from islice(takewhile(lambda peak: peak.energy >= least, peaks), TUNING.followed - 1)
 
 
 def _aliases(geometry: Array, space: PathSpace) -> list[Array]:
@@ -161,6 +165,5 @@ def _aliases(geometry: Array, space: PathSpace) -> list[Array]:
     aperture, band = space.aperture, space.band
     if not band.squints or band.squint_beamwidths(aperture) < TUNING.wide_squint / 2:
         return [geometry]
-    shifts = product((0, -1, 1), (0, -1, 1) if aperture.planar else (0,))
-    moved = (geometry + aperture.angle_period * np.array([*shift, 0, 0, 0, 0]) for shift in shifts)
+    moved = (geometry + np.array([*shift, 0, 0, 0, 0]) for shift in aperture.alias_shifts)
     return [each for each in moved if np.hypot(*each[ANGLES]) <= 2 - space.point_sources] or [geometry]

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
-from math import log
+from math import log, prod
 
 import numpy as np
 
+from fresnelops.operators import Aperture
 from fresnelops.operators.budget import TILE_ENTRIES
+from fresnelops.operators.waves import ANGLES, BEARING, BEARINGS
 
 from ...model import Band, ChannelModel, Fit, Observations, PathSpace
 from ...model.tapers import TAPER_SOLVER
@@ -17,7 +19,8 @@ from ..grids import needs_many_rings
 from ..measurement import Measurement
 from .coverage import Coverage
 from .looks import Looks
-from .moves import add_bs_path, add_user_path, aliases, band, close_paths, directions, few_pilots, freedom, regions
+from .moves import add_bs_path, add_user_path, aliases, band, close_paths, depth, directions, few_pilots, freedom, regions
+from .moves.lobes import move_to_other_lobes
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
@@ -52,14 +55,15 @@ class Plan:
         spectrum_solver: DiffuseSBL | None = None,
     ) -> None:
         aperture, labels, tuning = measurement.aperture, measurement.subarray_labels, TUNING
-        cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
+        cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, data.modes.small
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver, self._measurement = solver, measurement
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
-        line, grid = not aperture.planar and aperture.elements >= tuning.zoom_elements, self.scanner.grid
+        straight, grid = not (aperture.planar or aperture.curved), self.scanner.grid
+        line = straight and aperture.in_order and aperture.elements >= tuning.zoom_elements
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None
         # With few or uneven pilots, shortcuts that average over them often mislead.
         self.uneven = self.coverage.unevenness > tuning.uneven
@@ -75,24 +79,22 @@ class Plan:
         self.effort = effort * (5 if scarce else 1 if named else guarded)
 
         nats = (
-            log(aperture.elements * data.subcarriers)
+            log(prod(aperture.beams) * data.subcarriers)
             + tuning.path_nats
             + tuning.axis_nats * (aperture.planar + wideband)
         )
         tapers = tuning.taper_nats, tuning.named_taper_nats * named
-        self.score = Score(nats + log(self.looks.rings), nats + log(data.antennas), *tapers, tuning)
-        self.edge_nats = [np.full(side + 1, log(side) + tuning.edge_nats * (1 + named)) for side in aperture.shape]
-        for axis, costs in enumerate(self.edge_nats):  # before each row, and before each column
-            if labels is not None:
-                costs[1:-1][np.diff(labels.reshape(aperture.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
-            costs[[0, -1]] = 0
+        self.score = Score(nats + log(self.looks.rings), nats + log(prod(measurement.bs_aperture.beams)), *tapers, tuning)
+        self.edge_nats = regions.edge_prices(aperture, labels, tuning)
 
         def coarse() -> Search:
             fewer = with_fewer_subcarriers(measurement, tuning.many_subcarriers // 3)
             return Search(Plan(fewer, observations_of(fewer, data.thorough), most_paths, effort, solver))
 
         direct, antennas, planar = cascade and data.pilots >= 4, data.antennas > 1, aperture.planar
-        esprit = data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
+        uniform, curved = aperture.uniform and measurement.bs_aperture.uniform, cascade and aperture.curved
+        either_hop = partial(add_bs_path.add_to_either_hop, curved=needs_many_rings(aperture))
+        esprit = uniform and data.rank > 1 and not (planar or measurement.bs_aperture.planar or wideband)
         windows = (parts for parts in (3, 8) if max(aperture.shape) >= tuning.window_elements * parts)
         near, large, large_bs = self.looks.reach_nearer, needs_many_rings(aperture), data.antennas > tuning.large_bs
         scatters = spectrum_solver and min(data.elements, data.pilots) > 3
@@ -103,7 +105,8 @@ class Plan:
             ("begin", band.begin_with_likelier_squint, self.bare.band.squint_beamwidths(aperture) > tuning.wide_squint),
             ("correct", partial(take_paths_of_fewer_subcarriers, begin=coarse), many_subcarriers),
             ("correct", regions.change_lit_blocks, line and small),
-            ("add", partial(add_bs_path.add_to_either_hop, curved=large), cascade),
+            ("add", either_hop, cascade),
+            ("add", partial(depth.add_at_other_splits, add=either_hop), curved),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
@@ -116,13 +119,15 @@ class Plan:
             ("look closer", partial(add_near_path, trusted_below=tuning.lost * (not large)), near),
             *(("look closer", partial(add_user_path.add_partly_visible_path, parts=parts), True) for parts in windows),
             ("release", directions.free_source_directions, cascade),
+            ("settle", move_to_other_lobes, not uniform),
+            ("settle", depth.centre_split, curved),
             ("settle", freedom.refit_bs_response, antennas),
             ("settle", band.smooth_subcarrier_gains, self.smooths_band),
             ("settle", regions.redraw_regions, True),
             ("settle", band.refit_subcarrier_gains, wideband),
             ("settle", partial(regions.close_slivers, narrower=1 / tuning.sliver), large),
             ("settle", regions.close_slivers, True),
-            ("settle", directions.reverse_source_directions, cascade and planar),
+            ("settle", directions.reverse_source_directions, curved or (cascade and planar)),
             ("repair", partial(band.choose_squint, early=True), wideband),
             ("repair", freedom.choose_spreading, not cascade),
             ("repair", refit_bent_bs_paths, cascade and large),
@@ -169,14 +174,21 @@ def bare_model(measurement: Measurement) -> ChannelModel:
     aperture, bs_aperture, cascade = measurement.aperture, measurement.bs_aperture, measurement.link == "ris"
     own_band = Band(measurement.carrier_hz, measurement.frequencies_hz - measurement.carrier_hz)
     flat_m = TUNING.flat_range * aperture.diameter_m**2 / aperture.wavelength_m
-    curvature, direction = min(measurement.nearest_range_m, flat_m) ** 2 / 4, 2.0 * cascade
+    curvature, direction = min(measurement.nearest_range_m, flat_m) ** 2 / 4, 2.0 * (cascade and not aperture.curved)
     # No source makes a wave converge, but on a cascade only the sum of two curvatures shows.
     precisions = np.array([[0, 0, each * curvature, direction, direction, 0] for each in (1, 201)])
     free = np.array(
         [[aperture.elements > 1, aperture.planar, False, False, False, own_band.width_hz > 0, True, True]] * 3
     )
     free[0, 2], free[2] = aperture.elements > 2, [bs_aperture.elements > 1, bs_aperture.planar, *[False] * 6]
+    first, held = np.zeros((1, 6)), np.zeros((1, 8), bool)
+    if cascade and aperture.curved:  # bearings hold the tilts toward the front, and so show at any range
+        free[:2, BEARINGS] = held[0, BEARINGS] = free[0, ANGLES]
+        first[0, BEARING] = TUNING.first_bearing
     user_paths = PathSpace(aperture, own_band, free[0], precisions, not cascade).paths(np.zeros((0, 6)))
-    departure = PathSpace(aperture, own_band, free[1], precisions[[0, 0]]).paths(np.zeros((1, 6)))
-    arrival = PathSpace(bs_aperture, own_band, free[2], precisions[[0, 0]]).paths(np.zeros((1, 6)))
-    return ChannelModel(user_paths, departure.but(free=~np.ones((1, 8), bool)), arrival)
+    # An array's one departure equals 1, which on a curved aperture no wave does.
+    onward = Aperture(aperture.elements, aperture.carrier_hz) if aperture.curved and not cascade else aperture
+    departure = PathSpace(onward, own_band, free[1], precisions[[0, 0]]).paths(first)
+    at_bs = precisions[[0, 0]] * np.where(bs_aperture.curved, [1, 1, 1, 0, 0, 1], 1)
+    arrival = PathSpace(bs_aperture, own_band, free[2], at_bs, bs_aperture.curved).paths(np.zeros((1, 6)))
+    return ChannelModel(user_paths, departure.but(free=held), arrival)

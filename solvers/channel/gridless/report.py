@@ -57,7 +57,10 @@ def _spectrum(measurement: Measurement, scattering: Scattering, total_energy: fl
     )
     places = {name: np.full(len(cells), np.nan) for name in ("delay_s", "bs_angle", "bs_vertical_angle")}
     for axis, values in zip(signatures.axes, signatures.parameters.T, strict=True):
-        places[axis.name][: len(values)] = values if axis.name == "delay_s" else measurement.bs_aperture.wrapped(values)
+        if axis.name in _AT_BS:
+            values = measurement.bs_aperture.wrapped(values, _AT_BS[axis.name])
+        if axis.name in places:
+            places[axis.name][: len(values)] = values
     delays_s, bs_across, bs_down = places.values()
     if measurement.element_order == "F":
         cells, across, down = (cells.mT, down, across) if grid.aperture.planar else (cells, across, down)

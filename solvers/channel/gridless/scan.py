@@ -28,12 +28,13 @@ class Scanner(NamedTuple):
     nearest_range_m: float
     cascade: bool
     oversampling: int = 2
+    framed: bool = False  # whether a flat window takes the rings of its frame, which others of its size share
 
     @property
     def grid(self) -> PolarDictionary:
         """A large one is made anew, so that its tables do not outlast a scan."""
         make = _kept_grid if self.aperture.elements <= _KEPT_ELEMENTS else _grid
-        return make(self.aperture, self.nearest_range_m, self.oversampling)
+        return make(self.aperture, self.nearest_range_m, self.oversampling, self.framed)
 
     def peaks(self, band: Band, field: Array) -> Iterator[tuple[int, Array, complex]]:
         """The best matches to the columns of `field` (F × N × batch), each four beamwidths from those before it.
@@ -45,7 +46,7 @@ class Scanner(NamedTuple):
 
     def energies(self, band: Band, field: Array) -> tuple[Array, Array]:
         """The angles (count × 2) of the flattest ring, and the energy of a field (F × N × batch) along each."""
-        grid = self.grid
+        grid = PolarDictionary(self.aperture, rings=1, oversampling=2) if self.aperture.curved else self.grid
         down, across = _squint(grid.aperture, grid.grid_shape, band.response_hz, 0.0)
         energies = np.zeros(grid.grid_shape)
         for f, own in enumerate(field):
@@ -62,8 +63,9 @@ class Axis(NamedTuple):
     signs: Array
 
 
-def _grid(aperture: Aperture, nearest_range_m: float, oversampling: int) -> PolarDictionary:
-    rings = 1 if np.isinf(nearest_range_m) else covering_rings(aperture, nearest_range_m)
+def _grid(aperture: Aperture, nearest_range_m: float, oversampling: int, framed: bool) -> PolarDictionary:
+    covered = aperture.frame if framed and not aperture.curved else aperture
+    rings = 1 if np.isinf(nearest_range_m) and not aperture.curved else covering_rings(covered, nearest_range_m)
     return PolarDictionary(aperture, rings=rings, oversampling=oversampling)
 
 
@@ -88,7 +90,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
         threaded_map(partial(keep, tile.start, matched), shares(count, matched.size // grid.angles))
     del block, matched
 
-    packed, beams = band.offsets_hz.tobytes(), (down.angles, across.angles, aperture.shape, aperture.angle_period)
+    packed, beams = band.offsets_hz.tobytes(), (down.angles, across.angles, aperture.beams, aperture.spans)
     delays, places = delay_lattice(packed)
     least = np.partition(energies, -_SHORTLIST)[-_SHORTLIST] if len(field) > 1 and len(energies) > _SHORTLIST else 0
     while energies[strongest := int(energies.argmax())] >= 0:
@@ -107,13 +109,14 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
 
 @lru_cache(maxsize=16)
 def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[float, ...], reach: float) -> list[Axis]:
-    """Both axes of a grid of this `shape`. They cover one period, or more where that is short of `reach`."""
+    """Both axes of a grid of this `shape`. On a lattice they go on past one period, if that is short of `reach`."""
     axes = []
-    for cells, side in zip(shape, aperture.shape, strict=True):
-        step = aperture.angle_period / cells
-        extra = max(0, int(np.ceil(reach / step - cells / 2 - 1e-9)))
+    for cells, side, span, period in zip(shape, aperture.shape, aperture.spans[::-1], aperture.periods[::-1], strict=True):
+        step, periodic = float(span) / cells, period < np.inf
+        extra = max(0, int(np.ceil(reach / step - cells / 2 - 1e-9))) if periodic else 0
         angles = (np.arange(-extra, cells + extra) - (cells - 1) / 2) * step if side > 1 else np.zeros(1)
         position = np.outer(angles, frequencies_hz) / (aperture.carrier_hz * step) + (cells - 1) / 2
+        position = position if periodic else position.clip(0, cells - 1)
         turns, cell = np.divmod(np.rint(position).astype(np.int32), cells)
         axes.append(Axis(angles, cell, (1 - 2 * (turns * (side - 1) % 2)).astype(np.int8)))
     return axes
@@ -213,14 +216,14 @@ def _best_peak(energies: Array, spectra: Array, steering: Array, first: int, lea
 @kernel
 def _strike_out(energies: Array, entry: int, beams: Any) -> None:
     """Every angle within four beamwidths of this entry's."""
-    vertical, horizontal, (rows, columns), period = beams
+    vertical, horizontal, (rows, columns), spans = beams
     batch = len(energies) // (len(vertical) * len(horizontal))
     own_row, own_place = divmod(entry // batch, len(horizontal))
     for row in range(len(vertical)):
-        down = (vertical[row] - vertical[own_row]) / period
+        down = (vertical[row] - vertical[own_row]) / spans[1]
         for place in range(len(horizontal) if abs(down - np.rint(down)) * rows < 4 else 0):
             across, first = (
-                (horizontal[place] - horizontal[own_place]) / period,
+                (horizontal[place] - horizontal[own_place]) / spans[0],
                 (row * len(horizontal) + place) * batch,
             )
             if abs(across - np.rint(across)) * columns < 4:

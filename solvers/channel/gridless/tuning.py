@@ -112,6 +112,20 @@ class Tuning:
     whole_wave: float = 0.9  # of the aperture: a path that lights less may be a piece
     flat_range: float = 60.0  # in D²/λ: no hint counts as farther, so that a wrong one cannot pin a curvature
 
+    # Layouts with gaps or depth
+    window_fill: float = 0.25  # of the fullest window's elements: one with fewer is not scanned
+    full_window: float = 0.9  # the same, from which one may be the first to be scanned
+    lobe_likeness: tuple[float, float] = (0.2, 0.4)  # the squared correlation of a grating lobe: on a grid, and refined
+    lobe_reach: float = 2.2  # direction cosines within which lobes are sought, which holds a half-wave pitch's
+    lobe_rings: int = 12  # radians of RMS phase, either way, within which their curvatures are
+    most_lobes: int = 24
+    lobe_elements: int = 1024  # on which lobes are compared
+    lobe_steps: int = 2  # of Newton's method, on each lobe
+    longest_step_rad: float = 1.5  # the RMS phase of one such step, and of one in a window
+    past_horizon: float = 1.05  # the longest tilt of one hop that a lobe may have
+    first_bearing: float = 0.7  # at which the first BS path leaves a curved surface, until the data say otherwise
+    split_room: float = 0.1  # of a tilt toward the front: the least by which a curved cascade's hops are split anew
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more

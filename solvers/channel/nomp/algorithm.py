@@ -50,6 +50,7 @@ class Nomp(Estimator):
     """
 
     searches_grid = True
+    layouts = "flat"
 
     false_alarms: float = 0.01
     oversampling: int = 2

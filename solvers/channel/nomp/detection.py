@@ -1,7 +1,6 @@
 """The cell of the polar grid, BS angle and delay that best matches a residual."""
 
 from collections.abc import Iterator
-from itertools import product
 from math import ceil
 
 import numpy as np
@@ -58,9 +57,8 @@ class Detector:
 
         geometry, wave = self.geometry, np.r_[self.polar.wavefronts([cell])[0], self._delays_s[delays[pair]]]
         bs_wave, aperture = np.r_[self.at_bs.wavefronts([beams[pair]])[0], 0.0], geometry.aperture
-        shifts = (0, -1, 1) if geometry.wideband else (0,)
-        for shift in product(shifts, shifts if aperture.planar else (0,)):
+        for shift in aperture.alias_shifts[: None if geometry.wideband else 1]:
             alias = wave.copy()
-            alias[ANGLES] += aperture.angle_period * np.array(shift)
+            alias[ANGLES] += shift
             if not any(shift) or np.hypot(*alias[ANGLES]) <= (1.05 if geometry.tied else 2):
                 yield Atom(geometry, geometry.placed(alias), bs_wave)

@@ -61,6 +61,7 @@ class TsJbe(Estimator):
 
     links = ("ris",)
     searches_grid = True
+    layouts = "uniform"
     takes_planar = False
     takes_wideband = False
 

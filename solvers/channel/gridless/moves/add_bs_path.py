@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from math import prod
 
 import numpy as np
 from scipy.linalg.lapack import zgesv
@@ -17,7 +18,7 @@ from .add_user_path import add_user_paths
 from .near_bs_paths import bend_bs_paths, curved_departure
 
 _SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
-_LISTED_BEAMS = 64  # antennas up to which every beam is listed, and the beams that are listed beyond
+_LISTED_BEAMS = 64  # beamwidths up to which every beam is listed, and the beams that are listed beyond
 
 
 def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool = False) -> Fit:
@@ -65,9 +66,10 @@ def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     energies = _beam_energies(matched := combiners @ residual)
     quiet, quietened = _quietened(matched, energies, fit.covariance.kronecker_roots[1])
     field, seen_energy = _past_incident(data.modes.back_project(quietened), model.incident, data.modes.element_gains)
-    fine = data.elements <= 128 and not search.misfits(fit)  # only a weak path can hide between the cells
+    fine = prod(departures.space.aperture.beams) <= 128 and not search.misfits(fit)  # only a weak path hides between cells
     scanner = search.plan.scanner._replace(nearest_range_m=np.inf, oversampling=4 if fine else 2)
     beam, geometry, match = next(scanner.peaks(model.band, field))
+    geometry = departures.space.scanned(geometry, scanner.aperture)
 
     norm = data.antennas * seen_energy + 1e-300
     gain = match / (quiet[beam] * norm)
@@ -111,11 +113,12 @@ def _beams(fit: Fit, y: Array, free: bool) -> tuple[PathSet, Array]:
     Of a large base station's grid, an FFT picks the beams along which `y` is strongest.
     """
     space = fit.model.arrivals.space
-    if not free and space.aperture.elements <= _LISTED_BEAMS:
+    if not free and prod(space.aperture.beams) <= _LISTED_BEAMS:
         return _grid_beams(space)
     if not free:
         angles, energies = Scanner(space.aperture, np.inf, False).energies(space.band, y)
-        beams = space.paths(np.pad(angles[np.argsort(-energies)[:_LISTED_BEAMS]], ((0, 0), (0, 4))))
+        geometry = np.pad(angles[np.argsort(-energies)[:_LISTED_BEAMS]], ((0, 0), (0, 4)))
+        beams = space.paths(space.moved(geometry, np.zeros((len(geometry), 1))) if space.point_sources else geometry)
         return beams, beams.responses.conj().swapaxes(0, 1)
     beams = space.paths(np.zeros((fit.data.rank, 6)))
     beams = beams.but(visibility=np.sqrt(fit.data.antennas) * fit.data.directions.T.copy())

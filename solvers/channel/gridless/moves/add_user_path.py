@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, product
 from math import hypot
 
 import numpy as np
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
-from fresnelops.operators.budget import tiles
 from fresnelops.operators.jit import kernel
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE
 
 from ....model import SINGLE, Fit, PathSet, PathSpace
-from ..looks import ring_cells
+from ..follow import Waves
 from ..search import Proposal, Search
+from ..windows import Corner, occupied, window_peaks
 from .near_paths import nearer_path
 from .zoom import Zoom
 
@@ -33,7 +33,7 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
         if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
             return
         least = max(least, tuning.clear_nats, margin / tuning.batch_ratio) if clear else least
-        path = _scanned_path(space, geometry)
+        path = _scanned_path(space, space.scanned(geometry, space.aperture))
         if plan.cells and (masks or plan.scarce):
             zoom = Zoom(plan.cells, path, sensing_gain)
             path = zoom.best(field) if masks else path
@@ -66,23 +66,28 @@ def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
 def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Proposal]:
     """The best path among those that light one of `parts` of each side."""
     plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
-    window, places = _windows(space.aperture, parts, plan.tuning.window_elements)
-    edges = 2 * plan.tuning.named_edge_nats
-    scanner, match = plan.scanner._replace(aperture=window), 0j
-    for tile in tiles(places.shape[1], len(field) * ring_cells(window)):
-        peak = next(scanner.peaks(space.band, field[:, places[:, tile]]))
-        if abs(peak[2]) >= abs(match):
-            lit, geometry, match = places[:, tile.start + peak[0]], *peak[1:]
-    if abs(match) ** 2 > (plan.score.user_path + edges - plan.tuning.window_loss_nats) * sensing_gain[:, lit].sum():
-        geometry[ANGLES] += geometry[CURVATURE] * space.aperture.positions_m[:, lit].mean(axis=1)
-        visibility = np.bincount(lit, minlength=fit.data.elements)[None].astype(float)
-        path = _scanned_path(space, geometry).but(visibility=visibility, shape_nats=np.array([edges]))
+    aperture, edges = space.aperture, 2 * plan.tuning.named_edge_nats
+    window, corners = _windows(aperture, parts, plan.tuning.window_elements)
+    if not corners:
+        return
+    peaks = map(next, window_peaks(plan.scanner._replace(aperture=window), corners, space, field))
+    energy, corner, geometry = max(peaks, key=lambda peak: peak.energy)
+    wave = Waves(window, np.array([corner]), geometry[None], np.zeros(1))
+    lit = wave.lit(0, aperture)
+    least = (plan.score.user_path + edges - plan.tuning.window_loss_nats) * (sensing_gain @ lit).sum()
+    if energy * lit.sum() > least * window.elements:
+        if not aperture.uniform:  # the bearing must turn with the tilt
+            geometry = wave.resized(aperture, space).geometry[0]
+        else:
+            centre_m = aperture.corner_m + aperture.pitches_m * corner[::-1] - window.corner_m
+            geometry[ANGLES] += geometry[CURVATURE] * centre_m
+        path = _scanned_path(space, geometry).but(visibility=lit[None], shape_nats=np.array([edges]))
         path, nats = _best_matched(fit, Zoom(plan.cells, path, sensing_gain).best(field) if plan.cells else path, field)
         yield Proposal(fit.model.but(fit.model.user_paths + path), nats - plan.score.user_path)
 
 
 def _scanned_path(space: PathSpace, geometry: Array) -> PathSet:
-    if space.point_sources:
+    if space.point_sources and space.aperture.uniform:
         across, up = geometry[ANGLES].tolist()
         inward = min(1, 0.99 / (hypot(across, up) + 1e-9))
         geometry[BEARINGS] = across * inward, up * inward
@@ -105,15 +110,13 @@ def _best_matched(fit: Fit, paths: PathSet, field: Array, exactly: bool = False)
 
 
 @lru_cache(maxsize=8)
-def _windows(aperture: Aperture, parts: int, smallest: int) -> tuple[Aperture, Array]:
-    """A smaller aperture, and the elements (its size × places) that it covers as it slides by half its width."""
+def _windows(aperture: Aperture, parts: int, smallest: int) -> tuple[Aperture, list[Corner]]:
+    """A smaller aperture, and its corners as it slides by half its width."""
     rows, columns = (max(side // parts, min(side, smallest)) for side in aperture.shape)
-    views = np.lib.stride_tricks.sliding_window_view(
-        np.arange(aperture.elements).reshape(aperture.shape), (rows, columns)
-    )
-    starts = [np.unique(np.linspace(0, count - 1, 2 * parts - 1).round().astype(int)) for count in views.shape[:2]]
-    places = views[np.ix_(*starts)].reshape(-1, rows * columns).T.copy()
-    return Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m), places
+    rooms = np.subtract(aperture.shape, (rows, columns))
+    tops, lefts = (np.unique(np.linspace(0, room, 2 * parts - 1).round().astype(int)).tolist() for room in rooms)
+    corners = occupied(aperture, (rows, columns), list(product(tops, lefts)))
+    return Aperture((rows, columns), aperture.carrier_hz, aperture.spacing_m), corners
 
 
 @kernel

@@ -19,7 +19,8 @@ from ..search import Search
 def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
     """The fit's mirror image; or each path in turn at its alias, and a fit grown from the strongest pair's alias."""
     model, (user_paths, departures, _), found = fit.model, fit.model.blocks, False
-    if abs(np.vdot(sketch := fit.data.modes.sketch, sketch[:, ::-1]) / energy(sketch)) ** 2 > search.tuning.symmetry:
+    sketch, mirror = fit.data.modes.sketch, user_paths.space.aperture.mirror
+    if mirror is not None and abs(np.vdot(sketch, sketch[:, mirror]) / energy(sketch)) ** 2 > search.tuning.symmetry:
         mirrored = fit.with_model(model.but(_mirrored(user_paths), _mirrored(departures)))
         if abs(search.advantage(mirrored, fit)) < search.tuning.temperatures[1]:
             yield mirrored  # the mean of the two is the even part, which covers each path's own mirror image
@@ -36,7 +37,7 @@ def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
 def _mirrored(paths: PathSet) -> PathSet:
     geometry = paths.geometry.copy()
     geometry[:, ANGLES], geometry[:, BEARINGS] = -geometry[:, ANGLES], -geometry[:, BEARINGS]
-    return paths.but(geometry=geometry, visibility=paths.visibility[:, ::-1].copy())
+    return paths.but(geometry=geometry, visibility=paths.visibility[:, paths.space.aperture.mirror].copy())
 
 
 def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iterator[ChannelModel]:
@@ -67,6 +68,6 @@ def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iter
 @lru_cache(maxsize=4)
 def _shifts(aperture: Aperture) -> tuple[list[Array], Array]:
     """Each axis's direction cosines on a grid twice as fine as the beams, and which cells lie outside the main lobe."""
-    down, across = (fft.fftfreq(2 * side - (side == 1)) for side in aperture.shape)
-    apart = (down[:, None] * aperture.shape[0]) ** 2 > 1 - (across * aperture.shape[1]) ** 2
-    return [down * aperture.angle_period, across * aperture.angle_period], apart.ravel()
+    down, across = (fft.fftfreq(2 * side - (side == 1)) for side in aperture.beams)
+    apart = (down[:, None] * aperture.beams[0]) ** 2 > 1 - (across * aperture.beams[1]) ** 2
+    return [down * aperture.spans[1], across * aperture.spans[0]], apart.ravel()

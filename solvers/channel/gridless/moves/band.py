@@ -44,7 +44,7 @@ def free_subcarrier_gains(fit: Fit, search: Search, together: bool) -> Iterator[
 def free_patched_subcarrier_gains(fit: Fit, search: Search) -> Iterator[Proposal]:
     """A path whose gains follow no delay shows as the same path again, at another delay."""
     angles, aperture = fit.model.user_paths.geometry[:, ANGLES], fit.model.user_paths.space.aperture
-    close = abs(angles[:, None] - angles) @ aperture.shape[::-1] < aperture.angle_period
+    close = abs(angles[:, None] - angles) @ (1 / aperture.beamwidths) < 1
     if len(
         repeats := np.flatnonzero((close & (fit.model.user_paths.powers[:, None] < fit.model.user_paths.powers)).any(1))
     ):
@@ -100,10 +100,10 @@ def choose_squint(fit: Fit, search: Search, early: bool) -> Fit:
     for hop, axis in product(range(2 * space.band.squints), range(2)):
         angles, free = fit.model.blocks[hop].geometry[:, axis], fit.model.blocks[hop].free[:, axis]
         for path in np.flatnonzero(
-            free & (abs(abs(angles) - aperture.angle_period) <= (1.02 if space.point_sources else 2))
+            free & (abs(abs(angles) - aperture.periods[axis]) <= (1.02 if space.point_sources else 2))
         ):
             paths, shift = fit.model.blocks[hop], np.zeros((len(angles), 6))
-            shift[path, axis] = -np.sign(angles[path]) * aperture.angle_period
+            shift[path, axis] = -np.sign(angles[path]) * aperture.periods[axis]
             moved = paths.but(
                 geometry=paths.geometry + shift, gains=paths.gains * aperture.alias_sign(shift[:, ANGLES])
             )

@@ -75,7 +75,8 @@ def _at_best_directions(fit: Fit) -> Fit:
     """Apart from the restart, whose generator would keep these trial fits in memory throughout its search."""
     for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
         geometry = fit.model.user_paths.geometry.copy()
-        geometry[path, BEARINGS] = 0.6 * np.cos(turn), 0.6 * np.sin(turn)
+        length = np.hypot(*geometry[path, BEARINGS]) if fit.model.user_paths.space.aperture.curved else 0.6
+        geometry[path, BEARINGS] = length * np.cos(turn), length * np.sin(turn)
         trial = fit.with_model(fit.model.but(fit.model.user_paths.but(geometry=geometry)))
         fit = min(fit, trial, key=lambda each: each.cost)
     return fit

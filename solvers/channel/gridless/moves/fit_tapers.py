@@ -64,10 +64,10 @@ def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
         fit.matched_field,
         np.arange(count := min(16, data.elements)) * data.elements // count,
     )
-    matched = np.add.reduceat((paths.responses * field.conj()).sum(axis=1), starts, axis=1)
-    excess = (power(matched) @ (1 / (np.add.reduceat(sensing_gain.sum(axis=0), starts) + 1e-300)) + 2 - count) / sqrt(
-        count
-    )
+    order = paths.space.aperture.order
+    matched = np.add.reduceat((paths.responses * field.conj()).sum(axis=1)[:, order], starts, axis=1)
+    norms = np.add.reduceat(sensing_gain.sum(axis=0)[order], starts) + 1e-300
+    excess = (power(matched) @ (1 / norms) + 2 - count) / sqrt(count)
     shown = excess.max() > tuning.shadow or excess.sum() > tuning.shadows[plan.named] * sqrt(len(paths))
     return bool(shown or (paths.shape_nats.any() and not (plan.named or data.rank)))
 

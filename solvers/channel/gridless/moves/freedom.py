@@ -43,6 +43,7 @@ def free_bs_curvatures(fit: Fit, search: Search) -> Iterator[Proposal]:
         if len(paths := np.flatnonzero(held)[nats > max(nats.max() / 4, price)]):
             free = model.free.copy()
             free[paths, CURVATURE], free[paths, BEARINGS] = True, free[paths, ANGLES]
+            free[len(model) :, BEARINGS] &= not model.arrivals.space.point_sources
             yield Proposal(model.with_free(free), nats.max() - price)
 
 

@@ -56,6 +56,7 @@ def curved_departure(space: PathSpace, field: Array, sensing_gain: Array, search
 
 def _bendable(departures: PathSet) -> PathSet:
     free, geometry, planar = departures.free.copy(), departures.geometry.copy(), departures.space.aperture.planar
-    geometry[~free[:, CURVATURE], BEARINGS] = 0.2, 0.1 * planar  # broadside is a saddle of the cross term
+    if not departures.space.aperture.curved:
+        geometry[~free[:, CURVATURE], BEARINGS] = 0.2, 0.1 * planar  # broadside is a saddle of the cross term
     free[:, CURVATURE], free[:, BEARINGS] = True, (True, planar)
     return departures.but(free=free, geometry=geometry)

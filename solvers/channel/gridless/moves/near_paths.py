@@ -91,10 +91,10 @@ def followed_path(
     """The best of the waves with its visible region: as known on the window where it explains most, or on the last."""
     stages, found = list(followed(waves, space, field, sensing_gain, across_gaps)), []
     best = max(stages, key=lambda stage: stage.nats[0])
-    for wave in [best] if best is stages[-1] or stages[-1].window != space.aperture else [best, stages[-1]]:
+    for wave in [best] if best is stages[-1] or stages[-1].window.shape != space.aperture.shape else [best, stages[-1]]:
         path = space.paths(space.moved(wave.resized(space.aperture, space).geometry, np.zeros((1, DELAY))))
-        lit = np.zeros(space.aperture.shape)
-        lit[best.covered(0)] = 1
-        path, nats = with_likeliest_region(path.but(visibility=lit.reshape(1, -1)), field, sensing_gain, search)
+        lit = best.lit(0, space.aperture)[None]
+        path = path.but(visibility=lit) if lit.any() else path
+        path, nats = with_likeliest_region(path, field, sensing_gain, search)
         found.append(Found(path, nats - float(curvature_nats(space.precisions, path.geometry[:, CURVATURE].copy())[0])))
     return max(found, key=lambda each: each.nats)

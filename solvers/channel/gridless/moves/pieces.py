@@ -11,6 +11,7 @@ from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, DELAY, NO_PA
 from ....model import PHASE, Fit, PathSet, PathSpace
 from ..follow import Waves, followed, window_sizes
 from ..search import Search
+from ..windows import corners_over, element_counts, running_sums, window_sums
 from .near_paths import Found, followed_path
 
 
@@ -59,12 +60,12 @@ def refit_off_centre(fit: Fit, search: Search) -> Fit:
 def _alike(paths: PathSet, aperture: Aperture) -> Array:
     """Paths × paths: whether two have about the same direction halfway between their visible regions."""
     lit, count = abs(paths.visibility), len(paths)
-    centres = lit @ aperture.positions_m.T / (lit.sum(axis=1, keepdims=True) + 1e-300)
+    centres = lit @ aperture.positions_m[:2].T / (lit.sum(axis=1, keepdims=True) + 1e-300)
     between, wavefronts = (centres[:, None] + centres).reshape(-1, 2) / 2, paths.geometry[:, :DELAY].repeat(count, 0)
     tilts = recentred(aperture, wavefronts, aperture, between)[0][:, ANGLES].reshape(count, count, 2)
-    bends, sides = abs(paths.geometry[:, CURVATURE]), np.array(aperture.shape[::-1])
+    bends = abs(paths.geometry[:, CURVATURE])
     # A piece is known to within a few beamwidths, and part of the turn of its direction across the aperture.
-    spread = 4 * aperture.angle_period / sides + np.maximum.outer(bends, bends)[..., None] * aperture.diameter_m / 4
+    spread = 4 * aperture.beamwidths + np.maximum.outer(bends, bends)[..., None] * aperture.diameter_m / 4
     return (abs(aperture.wrapped(tilts - tilts.swapaxes(0, 1))) < spread).all(axis=2)
 
 
@@ -96,17 +97,14 @@ def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
 def _within_region(path: PathSet) -> Waves:
     """One path on a window that lies well inside its visible region."""
     aperture, sizes = path.space.aperture, window_sizes(path.space.aperture)
-    sums = np.pad(path.visibility.reshape(aperture.shape).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+    sums = running_sums(aperture, path.visibility[0])
     for size in reversed(range(len(sizes))):
-        rows, columns = sizes[size].shape
-        top, left = (np.linspace(0, room, 33).astype(int) for room in np.subtract(aperture.shape, (rows, columns)))
-        strips = sums[top + rows] - sums[top]
-        lit = strips[:, left + columns] - strips[:, left]
-        if lit.max() > 0.9 * rows * columns:
+        corners = corners_over(aperture, shape := sizes[size].shape)
+        lit = window_sums(sums, shape, corners)
+        if lit.max() > 0.9 * element_counts(aperture, shape, corner := corners[[lit.argmax()]])[0]:
             break
-    row, column = divmod(int(lit.argmax()), len(left))
     whole = Waves(aperture, np.zeros((1, 2), int), path.geometry, np.zeros(1))
-    inside = whole.on(sizes[size], np.array([[top[row], left[column]]]), path.space)
+    inside = whole.on(sizes[size], corner, path.space)
     return inside.resized(sizes[max(size - 1, 0)], path.space)
 
 
@@ -115,8 +113,7 @@ def _through_both(one: Waves, other: Waves, space: PathSpace, sample: Array | sl
 
     Across a wide gap one piece alone foretells the phase too roughly, and slips by whole turns.
     """
-    aperture, lit = space.aperture, np.zeros((2, *space.aperture.shape))
-    lit[0][one.covered(0)], lit[1][other.covered(0)] = 1, 1
+    aperture, lit = space.aperture, np.stack([each.lit(0, space.aperture) for each in (one, other)])
     if (lit[0] * lit[1]).any():
         return None
     pieces = np.concatenate([each.resized(aperture, space).geometry for each in (one, other)])
@@ -135,12 +132,12 @@ def _through_both(one: Waves, other: Waves, space: PathSpace, sample: Array | sl
 
 def _with_shared_gaps_lit(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
     """Two waves that cross cancel each other on some stretch. Both go dark there, and neither gains by itself."""
-    paths = fit.model.user_paths
-    lit = paths.visibility[group].reshape(len(group), *paths.space.aperture.shape) > 0
+    paths, ranks = fit.model.user_paths, fit.model.user_paths.space.aperture.ranks
+    lit = ranks.summed(paths.visibility[group]) > 0
     gaps = np.logical_or.accumulate(lit, axis=2) & np.logical_or.accumulate(lit[..., ::-1], axis=2)[..., ::-1] & ~lit
-    if (shared := gaps & (gaps.sum(axis=0) > 1)).any():
+    if (shared := ranks.at_elements(gaps & (gaps.sum(axis=0) > 1))).any():
         visibility = paths.visibility.copy()
-        visibility[group] += shared.reshape(len(group), -1)
+        visibility[group] += shared
         yield search.settle(fit.with_model(fit.model.but(paths.but(visibility=visibility))))
 
 

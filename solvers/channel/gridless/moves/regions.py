@@ -1,14 +1,17 @@
 """Hard visible regions: which elements each of the user's paths lights."""
 
 from collections.abc import Iterator
+from math import log, prod
 
 import numpy as np
 
+from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.jit import kernel
 
 from ....model import AMPLITUDE, PARAMETERS, ChannelModel, Fit, PathSet
 from ..search import Proposal, Search
+from ..tuning import Tuning
 from .zoom import BLOCKS
 
 _PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
@@ -31,9 +34,7 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
     lit, dark = path.visibility, np.zeros_like(path.visibility)
     for _ in range(2):
         gains = lit @ matched / (lit @ norms)
-        lit, edges = _draw(
-            _log_odds(path.responses, gains, path.spectra, dark, field, sensing_gain), *search.plan.edge_nats
-        )
+        lit, edges = _regions(_log_odds(path.responses, gains, path.spectra, dark, field, sensing_gain), search)
     gain = (match := np.vdot(lit, matched)) / np.vdot(lit, norms)
     nats = (gain.conjugate() * match).real - edges[0]
     return path.but(gains=np.array([gain]), visibility=lit, shape_nats=edges), float(nats)
@@ -43,7 +44,7 @@ def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
     paths = fit.model.user_paths
     odds = _log_odds(paths.responses, paths.gains, paths.spectra, paths.visibility, *fit.matched_field)
-    visibility, nats = _draw(odds, *search.plan.edge_nats)
+    visibility, nats = _regions(odds, search)
     if not np.count_nonzero(differs := visibility != paths.visibility):
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
         return fit.with_model(fit.model.but(paths.but(shape_nats=nats))) if repriced else fit
@@ -66,10 +67,38 @@ def close_slivers(fit: Fit, search: Search, narrower: float = 1.0) -> Fit:
     if paths.shape_nats.max() < 2 * dearest:
         return fit
     odds = (2 * paths.visibility - 1) * (2 * dearest * narrower / (search.tuning.sliver * fit.data.elements))
-    visibility, nats = _draw(odds, *search.plan.edge_nats)
+    visibility, nats = _regions(odds, search)
     if not (simpler := nats < paths.shape_nats - 1.5 * dearest).any():
         return fit
     return _cheaper(fit, redraw_regions(fit.with_model(with_regions(fit.model, simpler, visibility, nats)), search))
+
+
+def edge_prices(aperture: Aperture, labels: Array | None, tuning: Tuning) -> list[Array]:
+    """The nats of an edge before each of the elements' rows, and before each of their columns."""
+    ranks, each = aperture.ranks, tuning.edge_nats * (1 + (labels is not None))
+    prices = [np.full(side + 1, log(side) + each) for side in ranks.shape]
+    for axis, costs in enumerate(prices):
+        if labels is not None and aperture.uniform:
+            costs[1:-1][np.diff(labels.reshape(ranks.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
+        elif labels is not None:  # wherever no subarray that has begun goes on
+            ends = np.zeros(labels.max() + 1, int), np.zeros(ranks.shape[axis], int)
+            np.maximum.at(ends[0], labels, ranks.places[axis])
+            np.maximum.at(ends[1], ranks.places[axis], ends[0][labels])
+            costs[1:][np.maximum.accumulate(ends[1]) == np.arange(len(ends[1]))] = tuning.named_edge_nats
+        costs[[0, -1]] = 0
+    return prices
+
+
+def _regions(odds: Array, search: Search) -> tuple[Array, Array]:
+    """Those that log odds (paths × N) favour, made of rectangles over the elements' rows and columns; their nats."""
+    ranks = search.plan.scanner.aperture.ranks
+    if ranks.index is None:
+        return _draw(odds, *search.plan.edge_nats)
+    lit, nats = _draw(ranks.summed(odds).reshape(len(odds), prod(ranks.shape)), *search.plan.edge_nats)
+    lit = lit.take(ranks.index, axis=1)
+    dark = ~lit.any(axis=1)  # only cells without an element were left
+    lit[dark], nats[dark] = 1, 0
+    return lit, nats
 
 
 def _cheaper(*fits: Fit) -> Fit:

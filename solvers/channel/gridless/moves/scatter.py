@@ -9,7 +9,7 @@ from scipy import fft
 
 from fresnelops.operators import Aperture, subarray_labels
 from fresnelops.operators.arrays import Array, power
-from fresnelops.operators.waves import ANGLE, CURVATURE, DELAY, VERTICAL_ANGLE, chirps
+from fresnelops.operators.waves import ANGLE, CURVATURE, DELAY, VERTICAL_ANGLE, chirps, depth_tilts
 
 from ....model import ChannelModel, Fit
 from ....model.covariance import Covariance
@@ -44,10 +44,10 @@ def _roughness(fit: Fit) -> float:
     """By how many standard deviations the residual's power varies more over the directions than that of noise."""
     aperture = fit.model.user_paths.space.aperture
     powers = power(aperture_spectra(fit.matched_field[0], aperture)).sum(axis=0)
-    sectors = _sectors(aperture.shape)
+    sectors, alike = _sectors(aperture.beams), max(len(powers) / aperture.elements, 1)  # cells that vary as one
     counts = np.bincount(sectors)
     deviations = np.bincount(sectors, powers) / (counts * powers.mean() + 1e-300) - 1
-    return float(fit.data.subcarriers * counts @ deviations**2 + 1 - len(counts)) / sqrt(2 * len(counts))
+    return float(fit.data.subcarriers * counts @ deviations**2 / alike + 1 - len(counts)) / sqrt(2 * len(counts))
 
 
 @lru_cache(maxsize=4)
@@ -74,6 +74,7 @@ def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scat
     waves, arrival = model.user_paths.geometry.copy(), model.arrivals.geometry[hop]
     waves[:, _SUMMED] += model.departures.geometry[hop, _SUMMED]
     known = {"delay_s": waves[user, DELAY], "bs_angle": arrival[ANGLE], "bs_vertical_angle": arrival[VERTICAL_ANGLE]}
+    known["bs_depth"] = depth_tilts(arrival)
     axes, aperture = _signature_axes(model), model.user_paths.space.aperture
     most = int(np.clip(tuning.cluster_elements // data.elements, 1, tuning.most_clusters))
     signatures = learn_signatures(left_by_paths(fit), axes, np.array([[known[axis.name] for axis in axes]]), most)
@@ -102,8 +103,25 @@ def _signature_axes(model: ChannelModel) -> list[Axis]:
     if band.width_hz:
         delays, cycles = delay_lattice(band.offsets_hz.tobytes())[0], band.offsets_hz.repeat(bs.elements)
         axes.append(Axis("delay_s", cycles, len(band.offsets_hz), delays, partial(delay_matches, band)))
-    for name, side, positions in zip(("bs_vertical_angle", "bs_angle"), bs.shape, bs.positions_m[::-1], strict=True):
-        if side > 1:
-            angles, cycles = fft.fftfreq(3 * side) * bs.angle_period, -np.outer(band.cycles_per_m, positions).ravel()
-            axes.append(Axis(name, cycles, side, angles, partial(fft.fft, n=3 * side)))
-    return axes
+    at_bs = []
+    for name, axis in (("bs_depth", 2), ("bs_vertical_angle", 1), ("bs_angle", 0))[1 - bs.curved :]:
+        if axis == 2 or (side := bs.beams[1 - axis]) > 1:
+            cycles = -np.outer(band.cycles_per_m, bs.positions_m[axis]).ravel()
+            if axis == 2:
+                side, values = 1, np.linspace(0, 1, int(3 * np.ptp(bs.positions_m[2]) / bs.wavelength_m) + 2)
+            else:
+                values = fft.fftfreq(3 * side) * bs.spans[axis]
+            at_bs.append(Axis(name, cycles, side, values, partial(fft.fft, n=3 * side)))
+    if at_bs and not bs.uniform:  # the antennas are no product of axes, so the first one matches for all
+        whole = partial(_bs_matches, bs, at_bs[0].grid if bs.curved else None)
+        at_bs = [at_bs[0]._replace(length=bs.elements, matches=whole)] + [
+            each._replace(length=1, matches=np.asarray) for each in at_bs[1:]
+        ]
+    return axes + at_bs
+
+
+def _bs_matches(bs: Aperture, depths: Array | None, rows: Array) -> Array:
+    """Of rows over the antennas with each tilt toward the front, if any, and each direction."""
+    if depths is not None:
+        rows = rows[:, None] * np.exp(-2j * np.pi * np.outer(depths, bs.positions_m[2]) / bs.wavelength_m)
+    return aperture_spectra(rows.reshape(-1, bs.elements), bs, 3)

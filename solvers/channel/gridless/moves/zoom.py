@@ -51,6 +51,8 @@ def _cells(aperture: Aperture, subarrays: int, edge_nats: float) -> Cells:
         edges = np.insert(edges, longest + 1, edges[longest : longest + 2].sum() // 2)
     cuts = np.interp(np.linspace(0, BLOCKS, CELLS + 1), np.arange(BLOCKS + 1), edges).astype(int)
     places = (cuts[1:] + cuts[:-1]) / elements - 1
+    if not aperture.uniform:
+        places = np.add.reduceat(aperture.positions_m[0], cuts[:-1]) / np.diff(cuts).clip(1) / (aperture.diameter_m / 2)
     phases = np.stack([places, -(places**2)])
     templates = np.stack([np.cos(phases.T @ TRIALS.T), -np.sin(phases.T @ TRIALS.T)], dtype=np.float32)
     radius, wavenumber, geometry = aperture.diameter_m / 2, 2 * np.pi / aperture.wavelength_m, np.zeros((2, 6))
@@ -98,7 +100,7 @@ class Zoom:
     def seen(self, paths: PathSet) -> tuple[Array, Array]:
         """The offsets and lit blocks of other paths."""
         offsets = paths.geometry - self.path.geometry
-        offsets[:, ANGLE] = paths.space.aperture.wrapped(offsets[:, ANGLE])
+        offsets[:, ANGLE] = paths.space.aperture.wrapped(offsets[:, ANGLE], 0)
         lit = np.add.reduceat(paths.visibility - 0.5, self.cells.cuts[:CELLS:WIDTH], axis=1) > 0
         return offsets[:, [ANGLE, CURVATURE]] / self.cells.geometry.sum(axis=1), lit
 

@@ -1,0 +1,62 @@
+"""Lines and full grids whose elements are numbered in an order of their own, brought to the one that methods expect."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fresnelops.operators import Aperture, SelectedColumns
+from fresnelops.operators.arrays import Array
+
+from .estimator import Callback, Estimator
+from .measurement import Measurement
+from .result import Estimate
+
+
+def needs_sorting(measurement: Measurement) -> bool:
+    """Whether `row_by_row` would change anything."""
+    return _order(measurement.aperture) is not None or _order(measurement.bs_aperture) is not None
+
+
+def row_by_row(estimator: Estimator, measurement: Measurement, callback: Callback | None) -> Estimate:
+    """The estimate from the sorted elements, in the user's order again. Pilots that are a matrix are copied."""
+    elements, antennas = _order(measurement.aperture), _order(measurement.bs_aperture)
+    changes: dict[str, Any] = {}
+    if elements is not None:
+        assert measurement.positions_m is not None
+        name, changes["positions_m"] = measurement.pilots_name, measurement.positions_m[elements]
+        if (pilots := getattr(measurement, name)) is None:
+            changes["y"] = measurement.y[elements]
+        elif isinstance(pilots, np.ndarray):
+            changes[name] = pilots[elements]
+        else:
+            changes[name] = SelectedColumns(measurement.pilots.H, elements).H
+    if antennas is not None:
+        changes |= {name: getattr(measurement, name)[antennas] for name in ("y", "bs_positions_m")}
+    over_elements, over_antennas = (None if each is None else np.argsort(each) for each in (elements, antennas))
+
+    def restored(result: Estimate) -> Estimate:
+        channel = _taken(result.channel, over_elements, int(measurement.link == "ris"))
+        fields: dict[str, Any] = {"channel": _taken(channel, over_antennas)}
+        fields["direct_path"] = _taken(result.direct_path, over_antennas)
+        if elements is not None:
+            fields["paths"] = tuple(replace(path, visibility=path.visibility[over_elements]) for path in result.paths)
+            fields["element_gains"] = _taken(result.element_gains, over_elements)
+            fields["dead_elements"] = tuple(sorted(elements[list(result.dead_elements)].tolist()))
+            if result.pilot_phases is not None and "y" in changes and measurement.link == "array":
+                fields["pilot_phases"] = result.pilot_phases[over_elements]
+        return replace(result, **fields)
+
+    report = (lambda result: callback(restored(result))) if callback else None
+    return restored(estimator(replace(measurement, **changes), report))
+
+
+def _order(aperture: Aperture) -> Array | None:
+    """Other planar layouts gain nothing by an order."""
+    if aperture.in_order or (aperture.planar and not aperture.fills_grid):
+        return None
+    return np.asarray(aperture.order)
+
+
+def _taken(values: Array | None, order: Array | None, axis: int = 0) -> Array | None:
+    return values if values is None or order is None else values.take(order, axis)
