@@ -68,8 +68,9 @@ class Aperture:
         """
         wavelength_m, reach = speed_of_light / positive("carrier_hz", carrier_hz), positive("reach", reach)
         places = centred(as_positions(positions_m), wavelength_m)
-        # In depth, a wave and its alias differ.
-        lattice = [None if len(places) > 2 else lattice_pitch(axis, wavelength_m, reach) for axis in places[:2]]
+        # In depth a source and its alias differ, while a sum of two tilts says nothing of the depth's.
+        aliased = len(places) == 2 or reach > 1
+        lattice = [lattice_pitch(axis, wavelength_m, reach) if aliased else None for axis in places[:2]]
         pitches = [own or covering_pitch(axis, wavelength_m) for own, axis in zip(lattice, places, strict=False)]
         sides = [max(round(np.ptp(places[axis]) / pitches[axis]), int(places[axis].any())) + 1 for axis in range(2)]
         periodic = bool(lattice[0]), bool(lattice[sides[1] > 1])
@@ -126,7 +127,7 @@ class Aperture:
     @property
     def on_lattice(self) -> bool:
         """Whether each element lies exactly at a place of that grid."""
-        return self.layout is None or all(self.layout.periodic)
+        return self.layout is None or (all(self.layout.periodic) and not self.curved)
 
     @property
     def fills_grid(self) -> bool:

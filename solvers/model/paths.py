@@ -109,12 +109,12 @@ class PathSpace:
         return self.point_sources and not self.aperture.uniform
 
     @cached_property
-    def limits(self) -> tuple[bool, bool, float, float, int, int, float, float]:
-        """What a step must respect: `point_sources`, depth, the angles' periods, the shape, a range and a weight."""
+    def limits(self) -> tuple[bool, bool, bool, float, float, int, int, float, float]:
+        """What a step must respect: `point_sources`, the layout, the angles' periods, the shape, a range and a weight."""
         aperture, band = self.aperture, self.band
         across, up = (np.inf, np.inf) if band.width_hz else aperture.periods * aperture.carrier_hz / band.response_hz[0]
         nearest_m, weight = CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
-        return self.point_sources, aperture.curved, across, up, *aperture.shape, nearest_m, weight
+        return self.point_sources, aperture.uniform, aperture.curved, across, up, *aperture.shape, nearest_m, weight
 
 
 @dataclass(eq=False)
@@ -203,6 +203,7 @@ def _advanced(
     free: Array,
     step: Array,
     tied: bool,
+    uniform: bool,
     curved: bool,
     horizontal_period: float,
     vertical_period: float,
@@ -227,7 +228,10 @@ def _advanced(
             forward = min(max(forward, DEPTH_TILTS[0]), DEPTH_TILTS[1])
             stretch = np.sqrt((1 - forward**2) / (row[BEARING] ** 2 + row[BEARING + 1] ** 2))
             row[BEARING], row[BEARING + 1] = row[BEARING] * stretch, row[BEARING + 1] * stretch
-        gains[path] *= complex(1 + own[AMPLITUDE], own[PHASE])
+        if uniform:
+            gains[path] *= complex(1 + own[AMPLITUDE], own[PHASE])
+        else:  # far from the centre a change of curvature is mostly one of phase, which the gain must undo in full
+            gains[path] *= (1 + own[AMPLITUDE]) * complex(np.cos(own[PHASE]), np.sin(own[PHASE]))
         for axis in range(2 if tied else 0):
             period = vertical_period if axis else horizontal_period
             if abs(row[axis]) > period / 2:  # past endfire: the alias, whose phase at the centre may be opposite

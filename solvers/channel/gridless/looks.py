@@ -55,9 +55,13 @@ class Looks:
         expected_m = max(measurement.nearest_range_m, CLOSEST * aperture.diameter_m)
         self.scanner = _whole_scanner(aperture, expected_m, measurement.link == "ris", data.subcarriers)
         reach_m, self._nearest_m = self.scanner.nearest_range_m, min(expected_m, aperture.diameter_m)
-        self.reach_nearer = reach_m > self._nearest_m
         # Where a source is expected, on which the price of a path depends.
         self.rings = max(len(self.scanner.grid.rings), ring_count(aperture, expected_m) * (reach_m > expected_m))
+        if not (aperture.uniform or self.hinted):  # across a gap, descent cannot make up for a scan that falls short
+            rings = TUNING.gapped_cells / (data.subcarriers * ring_cells(aperture))
+            reach_m = min(reach_m, nearest_covered_m(aperture, rings, self._nearest_m))
+            self.scanner = self.scanner._replace(nearest_range_m=reach_m)
+        self.reach_nearer = reach_m > self._nearest_m
         # Twice the last ring's, and half a turn at the edges, is more than a chance match or a patch comes to.
         self._most_curvature = 2 / reach_m + 4 * aperture.wavelength_m / aperture.diameter_m**2
         self.found_near = self.hinted and reach_m > expected_m

@@ -20,7 +20,7 @@ from ..measurement import Measurement
 from .coverage import Coverage
 from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, depth, directions, few_pilots, freedom, regions
-from .moves.lobes import move_to_other_lobes
+from .moves.lobes import grating_lobes, move_to_other_lobes, restart_from_other_lobes
 from .moves import restarts as restart
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
@@ -76,7 +76,8 @@ class Plan:
         self.smooths_band = len(set(self.bare.band.offsets_hz.tolist())) >= tuning.smooth_subcarriers
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
-        self.effort = effort * (5 if scarce else 1 if named else guarded)
+        lobed = not aperture.uniform and bool(len(grating_lobes(aperture).shifts))
+        self.effort = effort * (5 if scarce else 1 if named or lobed else guarded)
 
         nats = (
             log(prod(aperture.beams) * data.subcarriers)
@@ -85,6 +86,7 @@ class Plan:
         )
         tapers = tuning.taper_nats, tuning.named_taper_nats * named
         self.score = Score(nats + log(self.looks.rings), nats + log(prod(measurement.bs_aperture.beams)), *tapers, tuning)
+        self.damping = tuning.dampings[not aperture.uniform]
         self.edge_nats = regions.edge_prices(aperture, labels, tuning)
 
         def coarse() -> Search:
@@ -139,6 +141,7 @@ class Plan:
             ("finish", freedom.take_freedom_back, cascade),
             ("restart", directions.restart_from_other_directions, cascade and planar),
             ("restart", restart.restart_with_free_response, data.rank and not scarce),
+            ("restart", restart_from_other_lobes, lobed),
             ("restart", close_paths.untangle_clusters, line),
             (
                 "restart",

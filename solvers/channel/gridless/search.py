@@ -91,7 +91,8 @@ class Search:
         """Gauss-Newton on every free parameter: far enough to judge a trial, or to well within the noise."""
         steps, nats = self.tuning.final_descent if final else self.tuning.trial_descent
         if len(fit.model.user_paths):
-            fit = levenberg_marquardt(self.revised(fit, "release"), steps, nats / 40, least_sequel=nats / 10)
+            fit = self.revised(fit, "release")
+            fit = levenberg_marquardt(fit, steps, nats / 40, self.plan.damping, least_sequel=nats / 10)
         return self.reweighed(fit)
 
     def settle(self, fit: Fit, final: bool = False) -> Fit:

@@ -120,8 +120,12 @@ class Tuning:
     lobe_rings: int = 12  # radians of RMS phase, either way, within which their curvatures are
     most_lobes: int = 24
     lobe_elements: int = 1024  # on which lobes are compared
+    lobe_doubt: float = 0.6  # of what a lobe should lose by its likeness: if it loses less, it is tried in full
+    near_lobes: float = 0.3  # direction cosines within which a lobe comes from the gaps, and not from the pitch
     lobe_steps: int = 2  # of Newton's method, on each lobe
     longest_step_rad: float = 1.5  # the RMS phase of one such step, and of one in a window
+    dampings: tuple[float, float] = (1e-4, 1e-7)  # of descent at first: gaps make parameters much more alike
+    gapped_cells: int = 1 << 18  # that a scan of the whole aperture may spend on sources inside the Fresnel distance
     past_horizon: float = 1.05  # the longest tilt of one hop that a lobe may have
     first_bearing: float = 0.7  # at which the first BS path leaves a curved surface, until the data say otherwise
     split_room: float = 0.1  # of a tilt toward the front: the least by which a curved cascade's hops are split anew

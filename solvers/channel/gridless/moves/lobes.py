@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter
@@ -10,46 +11,100 @@ from scipy.ndimage import maximum_filter
 from fresnelops.operators import Aperture, PolarDictionary, chirps, responses
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.rings import residual_rad
-from fresnelops.operators.waves import ANGLES, BEARING, CURVATURE, DELAY, NO_PARAMETERS, path_lengths
+from fresnelops.operators.waves import ANGLE, ANGLES, BEARING, CURVATURE, DELAY, NO_PARAMETERS, path_lengths
 
+from ....fitting.descent import levenberg_marquardt
 from ....model import SINGLE, Band, Fit, PathSet, PathSpace
 from ..follow import climbed
 from ..search import Search
 from ..tuning import TUNING
+from .add_user_path import candidates
+
+
+class Lobes(NamedTuple):
+    """Changes of tilt and curvature that leave a wave much like itself, the most alike first."""
+
+    shifts: Array  # count × 5
+    likeness: Array  # the squared correlation
+
+    def of(self, path: PathSet, summed: bool) -> "Lobes":
+        """The first few that this path can reach. Its tilt may be `summed` from two."""
+        tilts = np.hypot(*path.space.aperture.wrapped(path.geometry[:, ANGLES] + self.shifts[:, ANGLES]).T)
+        allowed = (tilts < TUNING.past_horizon + summed) & ((self.shifts[:, CURVATURE] == 0) | path.free[0, CURVATURE])
+        chosen = np.flatnonzero(allowed & path.free[0, ANGLE])[: TUNING.most_lobes]
+        return Lobes(self.shifts[chosen], self.likeness[chosen])
 
 
 def move_to_other_lobes(fit: Fit, search: Search) -> Fit:
     """Each path at the lobe of its layout that the residual favours, where the fit then costs less."""
-    for block in range(3 if fit.model.user_paths.space.point_sources is False else 1):
-        lobes = grating_lobes(fit.model.blocks[block].space.aperture)
-        for index in np.argsort(-fit.model.blocks[block].powers)[: search.tuning.few_paths * bool(len(lobes))]:
-            for moved in _on_better_lobe(fit, block, index, lobes, search):
+    tuning, (steps, nats) = search.tuning, search.tuning.trial_descent
+    for block in range(1 if fit.model.user_paths.space.point_sources else 2 + (not fit.model.response_unknowns)):
+        for index in np.argsort(-fit.model.blocks[block].powers)[: tuning.few_paths]:
+            if moved := _on_other_lobe(fit, block, index):
                 paths = fit.model.blocks[block]
-                model = fit.model.but(*fit.model.blocks[:block], paths[:index] + moved + paths[index + 1 :])
-                trial = fit.with_model(model)
-                fit = trial if trial.cost < fit.cost - search.tuning.change_nats else fit
+                trial = fit.with_model(fit.model.but(*fit.model.blocks[:block], paths[:index] + moved + paths[index + 1 :]))
+                # Its neighbours have bent to make up for it, and must be let go. So must this fit's, to be fair.
+                trial = levenberg_marquardt(trial, steps, nats / 40, search.plan.damping)
+                if trial.cost < fit.cost - tuning.change_nats:
+                    stayed = levenberg_marquardt(fit, steps, nats / 40, search.plan.damping)
+                    fit = trial if trial.cost < stayed.cost - tuning.change_nats else fit
     return fit
 
 
-def _on_better_lobe(fit: Fit, block: int, index: int, lobes: Array, search: Search) -> Iterator[PathSet]:
+def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
+    """At the lobe that matches best, among those that match better than their likeness alone would have it."""
     path = fit.model.blocks[block][[index]]
-    space, free = path.space, path.free[0, :DELAY]
-    lobes = lobes[(lobes[:, CURVATURE] == 0) | free[CURVATURE]]
-    if not (free[ANGLES].any() and len(lobes)) or (block == 2 and fit.model.response_unknowns):
-        return
+    space = path.space
+    lobes = grating_lobes(space.aperture).of(path, block < 2 and not space.point_sources)
+    if not len(lobes.shifts):
+        return None
     field, sensing_gain = _matched_field(fit, block, index)
     field = field + sensing_gain * path.values[0]
     norm = np.vdot(power(path.values[0]), sensing_gain) + 1e-300
-    sums = (path.values[0].conj() * field).sum(axis=0)
-    sample = _sample(space.aperture.elements)
-    scaled = sums[sample] * (len(sums) / len(sample) / np.sqrt(norm))
-    starts = space.moved(path.geometry.repeat(1 + len(lobes), axis=0), np.r_[np.zeros((1, DELAY)), lobes])
+    sums, sample = (path.values[0].conj() * field).sum(axis=0), _sample(space.aperture.elements)
+    sums = sums[None, sample] * (len(sums) / len(sample) / np.sqrt(norm))
+    starts = _shifted(path, np.r_[np.zeros((1, DELAY)), lobes.shifts])
     reference = path_lengths(space.aperture, path.geometry[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
-    ends, nats = climbed(starts, scaled[None], reference, space, sample, free, search.tuning.lobe_steps)
-    nats[np.hypot(*ends[:, ANGLES].T) > (search.tuning.past_horizon + (block < 2 and not space.point_sources))] = 0
-    if nats[best := int(nats.argmax())] > nats[0] + search.tuning.change_nats and best:
-        moved = path.but(geometry=ends[[best]])
-        yield moved.but(gains=moved.gains * np.vdot(moved.values[0], field) / norm)
+    ends, nats = climbed(starts, sums, reference, space, sample, path.free[0, :DELAY], TUNING.lobe_steps)
+    least = nats[0] * (1 - TUNING.lobe_doubt * (1 - lobes.likeness)) + TUNING.change_nats
+    if not (hopeful := nats[1:] > least).any():
+        return None
+    moved = path.but(geometry=ends[1:][[np.argmax(nats[1:] * hopeful)]])
+    return moved.but(gains=moved.gains * np.vdot(moved.values[0], field) / norm)
+
+
+def _shifted(path: PathSet, shifts: Array) -> Array:
+    return path.space.moved(path.geometry.repeat(len(shifts), axis=0), shifts)
+
+
+def restart_from_other_lobes(fit: Fit, search: Search) -> Iterator[Fit]:
+    """Paths that one module cannot tell apart merge on a lobe between them, which further paths then patch.
+
+    So each such group is explained anew by two paths, the first on each lobe of its strongest one in turn.
+    """
+    paths = fit.model.user_paths
+    aperture, seen = paths.space.aperture, np.zeros(len(paths), bool)
+    lobes = grating_lobes(aperture)
+    near = (abs(aperture.wrapped(lobes.shifts[:, ANGLES])) < TUNING.near_lobes).all(axis=1)
+    lobes = Lobes(lobes.shifts[near], lobes.likeness[near])
+    spread = 3 * abs(aperture.wrapped(lobes.shifts[:, ANGLES])).max(axis=0, initial=0) + 2 * aperture.beamwidths
+    for leader in np.argsort(-paths.powers)[: search.tuning.few_paths // 2 * near.any()]:
+        group = (abs(aperture.wrapped(paths.geometry[:, ANGLES] - paths.geometry[leader, ANGLES])) < spread).all(axis=1)
+        if seen[leader] or not (group.sum() > 1 or paths.shape_nats[leader]):
+            continue
+        seen |= group
+        weak = paths.powers < paths.powers[leader] / search.tuning.patch_ratio
+        kept, trials = paths[~group & ~weak], []
+        shifts = np.r_[np.zeros((1, DELAY)), lobes.of(paths[[leader]], True).shifts[: search.tuning.few_paths]]
+        for geometry in _shifted(paths[[leader]], shifts):
+            path = paths.space.paths(geometry[None]).but(free=paths.free[[leader]])
+            gain = np.vdot(path.values[0], paths[group].sums()[0]) / path.values[0].size
+            start = fit.with_model(fit.model.but(kept + path.but(gains=np.array([gain]))))
+            second = next(candidates(start, search, masks=False))[0]
+            trials.append(search.descend(start.with_model(start.model.but(start.model.user_paths + second))))
+            search.effort += 1
+        for trial in sorted(trials, key=lambda each: each.residual.energies.sum())[:2]:
+            yield search.complete(search.prune(search.settle(trial)))
 
 
 def _matched_field(fit: Fit, block: int, index: int) -> tuple[Array, Array]:
@@ -74,13 +129,10 @@ def _sample(elements: int) -> Array:
 
 
 @lru_cache(maxsize=8)
-def grating_lobes(aperture: Aperture) -> Array:
-    """The changes of tilt and curvature (count × 5) that leave a wave much like itself, the most alike first.
-
-    A lattice's exact aliases are not among them, so a uniform aperture has none.
-    """
+def grating_lobes(aperture: Aperture) -> Lobes:
+    """A lattice's exact aliases are not among them, so a uniform aperture has none."""
     if aperture.fills_grid:
-        return np.zeros((0, DELAY))
+        return Lobes(np.zeros((0, DELAY)), np.zeros(0))
     wide, sample = aperture.reaching(TUNING.lobe_reach), _sample(aperture.elements)
     step = 1 / (residual_rad(aperture, chirps(0.0, 1e-9)) / 1e-9 + 1e-9)
     most = min(TUNING.lobe_rings, TUNING.scan_cells[0] // (8 * prod(wide.beams)), int(2 / (step * aperture.diameter_m)))
@@ -88,10 +140,8 @@ def grating_lobes(aperture: Aperture) -> Array:
     likeness = power(grid.rmatvec(responses(aperture, chirps(0.0), dtype=SINGLE)[0])) / aperture.elements**2
     summits = likeness == maximum_filter(likeness.reshape(-1, *grid.grid_shape), 3, mode="nearest").ravel()
     summits = np.flatnonzero(summits & (likeness > TUNING.lobe_likeness[0]))
-    starts = grid.wavefronts(summits[np.argsort(-likeness[summits])[: 4 * TUNING.most_lobes]])
-    if not len(starts):
-        return starts
-    # Each without a curvature too, for the paths that have none.
+    starts = grid.wavefronts(summits[np.argsort(-likeness[summits])[: 8 * TUNING.most_lobes]])
+    # Those without a curvature keep none, for the paths that have none.
     space = PathSpace(aperture, Band(aperture.carrier_hz, np.zeros(1)), np.ones(8, bool), np.zeros((2, 6)))
     reference, found = path_lengths(aperture, chirps(0.0), NO_PARAMETERS, elements=sample)[0], []
     sums = np.full((1, len(sample)), 1e3 / len(sample), complex)
@@ -102,4 +152,5 @@ def grating_lobes(aperture: Aperture) -> Array:
     places = np.c_[aperture.wrapped(lobes[:, ANGLES]) / aperture.beamwidths, lobes[:, CURVATURE] / step]
     kept = np.unique(np.rint(2 * places) + 0.0, axis=0, return_index=True)[1]
     kept = kept[(abs(places[kept]).max(axis=1) > 0.5) & (lobes[kept, -1] > TUNING.lobe_likeness[1])]
-    return lobes[kept[np.argsort(-lobes[kept, -1])[: TUNING.most_lobes]], :DELAY]
+    kept = kept[np.argsort(-lobes[kept, -1], kind="stable")]
+    return Lobes(lobes[kept, :DELAY], lobes[kept, -1])

@@ -51,7 +51,8 @@ def refit_off_centre(fit: Fit, search: Search) -> Fit:
         if step @ gradient < least_nats or setbacks > search.tuning.valley_setbacks:
             break
         turns = (1 + step[phases - 1]) * np.exp(1j * step[phases])  # the phase at the centre may turn by radians
-        step[phases - 1], step[phases] = turns.real - 1, turns.imag
+        if paths.space.aperture.uniform:  # any other takes its steps so anyway
+            step[phases - 1], step[phases] = turns.real - 1, turns.imag
         point = point.moved(step)
         best, setbacks = (point, 0) if point.cost < best.cost else (best, setbacks + 1)
     return search.reweighed(best) if best.cost < fit.cost - search.tuning.change_nats else fit
