@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fresnelops.operators.arrays import Array
 from fresnelops.operators.threads import own_threads
 
 from ...model import Fit, Observations
@@ -15,10 +16,12 @@ from ..estimator import Callback, Estimator
 from ..measurement import Measurement
 from ..progress import note
 from ..result import Estimate
+from .dead_elements import DeadElements
+from .drift import DriftTrial
 from .looks import scan_bytes
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
-from .posterior import average
+from .posterior import ChannelPosterior, average
 from .report import outline, report
 from .search import Search
 from .warm_up import compiling_together
@@ -80,22 +83,42 @@ class Gridless(Estimator):
             if callback:
                 callback(outline(measurement, fit, fit.model.channel, converged=False, iterations=steps))
 
-        fit, search = self._grown(measurement, on_step)
-        fit, finished = (fit, True) if search.spectrum.prevails else restarted(fit, search)
-        if search.spectrum.awaits_restarts(search):
-            search.spectrum.ends_search(fit, search)
-        posterior = average(fit, search)
-        # Running out of effort matters only if hard edges had the last word and left something unexplained.
-        converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
-        result = report(measurement, posterior, converged=converged, iterations=steps + 1)
+        dead = DeadElements(measurement)
+        while True:
+            posterior, phases, converged = self._posterior(dead.measurement, on_step)
+            if not dead.restores(posterior, phases):
+                break
+        fields = {"converged": converged, "iterations": steps + 1, "pilot_phases": phases, **dead.fields(posterior)}
+        result = report(measurement, dead.silenced(posterior), **fields)
         if callback:
             callback(result)
         return result
 
-    def _grown(self, measurement: Measurement, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
+    def _posterior(
+        self, measurement: Measurement, on_step: Callable[[Fit], None]
+    ) -> tuple[ChannelPosterior, Array | None, bool]:
+        """With the phase of each pilot, if it drifts, and whether the search came to an end of its own."""
+        drift = DriftTrial(measurement, observations_of(measurement))
+        while True:
+            grown, search = self._grown(drift, on_step)
+            if drift.moves(grown, search):
+                continue
+            fit, finished = (grown, True) if search.spectrum.prevails else restarted(grown, search)
+            if fit is grown or not drift.moves(fit, search):
+                break
+        if search.spectrum.awaits_restarts(search):
+            search.spectrum.ends_search(fit, search)
+        posterior = drift.counted_in(average(fit, search))
+        # Running out of effort matters only if hard edges had the last word and left something unexplained.
+        converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
+        return posterior, drift.pilot_phases, converged
+
+    def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
         """The greedy fit, on thorough observations if it leaves a diffuse channel."""
-        first = Search(self.plan(measurement, observations_of(measurement)), on_step)
+        first = Search(self.plan(measurement := drift.measurement, drift.data), on_step)
         fit, spectrum = first.complete(first.start), first.spectrum
+        if drift.model and len(drift.model.user_paths):  # the paths that showed the drift compete with those found anew
+            fit = first.first_better([first.settle(first.reweighed(first.start.with_model(drift.model)), True)], fit)
         if fit.data.thorough or not (spectrum.prevails or first.looks_diffuse(fit)):
             return fit, first
         search = Search(self.plan(measurement, first.plan.thorough_data), on_step, spectrum)

@@ -22,6 +22,7 @@ from .looks import Looks
 from .moves import add_bs_path, add_user_path, aliases, band, close_paths, depth, directions, few_pilots, freedom, regions
 from .moves.lobes import grating_lobes, move_to_other_lobes, restart_from_other_lobes
 from .moves import restarts as restart
+from .moves.elements import learn_element_gains
 from .moves.fit_tapers import fit_tapers
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
 from .moves.near_bs_paths import refit_bent_bs_paths
@@ -153,6 +154,7 @@ class Plan:
             ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
             ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
+            ("calibrate", learn_element_gains, True),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]

@@ -130,6 +130,23 @@ class Tuning:
     first_bearing: float = 0.7  # at which the first BS path leaves a curved surface, until the data say otherwise
     split_room: float = 0.1  # of a tilt toward the front: the least by which a curved cascade's hops are split anew
 
+    # Drift over the pilots
+    drift_slots: int = 8  # the fewest in which it is looked for
+    drift_rounds: int = 5  # the most searches, each without the drift that the last one showed
+    drift_nats: float = 4.0  # beyond chance, for an offset, and where a few pilots hold most of the residual
+    wander: float = 4.0  # the running sum of the phases' residuals over that of noise, which passes once in seventy
+    settled_drift: float = 0.05  # nats for each of its unknowns: a smaller change is not worth another search
+    slow_drift: float = 0.25  # of the slots: the most unknowns that a direct path alone can fix
+    leading_tone: float = 0.15  # of the power, from which a tone over the pilots is taken for a direct path
+    offset_cells: int = 1 << 20  # the most in a scan over carrier offsets
+
+    # Errors of the elements
+    patch_width: float = 0.1  # of a side: narrower regions and gaps may stand in for such errors
+    dead_nats: float = 6.0  # by which the residual must favour dead elements for them to be tried
+    surely_dead: float = 0.9  # the probability from which an element is listed
+    dead_rounds: int = 4  # the most searches more, each with the dead elements' share put back
+    restored_noise: float = 4.0  # noise variances: a smaller change of that share is not worth another search
+
     # Counts
     few_paths: int = 8  # over both hops, up to which costly moves are tried
     clean_paths: int = 5  # that uneven pilots support, or two for each BS direction and two more
