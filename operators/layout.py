@@ -46,6 +46,10 @@ class Cells:
         sums = (self._adder @ values.reshape(-1, values.shape[-1]).T).T
         return np.ascontiguousarray(sums, values.dtype).reshape(*values.shape[:-1], *self.shape)
 
+    def filled(self, values: Array) -> Array:
+        """Values by element (… × N) as … × rows × columns, where each cell has that of an element in or next to it."""
+        return (values if self.index is None else values[..., self._nearest]).reshape(*values.shape[:-1], *self.shape)
+
     def at_elements(self, values: Array) -> Array:
         """Values by cell (… × rows × columns) as those of each element's cell, … × N."""
         flat = values.reshape(*values.shape[:-2], prod(self.shape))
@@ -55,6 +59,14 @@ class Cells:
     def places(self) -> tuple[Array, Array]:
         """Each element's row, and its column."""
         return np.divmod(np.arange(prod(self.shape)) if self.index is None else self.index, self.shape[1])
+
+    @cached_property
+    def _nearest(self) -> Array:
+        from scipy.ndimage import distance_transform_edt
+
+        held = np.full(self.shape, -1)
+        held[self.places] = np.arange(len(self.places[0]))
+        return held[tuple(distance_transform_edt(held < 0, return_distances=False, return_indices=True))].ravel()
 
     @cached_property
     def _adder(self) -> csr_array:

@@ -45,8 +45,9 @@ def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> Iterator
 
 
 def surface_shape(measurement: Measurement) -> tuple[int, int]:
-    """The user's (rows, columns) of the large aperture."""
-    return measurement.array_shape or measurement.aperture.shape
+    """The user's (rows, columns) of the large aperture. Any other layout is one row, in the user's order."""
+    aperture = measurement.aperture
+    return measurement.array_shape or (aperture.shape if aperture.uniform else (1, aperture.elements))
 
 
 def on_surface(measurement: Measurement, values: Array) -> Array:

@@ -86,7 +86,9 @@ class PolarDictionary(GridDictionary):
         self, parameter: Parameter, angle: ArrayLike = 0.0, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0
     ) -> Operator:
         """Each atom's derivative by its own `parameter`, on the grid or at these offsets."""
-        if (self.exact or self.on_the_fly) and parameter == "curvature":  # the only derivative that differs from ring to ring
+        if (
+            self.exact or self.on_the_fly
+        ) and parameter == "curvature":  # the only derivative that differs from ring to ring
             wavefronts = self.wavefronts(np.arange(self.shape[1]))
             moved, offsets = self._moved(angle, curvature, vertical_angle)
             wavefronts[moved] += chirps(*offsets)

@@ -64,7 +64,20 @@ def apertures(draw: st.DrawFn, largest_side: int = 9, *, planar: bool | None = N
     planar = draw(st.booleans()) if planar is None else planar
     shape = (draw(sizes(largest_side, 2)), draw(sizes(largest_side, 2))) if planar else (1, draw(sizes(largest_side)))
     standard = Aperture(shape, draw(st.sampled_from([28e9, 3e9, 300e9])))
-    return Aperture(shape, standard.carrier_hz, standard.spacing_m * draw(st.sampled_from([1, 0.5, 1.3])))
+    return Aperture(shape, standard.carrier_hz, standard.wavelength_m / 2 * draw(st.sampled_from([1, 0.5, 1.3])))
+
+
+@st.composite
+def layouts(draw: st.DrawFn, most_elements: int = 12) -> Aperture:
+    """Lines, planes and curved surfaces with their elements in any order: on a lattice with gaps, or on none."""
+    rng, carrier_hz, axes = draw(_generators()), draw(st.sampled_from([28e9, 3e9])), draw(st.integers(1, 3))
+    count = draw(sizes(most_elements, 2))
+    side = int(np.ceil((2 * count) ** (1 / axes)))
+    places = np.transpose(np.unravel_index(rng.choice(side**axes, count, replace=False), (side,) * axes)) + 0.0
+    places[0, 0] = -1  # so that they never differ in depth alone
+    places += draw(st.sampled_from([0, 0.4])) * rng.random(places.shape)
+    pitches_m = Aperture(1, carrier_hz).wavelength_m * np.array([0.5, 0.62, 0.3])[:axes]
+    return Aperture.from_positions(places * pitches_m, carrier_hz, reach=draw(st.sampled_from([1, 2])))
 
 
 @st.composite

@@ -16,7 +16,7 @@ from .reading import VariableFile
 from .writing import StrPath, require_known_format, write_variables
 
 LINKS = {link.pilots_name: link for link in (RisMeasurement, ArrayMeasurement)}
-VARIABLES = (*dict.fromkeys(field.name for link in LINKS.values() for field in fields(link)), "truth")
+VARIABLES = (*dict.fromkeys(field.name for link in LINKS.values() for field in fields(link)), "digital", "truth")
 _ESSENTIAL = ("y", *LINKS, "carrier_hz")
 
 
@@ -60,7 +60,8 @@ def load_problems(
     if "format_version" in file.names:
         require_known_format(numeric("format_version", file.load("format_version")).real.max(), file.path)
     located = _locate(file, names, values)
-    link = _link(file, {*located, *values}, chosen={*names, *values})
+    digital = _is_digital(file, located, values)
+    link = _link(file, {*located, *values} | ({"combiner"} if digital else set()), chosen={*names, *values})
     taken = {field.name for field in fields(link)} | {"truth"}
     for name in ({*located, *values} - LINKS.keys()) - taken:
         raise ValueError(f"{name} does not apply where the pilots are {link.pilots_name}; remove it from {file.path}")
@@ -86,7 +87,9 @@ def load_problems(
 def save_problem(path: StrPath, measurement: Measurement, truth: Array | None = None) -> None:
     """Write a measurement as a `.npz` or `.mat` problem file. Pilots that are an operator are written as a matrix."""
     variables = {field.name: getattr(measurement, field.name) for field in fields(measurement)}
-    if not isinstance(variables[measurement.pilots_name], np.ndarray):
+    if variables[measurement.pilots_name] is None:
+        variables["digital"] = True
+    elif not isinstance(variables[measurement.pilots_name], np.ndarray):
         variables[measurement.pilots_name] = measurement.pilots.to_dense()
     write_variables(path, variables | {"truth": truth})
 
@@ -103,6 +106,19 @@ def _locate(file: VariableFile, names: Mapping[str, str], values: Mapping[str, A
     return {name: full for name, full in located.items() if name not in values}
 
 
+def _is_digital(file: VariableFile, located: dict[str, str], values: dict[str, Any]) -> bool:
+    """Whether the problem says that it has no combiner. That variable is taken out of the two tables."""
+    full = located.pop("digital", None)
+    flag = values.pop("digital") if "digital" in values else file.load(full) if full else False
+    if np.size(flag) and not (np.size(flag) == 1 and np.ravel(flag).tolist()[0] in (0, 1)):
+        raise ValueError(f"{file.path}: digital must be true or false, or 1 or 0")
+    if np.any(flag) and (pilots := sorted(LINKS.keys() & {*located, *values})):
+        raise ValueError(
+            f"{file.path} has {pilots[0]}, and digital says that there is none; remove it, or --set digital=false"
+        )
+    return bool(np.any(flag))
+
+
 def _link(file: VariableFile, present: set[str], chosen: set[str]) -> type[Measurement]:
     pilots = sorted(LINKS.keys() & chosen or LINKS.keys() & present)
     if len(pilots) > 1:
@@ -113,6 +129,8 @@ def _link(file: VariableFile, present: set[str], chosen: set[str]) -> type[Measu
             remedy = f"name it with --map {options[0]}=NAME"
             if options == ("carrier_hz",):
                 remedy += ", or give it with --set carrier_hz=VALUE"
+            elif options == tuple(LINKS):
+                remedy += ", or for a digital array --set digital=true"
             held = ", ".join(strangers[:12]) + ", ..." * (len(strangers) > 12)
             raise ValueError(
                 f"{file.path} has no variable {' or '.join(options)} (other names in it: {held or 'none'}); {remedy}"
@@ -133,7 +151,7 @@ def _unstacked(variables: dict[str, Any], pilots_name: str, axis: int) -> list[d
     count, stacked = y.shape[axis], {"y": np.moveaxis(y, axis, 0)}
     if np.ndim(variables.get("truth", 0)) == y.ndim:
         stacked["truth"] = np.moveaxis(variables["truth"], axis, 0)
-    if np.ndim(variables[pilots_name]) == 3:
+    if np.ndim(variables.get(pilots_name, 0)) == 3:
         stacked[pilots_name] = np.moveaxis(variables[pilots_name], -1 if axis % y.ndim else 0, 0)
     if np.size(variables.get("noise_variance", 0)) > 1:
         stacked["noise_variance"] = np.ravel(variables["noise_variance"])

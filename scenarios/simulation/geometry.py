@@ -10,8 +10,10 @@ from pydantic import Field, FiniteFloat, PositiveInt, model_validator
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.memory import require_memory
+from fresnelops.solvers.channel.validation import checked_positions
 
-from .scenario import Positive, Scenario, Sides
+from .layouts import LayoutKind, circle, cylinder, tiled, without_unset
+from .scenario import Positions, Positive, Scenario, Sides, Spacing
 
 
 class ApertureScenario(Scenario):
@@ -19,7 +21,11 @@ class ApertureScenario(Scenario):
 
     Attributes:
         elements: A count for a line, or (rows, columns) for a plane.
-        spacing_m: By default half a wavelength.
+        spacing_m: By default half a wavelength; or a pair, in the order of `elements`.
+        layout: That "grid" as it is; cut into "tiles"; strung along an upright "circle"; or bent into a "cylinder".
+        tiles, gap_m: How many along each side, or (rows, columns), and what each cut adds; by default 1.5 wavelengths.
+        arc_deg: The part of the cylinder that the aperture covers.
+        positions_m: Any elements × (horizontal, vertical[, toward the front]), in place of all of those.
         range_m: The user, or each path's source, is uniformly between these distances from the aperture's centre.
         range_rayleigh: The same in units of the Rayleigh distance 2D²/λ, in its place, for comparing sizes.
         max_angle_deg: Its direction cosines are uniform within this angle of broadside.
@@ -30,7 +36,12 @@ class ApertureScenario(Scenario):
 
     carrier_hz: Positive = 28e9
     elements: Sides = 128
-    spacing_m: Positive | None = None
+    spacing_m: Spacing | None = None
+    layout: LayoutKind = "grid"
+    tiles: Sides = 2
+    gap_m: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    arc_deg: Annotated[float, Field(gt=0, le=180)] = 90.0
+    positions_m: Positions | None = None
     range_m: tuple[Positive, Positive] = (10.0, 20.0)
     range_rayleigh: tuple[Positive, Positive] | None = None
     max_angle_deg: Annotated[float, Field(ge=0, le=90)] = 60.0
@@ -41,6 +52,9 @@ class ApertureScenario(Scenario):
 
     @model_validator(mode="after")
     def _check_geometry(self) -> Self:
+        if self.positions_m and (others := sorted(self.model_fields_set & {"elements", "spacing_m", "layout"})):
+            raise ValueError(f"positions_m and {others[0]} are both set; give one of them")
+        self._aperture  # noqa: B018
         if self.range_rayleigh and "range_m" in self.model_fields_set:
             raise ValueError("range_m and range_rayleigh are both set; give one of them")
         if self._ranges_m[0] > self._ranges_m[1]:
@@ -51,8 +65,25 @@ class ApertureScenario(Scenario):
             raise ValueError("subcarriers and subcarrier_hz are both set; give one of them")
         return self
 
+    def identity(self) -> dict[str, Any]:
+        return without_unset(super().identity(), self)
+
+    @property
+    def _positions(self) -> Array | None:
+        """Unless the aperture is a plain grid."""
+        if self.positions_m:
+            return checked_positions("positions_m", self.positions_m, self.carrier_hz)
+        if self.layout == "grid":
+            return None
+        grid = Aperture(self.elements, self.carrier_hz, self.spacing_m)
+        if self.layout == "tiles":
+            return tiled(grid, self.tiles, 1.5 * grid.wavelength_m if self.gap_m is None else self.gap_m)
+        return circle(grid) if self.layout == "circle" else cylinder(grid, self.arc_deg)
+
     @property
     def _aperture(self) -> Aperture:
+        if (positions := self._positions) is not None:
+            return Aperture.from_positions(positions, self.carrier_hz)
         return Aperture(self.elements, self.carrier_hz, self.spacing_m)
 
     @property
@@ -71,10 +102,10 @@ class ApertureScenario(Scenario):
         return np.array(self.subcarrier_hz) if self.subcarrier_hz else self.carrier_hz + offsets_hz
 
     def _known(self, band: Array) -> dict[str, Any]:
+        grid = {"spacing_m": self.spacing_m, "array_shape": self.elements if isinstance(self.elements, tuple) else None}
         return {
             "carrier_hz": self.carrier_hz,
-            "spacing_m": self.spacing_m,
-            "array_shape": self.elements if isinstance(self.elements, tuple) else None,
+            **(grid if (positions := self._positions) is None else {"positions_m": positions}),
             "subcarrier_hz": band if self.subcarrier_hz or len(band) > 1 else None,
         } | (self._hints() if self.hints else {})
 
@@ -87,21 +118,29 @@ class CascadeScenario(ApertureScenario):
 
     Attributes:
         bs_antennas: A count for a line, or (rows, columns) for a plane.
+        bs_positions_m: Its antennas' positions in its own axes, in place of `bs_antennas` and `bs_spacing_m`.
         bs_position_m: (x, y) of the base station.
     """
 
     bs_antennas: Sides = 16
-    bs_spacing_m: Positive | None = None
+    bs_spacing_m: Spacing | None = None
+    bs_positions_m: Positions | None = None
     bs_position_m: tuple[FiniteFloat, FiniteFloat] = (-90.0, -30.0)
 
     @model_validator(mode="after")
     def _check_position(self) -> Self:
         if not any(self.bs_position_m):
             raise ValueError("bs_position_m is the origin, where the RIS is; move the base station")
+        if self.bs_positions_m and (others := sorted(self.model_fields_set & {"bs_antennas", "bs_spacing_m"})):
+            raise ValueError(f"bs_positions_m and {others[0]} are both set; give one of them")
+        self._bs_aperture  # noqa: B018
         return self
 
     @property
     def _bs_aperture(self) -> Aperture:
+        if self.bs_positions_m:
+            positions = checked_positions("bs_positions_m", self.bs_positions_m, self.carrier_hz)
+            return Aperture.from_positions(positions, self.carrier_hz)
         return Aperture(self.bs_antennas, self.carrier_hz, self.bs_spacing_m)
 
     @property
@@ -111,8 +150,11 @@ class CascadeScenario(ApertureScenario):
         return distance_m, self.bs_position_m[0] / distance_m, -self.bs_position_m[1] / distance_m
 
     def _known(self, band: Array) -> dict[str, Any]:
+        if self.bs_positions_m:
+            return super()._known(band) | {"bs_positions_m": self.bs_positions_m}
         bs = self._bs_aperture
-        return super()._known(band) | {"bs_shape": bs.shape if bs.planar else None, "bs_spacing_m": self.bs_spacing_m}
+        spacing_m = bs.spacing_m if self.bs_spacing_m else None
+        return super()._known(band) | {"bs_shape": bs.shape if bs.planar else None, "bs_spacing_m": spacing_m}
 
 
 def random_directions(rng: Generator, aperture: Aperture, count: int, widest: float) -> tuple[Array, Array]:

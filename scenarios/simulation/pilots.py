@@ -10,7 +10,7 @@ from fresnelops.operators.budget import tiles
 from fresnelops.operators.memory import require_memory
 from fresnelops.operators.waves import phasors
 
-PilotKind: TypeAlias = Literal["phases", "on-off", "dft", "selection", "subsampled-dft"]
+PilotKind: TypeAlias = Literal["phases", "on-off", "dft", "selection", "subsampled-dft", "digital"]
 
 
 def draw_pilots(rng: Generator, kind: PilotKind, elements: int, count: int, phase_bits: int = 0) -> Any:

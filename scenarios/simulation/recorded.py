@@ -13,11 +13,12 @@ from fresnelops.solvers.channel.validation import dimensions, numeric
 from ..files.catalogue import MAX_GIGABYTES
 from ..files.options import digest
 from ..files.reading import VariableFile
-from .scenario import Link, Positive, Scenario, Sides
+from .layouts import without_unset
+from .scenario import Link, Positions, Positive, Scenario, Sides, Spacing
 
 _DESCRIPTION = (
     *("carrier_hz", "spacing_m", "array_shape", "element_order", "subcarrier_hz", "subarrays", "min_range_m"),
-    *("bs_shape", "bs_spacing_m"),
+    *("bs_shape", "bs_spacing_m", "positions_m", "bs_positions_m"),
 )
 
 
@@ -40,18 +41,20 @@ class FileScenario(Scenario):
     batch_axis: int = 0
     max_gigabytes: Positive = MAX_GIGABYTES
     carrier_hz: Positive | None = None
-    spacing_m: Positive | None = None
+    spacing_m: Spacing | None = None
+    positions_m: Positions | None = None
     array_shape: Sides | None = None
     element_order: Literal["C", "F"] | None = None
     subcarrier_hz: tuple[Positive, ...] | None = None
     subarrays: Sides | None = None
     min_range_m: Positive | None = None
     bs_shape: Sides | None = None
-    bs_spacing_m: Positive | None = None
+    bs_spacing_m: Spacing | None = None
+    bs_positions_m: Positions | None = None
 
     def identity(self) -> dict[str, Any]:
         """The settings, with the file's contents in place of where it lies."""
-        return super().identity() | {"path": digest(self.path)}
+        return without_unset(super().identity(), self) | {"path": digest(self.path)}
 
     def _link(self, rng: Generator, trial: int) -> Link:
         changed_ns = self.path.stat().st_mtime_ns if self.path.exists() else 0

@@ -1,10 +1,13 @@
 """Random visible regions: each path's relative amplitude on each element, paths × elements."""
 
+from collections.abc import Callable
+from itertools import islice, repeat
+
 import numpy as np
 from numpy.random import Generator
 from scipy.special import expit
 
-from fresnelops.operators import Aperture, subarray_labels
+from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 
 
@@ -20,8 +23,8 @@ def markov_regions(
     if not aperture.planar:
         counts = [np.prod(counts)]
     share = visible ** (1 / len(counts))
-    lit = [_crossed([_chain(rng, count, share, switching) for count in counts]) for _ in range(paths)]
-    return np.array(lit)[:, subarray_labels(aperture.shape, subarrays)]
+    labels = aperture.subarray_labels(subarrays)
+    return _drawn(paths, lambda: _crossed([_chain(rng, count, share, switching) for count in counts])[labels])
 
 
 def interval_regions(rng: Generator, aperture: Aperture, paths: int, visible: float, fade: float = 0.0) -> Array:
@@ -29,9 +32,14 @@ def interval_regions(rng: Generator, aperture: Aperture, paths: int, visible: fl
 
     With `fade` its edges are logistic, and rise from 12% to 88% over that share of the side.
     """
-    sides = aperture.shape if aperture.planar else aperture.shape[1:]
+    ranks = aperture.ranks
+    sides = ranks.shape if aperture.planar else ranks.shape[1:]
     share = visible ** (1 / len(sides))
-    return np.array([_crossed([_interval(rng, side, share, fade) for side in sides]) for _ in range(paths)])
+
+    def region() -> Array:
+        return ranks.at_elements(_crossed([_interval(rng, side, share, fade) for side in sides]).reshape(ranks.shape))
+
+    return _drawn(paths, region)
 
 
 def corner_region(aperture: Aperture, corner: Array, roll_off: float) -> Array:
@@ -40,7 +48,7 @@ def corner_region(aperture: Aperture, corner: Array, roll_off: float) -> Array:
     `corner` is the rectangle's share of the width and of the height, negative where it starts from the last element.
     d is the distance from the rectangle, and D that of the farthest element.
     """
-    places = np.sign(corner)[:, None] * aperture.positions_m
+    places = np.sign(corner)[:, None] * aperture.positions_m[:2]
     sides_m = np.ptp(places, axis=1)
     distances = np.hypot(*(places - ((abs(corner) - 0.5) * sides_m)[:, None]).clip(0))
     return np.exp(-0.5 * roll_off * distances / (distances.max() or 1)) if abs(corner).min() < 1 else np.ones(1)
@@ -51,6 +59,11 @@ def random_corners(rng: Generator, aperture: Aperture, visible: Array) -> Array:
     stretch, *flips = rng.random((len(visible), 3)).T
     widths = visible + stretch * (1 - visible) if aperture.planar else visible
     return np.where(np.transpose(flips) < 0.5, -1, 1) * np.c_[widths, visible / widths]
+
+
+def _drawn(paths: int, region: Callable[[], Array]) -> Array:
+    """A region that lies in a gap of the layout is drawn again."""
+    return np.array(list(islice((lit for _ in repeat(None) if (lit := region()).max() > 0.5), paths)))
 
 
 def _crossed(profiles: list[Array]) -> Array:

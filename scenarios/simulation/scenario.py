@@ -19,6 +19,8 @@ from .propagation import Propagation
 
 Sides: TypeAlias = PositiveInt | tuple[PositiveInt, PositiveInt]
 Positive: TypeAlias = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
+Spacing: TypeAlias = Positive | tuple[Positive, Positive]
+Positions: TypeAlias = Annotated[tuple[tuple[float, ...], ...], Field(min_length=1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +73,7 @@ class Scenario(Settings):
         pilots: RIS configurations on a cascade, and combiner outputs on an array.
         pilot_kind: Independent "phases"; "on-off" elements; distinct "dft" rows; the "selection" of one element a
             pilot; or a randomised "subsampled-dft", which is never stored. A combiner's columns have norm 1 at most.
+            A "digital" array has no combiner, and as many outputs as elements whatever `pilots` says.
         phase_bits: The resolution of "phases"; 0 is continuous.
         snr_db: The mean noiseless power of a sample over its noise variance; infinite for no noise.
         rf_chains: On an array, noise enters at the antennas and is combined this many outputs at a time; with 0 it is
@@ -136,8 +139,12 @@ class Scenario(Settings):
         if self.direct_path_db > -np.inf and not link.cascade:
             raise ValueError("direct_path_db applies to a cascade, not to the array link; leave it out")
         subcarriers, antennas, elements = link.cube.shape
-        pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
         band = () if link.known.get("subcarrier_hz") is None else (subcarriers,)
+        if self.pilot_kind == "digital":
+            if link.cascade or self.rf_chains:
+                raise ValueError("pilot_kind 'digital' applies to the array link, without rf_chains; choose another")
+            return ArrayMeasurement(y=np.zeros((elements, *band), complex), **link.known)
+        pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
         if link.cascade:
             y = np.zeros((antennas, self.pilots, *band), complex)
             return RisMeasurement(y=y, ris_phases=pilots, phase_bits=self.phase_bits or None, **link.known)

@@ -43,8 +43,6 @@ def row_by_row(estimator: Estimator, measurement: Measurement, callback: Callbac
             fields["paths"] = tuple(replace(path, visibility=path.visibility[over_elements]) for path in result.paths)
             fields["element_gains"] = _taken(result.element_gains, over_elements)
             fields["dead_elements"] = tuple(sorted(elements[list(result.dead_elements)].tolist()))
-            if result.pilot_phases is not None and "y" in changes and measurement.link == "array":
-                fields["pilot_phases"] = result.pilot_phases[over_elements]
         return replace(result, **fields)
 
     report = (lambda result: callback(restored(result))) if callback else None

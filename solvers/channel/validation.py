@@ -147,7 +147,9 @@ def _check_layout(measurement: Measured, prefix: str, shape_name: str, count: in
     positions, spacing, shape = (getattr(measurement, each, None) for each in (name, spacing_name, shape_name))
     if positions is None:
         if isinstance(spacing, tuple) and not shape:
-            raise ValueError(f"{spacing_name} is a pair, which needs {shape_name}; give that, or one spacing for a line")
+            raise ValueError(
+                f"{spacing_name} is a pair, which needs {shape_name}; give that, or one spacing for a line"
+            )
         return
     if shape or spacing:
         other = shape_name if shape else spacing_name
@@ -156,19 +158,24 @@ def _check_layout(measurement: Measured, prefix: str, shape_name: str, count: in
         raise ValueError(
             f"element_order is for shapes, and {name} has its own order; leave it out, and give both arrays' positions"
         )
-    check_positions(name, positions, measurement.carrier_hz, count, counted)
-
-
-def check_positions(name: str, positions: Array, carrier_hz: float, count: int, counted: str) -> None:
-    """That they are those of `count` distinct elements, in metres."""
-    if len(positions) != count or positions.shape[1] > 3:
+    if len(positions) != count:
         transposed = positions.shape[1] == count and len(positions) <= 3
         raise ValueError(
             f"{name} is {dimensions(positions.shape)}, and there are {count} {counted}; "
             f"{'it looks transposed, so ' * transposed}give a row of (horizontal, vertical[, toward the front]) for each"
         )
-    if count == 1:
-        return
+    checked_positions(name, positions, measurement.carrier_hz)
+
+
+def checked_positions(name: str, value: Any, carrier_hz: float) -> Array:
+    """Elements × coordinates, which must be those of distinct elements, in metres."""
+    positions = _positions(name, value)
+    if positions.shape[1] > 3:
+        raise ValueError(
+            f"{name} is {dimensions(positions.shape)}; give a row of at most three coordinates for each element"
+        )
+    if len(positions) == 1:
+        return positions
     from scipy.spatial import KDTree
 
     distances, neighbours = KDTree(scaled := positions * (carrier_hz / speed_of_light)).query(scaled, 2)
@@ -187,6 +194,7 @@ def check_positions(name: str, positions: Array, carrier_hz: float, count: int, 
         centred(as_positions(positions), speed_of_light / carrier_hz)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+    return positions
 
 
 def may_be_phase_codes(measurement: Measured) -> bool:
@@ -366,15 +374,21 @@ def _positive(name: str, value: Any) -> float:
 def _spacing(name: str, value: Any) -> float | tuple[float, float]:
     pitches = [value] if isinstance(value, int | float) else _reals(name, value).ravel().tolist()
     if len(pitches) > 2:
-        raise ValueError(f"{name} has {len(pitches)} entries; give one number, or those between rows and between columns")
-    return _positive(name, pitches[0]) if len(pitches) == 1 else (_positive(name, pitches[0]), _positive(name, pitches[1]))
+        raise ValueError(
+            f"{name} has {len(pitches)} entries; give one number, or those between rows and between columns"
+        )
+    return (
+        _positive(name, pitches[0]) if len(pitches) == 1 else (_positive(name, pitches[0]), _positive(name, pitches[1]))
+    )
 
 
 def _positions(name: str, value: Any) -> Array:
     positions = np.atleast_1d(_reals(name, value))
     if positions.ndim > 2:
         raise ValueError(f"{name} is {dimensions(positions.shape)}; give one row for each element, in their order")
-    return positions.reshape(-1, 1) if positions.ndim == 1 or (len(positions) == 1 and positions.size > 3) else positions
+    return (
+        positions.reshape(-1, 1) if positions.ndim == 1 or (len(positions) == 1 and positions.size > 3) else positions
+    )
 
 
 def _variance(name: str, value: Any) -> float:

@@ -12,11 +12,11 @@ from ...model import ChannelModel, Fit, Observations
 from ...model.drift import Drift, Matches, likeliest_drift
 from ...model.drifting_fit import DriftingFit, Slots, signal_of
 from ..measurement import Measurement
-from .looks import ring_cells
 from .moves.regions import with_regions
 from .posterior import ChannelPosterior
 from .search import Search
 from .tuning import TUNING
+from .windows import ring_cells
 
 
 class DriftTrial:

@@ -19,11 +19,22 @@ from ..grids import needs_many_rings
 from ..measurement import Measurement
 from .coverage import Coverage
 from .looks import Looks
-from .moves import add_bs_path, add_user_path, aliases, band, close_paths, depth, directions, few_pilots, freedom, regions
-from .moves.lobes import grating_lobes, move_to_other_lobes, restart_from_other_lobes
+from .moves import (
+    add_bs_path,
+    add_user_path,
+    aliases,
+    band,
+    close_paths,
+    depth,
+    directions,
+    few_pilots,
+    freedom,
+    regions,
+)
 from .moves import restarts as restart
 from .moves.elements import learn_element_gains
 from .moves.fit_tapers import fit_tapers
+from .moves.lobes import grating_lobes, move_to_other_lobes, restart_from_other_lobes
 from .moves.many_subcarriers import take_paths_of_fewer_subcarriers, with_fewer_subcarriers
 from .moves.near_bs_paths import refit_bent_bs_paths
 from .moves.near_paths import add_near_path
@@ -86,7 +97,9 @@ class Plan:
             + tuning.axis_nats * (aperture.planar + wideband)
         )
         tapers = tuning.taper_nats, tuning.named_taper_nats * named
-        self.score = Score(nats + log(self.looks.rings), nats + log(prod(measurement.bs_aperture.beams)), *tapers, tuning)
+        self.score = Score(
+            nats + log(self.looks.rings), nats + log(prod(measurement.bs_aperture.beams)), *tapers, tuning
+        )
         self.damping = tuning.dampings[not aperture.uniform]
         self.edge_nats = regions.edge_prices(aperture, labels, tuning)
 

@@ -111,7 +111,9 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
 def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[float, ...], reach: float) -> list[Axis]:
     """Both axes of a grid of this `shape`. On a lattice they go on past one period, if that is short of `reach`."""
     axes = []
-    for cells, side, span, period in zip(shape, aperture.shape, aperture.spans[::-1], aperture.periods[::-1], strict=True):
+    for cells, side, span, period in zip(
+        shape, aperture.shape, aperture.spans[::-1], aperture.periods[::-1], strict=True
+    ):
         step, periodic = float(span) / cells, period < np.inf
         extra = max(0, int(np.ceil(reach / step - cells / 2 - 1e-9))) if periodic else 0
         angles = (np.arange(-extra, cells + extra) - (cells - 1) / 2) * step if side > 1 else np.zeros(1)

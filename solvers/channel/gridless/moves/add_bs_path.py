@@ -66,7 +66,9 @@ def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     energies = _beam_energies(matched := combiners @ residual)
     quiet, quietened = _quietened(matched, energies, fit.covariance.kronecker_roots[1])
     field, seen_energy = _past_incident(data.modes.back_project(quietened), model.incident, data.modes.element_gains)
-    fine = prod(departures.space.aperture.beams) <= 128 and not search.misfits(fit)  # only a weak path hides between cells
+    fine = prod(departures.space.aperture.beams) <= 128 and not search.misfits(
+        fit
+    )  # only a weak path hides between cells
     scanner = search.plan.scanner._replace(nearest_range_m=np.inf, oversampling=4 if fine else 2)
     beam, geometry, match = next(scanner.peaks(model.band, field))
     geometry = departures.space.scanned(geometry, scanner.aperture)

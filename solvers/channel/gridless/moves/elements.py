@@ -39,10 +39,11 @@ def _without_patches(fit: Fit, search: Search) -> Fit:
 
 
 def _wide_parts(paths: PathSet, least_share: float) -> Array:
-    shape = paths.space.aperture.shape
+    ranks = paths.space.aperture.ranks
+    shape, lit = ranks.shape, ranks.filled(paths.visibility)
     size = (1, *(min(side, max(3, round(side * least_share))) for side in shape))
-    closed = grey_closing(paths.visibility.reshape(-1, *shape), size, mode="constant", cval=1.0)
-    return grey_opening(closed, size, mode="constant", cval=0.0).reshape(len(paths), -1)
+    closed = grey_closing(lit, size, mode="constant", cval=1.0)
+    return ranks.at_elements(grey_opening(closed, size, mode="constant", cval=0.0))
 
 
 def _chance_matches(fit: Fit, search: Search) -> Array:

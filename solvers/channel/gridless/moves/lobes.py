@@ -42,7 +42,9 @@ def move_to_other_lobes(fit: Fit, search: Search) -> Fit:
         for index in np.argsort(-fit.model.blocks[block].powers)[: tuning.few_paths]:
             if moved := _on_other_lobe(fit, block, index):
                 paths = fit.model.blocks[block]
-                trial = fit.with_model(fit.model.but(*fit.model.blocks[:block], paths[:index] + moved + paths[index + 1 :]))
+                trial = fit.with_model(
+                    fit.model.but(*fit.model.blocks[:block], paths[:index] + moved + paths[index + 1 :])
+                )
                 # Its neighbours have bent to make up for it, and must be let go. So must this fit's, to be fair.
                 trial = levenberg_marquardt(trial, steps, nats / 40, search.plan.damping)
                 if trial.cost < fit.cost - tuning.change_nats:
