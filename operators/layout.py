@@ -121,7 +121,7 @@ def covering_pitch(coordinates: Array, wavelength_m: float) -> float:
 
 
 def ranked(positions_m: Array, wavelength_m: float) -> Cells:
-    """A row for each height that occurs, and a column for each horizontal place. Too many are cut at the widest gaps."""
+    """A row for each height and a column for each horizontal place; where they are too many, at the widest gaps."""
     count, planar, ranks = positions_m.shape[1], positions_m[1].any(), []
     most = max(_RANKS, int(2 * count**0.5)) if planar else count
     for coordinates in positions_m[:2]:

@@ -162,7 +162,7 @@ def _check_layout(measurement: Measured, prefix: str, shape_name: str, count: in
         transposed = positions.shape[1] == count and len(positions) <= 3
         raise ValueError(
             f"{name} is {dimensions(positions.shape)}, and there are {count} {counted}; "
-            f"{'it looks transposed, so ' * transposed}give a row of (horizontal, vertical[, toward the front]) for each"
+            f"{'it looks transposed, so ' * transposed}give each a row: (horizontal, vertical[, toward the front])"
         )
     checked_positions(name, positions, measurement.carrier_hz)
 

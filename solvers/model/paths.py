@@ -110,7 +110,7 @@ class PathSpace:
 
     @cached_property
     def limits(self) -> tuple[bool, bool, bool, float, float, int, int, float, float]:
-        """What a step must respect: `point_sources`, the layout, the angles' periods, the shape, a range and a weight."""
+        """What a step must respect: `point_sources`, the layout, its periods and shape, a range and a weight."""
         aperture, band = self.aperture, self.band
         across, up = (np.inf, np.inf) if band.width_hz else aperture.periods * aperture.carrier_hz / band.response_hz[0]
         nearest_m, weight = CLOSEST * aperture.diameter_m, aperture.axis_weights[0]

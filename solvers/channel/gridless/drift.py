@@ -32,7 +32,8 @@ class DriftTrial:
         self.measurement, self.data, self.phases = measurement, data, np.zeros(len(self._slots))
         self.model: ChannelModel | None = None
         self._found: DriftingFit | None = None
-        self._rounds = TUNING.drift_rounds * (len(self._slots) >= TUNING.drift_slots)
+        in_turn = getattr(measurement, measurement.pilots_name) is not None  # a digital array is read all at once
+        self._rounds = TUNING.drift_rounds * (in_turn and len(self._slots) >= TUNING.drift_slots)
         self._offsets_scanned = False
         if self._rounds and measurement.link == "ris":
             self._follow_direct_path()

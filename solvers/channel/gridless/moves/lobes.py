@@ -1,4 +1,4 @@
-"""Grating lobes. Across a gap between modules a wave fits almost as well one whole turn off, and descent stays there."""
+"""Grating lobes. Across a gap a wave fits almost as well one whole turn off, and descent stays there."""
 
 from collections.abc import Iterator
 from functools import lru_cache
