@@ -70,6 +70,8 @@ class GridDictionary(Operator):
         # Rings that are large or many enough for threads come in numbers that keep every thread busy.
         shared = each >= CACHED_ENTRIES or (each * self._ring_count > TILE_ENTRIES and thread_count() > 1)
         entries = max(TILE_ENTRIES, thread_count() * _step_entries(self.grid_shape, 1)) if shared else CACHED_ENTRIES
+        if not self.aperture.on_lattice:  # each non-uniform FFT is planned anew
+            entries = max(entries, TILE_ENTRIES // 4)
         for rings in tiles(self._ring_count, each, entries):
             yield rings, self._match(y, rings)
 

@@ -121,6 +121,7 @@ class Tuning:
     most_lobes: int = 24
     lobe_elements: int = 1024  # on which lobes are compared
     lobe_doubt: float = 0.6  # of what a lobe should lose by its likeness: if it loses less, it is tried in full
+    lobe_nats: float = 20.0  # the least such loss; with a smaller one the lobe must gain outright
     near_lobes: float = 0.3  # direction cosines within which a lobe comes from the gaps, and not from the pitch
     lobe_steps: int = 2  # of Newton's method, on each lobe
     longest_step_rad: float = 1.5  # the RMS phase of one such step, and of one in a window

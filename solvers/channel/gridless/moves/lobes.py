@@ -68,7 +68,9 @@ def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
     starts = _shifted(path, np.r_[np.zeros((1, DELAY)), lobes.shifts])
     reference = path_lengths(space.aperture, path.geometry[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
     ends, nats = climbed(starts, sums, reference, space, sample, path.free[0, :DELAY], TUNING.lobe_steps)
-    least = nats[0] * (1 - TUNING.lobe_doubt * (1 - lobes.likeness)) + TUNING.change_nats
+    # What it should lose there must be more than chance, or every weak path would be doubted.
+    losses = nats[0] * (1 - lobes.likeness)
+    least = nats[0] - TUNING.lobe_doubt * losses * (losses > TUNING.lobe_nats) + TUNING.change_nats
     if not (hopeful := nats[1:] > least).any():
         return None
     moved = path.but(geometry=ends[1:][[np.argmax(nats[1:] * hopeful)]])
