@@ -32,6 +32,7 @@ from .moves import (
     regions,
 )
 from .moves import restarts as restart
+from .moves.amplitude_slope import add_amplitude_slope, refit_amplitude_slope
 from .moves.elements import learn_element_gains
 from .moves.fit_tapers import fit_tapers
 from .moves.lobes import grating_lobes, move_to_other_lobes, restart_from_other_lobes
@@ -123,6 +124,7 @@ class Plan:
             ("correct", regions.change_lit_blocks, line and small),
             ("add", either_hop, cascade),
             ("add", partial(depth.add_at_other_splits, add=either_hop), curved),
+            ("add", add_amplitude_slope, cascade),
             ("add", add_user_path.add_user_paths, not cascade),
             ("add", partial(band.free_subcarrier_gains, together=False), wideband and cascade),
             ("add", band.free_patched_subcarrier_gains, wideband and not cascade),
@@ -138,6 +140,7 @@ class Plan:
             ("settle", move_to_other_lobes, not uniform),
             ("settle", depth.centre_split, curved),
             ("settle", freedom.refit_bs_response, antennas),
+            ("settle", refit_amplitude_slope, cascade),
             ("settle", band.smooth_subcarrier_gains, self.smooths_band),
             ("settle", regions.redraw_regions, True),
             ("settle", band.refit_subcarrier_gains, wideband),
@@ -167,7 +170,7 @@ class Plan:
             ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
             ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
-            ("calibrate", learn_element_gains, True),
+            ("calibrate", learn_element_gains, not self.uneven),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
