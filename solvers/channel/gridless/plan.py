@@ -90,6 +90,8 @@ class Plan:
         # Restarts deserve least where a closer look has guarded the first steps.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
         lobed = not aperture.uniform and bool(len(grating_lobes(aperture).shifts))
+        # There a lobe of a near wave's piece can pass for a far path, so nothing would call for a nearer look.
+        self.looks.found_near |= lobed and self.looks.reach_nearer and not self.looks.hinted
         self.effort = effort * (5 if scarce else 1 if named or lobed else guarded)
 
         nats = (
