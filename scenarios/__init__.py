@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .pictures import plot_estimate
     from .simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
     from .simulation.clusters import Cluster
+    from .simulation.hardware import Hardware
     from .simulation.links import ArrayScenario, RisScenario
     from .simulation.recorded import FileScenario
     from .simulation.references import cramer_rao_bound, oracle_ls
@@ -28,6 +29,7 @@ __all__ = [
     "ClusteredArrayScenario",
     "ClusteredRisScenario",
     "FileScenario",
+    "Hardware",
     "Holdout",
     "Problem",
     "RisScenario",
@@ -55,7 +57,8 @@ __all__ = [
 # Lightest first, since a name is looked for in this order.
 _MODULES = (
     *("metrics", "files.problems", "files.results"),
-    *("simulation.references", "simulation.links", "simulation.clustered", "simulation.recorded"),
+    *("simulation.hardware", "simulation.references", "simulation.links"),
+    *("simulation.clustered", "simulation.recorded"),
     *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
 )
 

@@ -13,11 +13,11 @@ from fresnelops.operators.arrays import Array
 
 from .clusters import Cluster, summed
 from .geometry import ApertureScenario, CascadeScenario, random_directions
+from .hardware import NotNegative
 from .propagation import Waves
 from .regions import random_corners
 from .scenario import Link, Positive, Sides
 
-NotNegative: TypeAlias = Annotated[FiniteFloat, Field(ge=0)]
 Degrees: TypeAlias = Annotated[float, Field(ge=0, le=180)]
 Share: TypeAlias = Annotated[float, Field(ge=0.01, le=1)]
 KFactor: TypeAlias = Annotated[float, Field(le=200)]

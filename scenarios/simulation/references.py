@@ -14,11 +14,12 @@ UNRESOLVED = "a few true paths, and the rays of a clustered channel are too many
 
 
 def oracle_ls(trial: Trial) -> Estimate:
-    """Least squares on the gains alone, given every path's position, delay and visible region.
+    """Least squares on the gains alone, given every path's position, delay and visible region, and any impairments.
 
     As in the TS-JBE paper, each pair of a user path and a BS path has a gain of its own.
     """
-    measurement, (left, right) = trial.measurement, _propagation(trial).pairs()
+    measurement, (left, right) = trial.calibrated, _propagation(trial).pairs()
+    right = _through_elements(trial, right)
     design = np.einsum("fjm,fjp->fmpj", left, _seen(trial, right)).reshape(-1, left.shape[1])
     norms = np.maximum(np.linalg.norm(design, axis=0), np.finfo(float).tiny)
     gains = np.linalg.lstsq(design / norms, measurement.observations.ravel(), rcond=_ROUNDING)[0] / norms
@@ -26,13 +27,14 @@ def oracle_ls(trial: Trial) -> Estimate:
 
 
 def cramer_rao_bound(trial: Trial) -> float:
-    """The least NMSE of an unbiased estimator that is told the number of paths and their visible regions.
+    """The least NMSE of an unbiased estimator that is told the number of paths, their regions and any impairments.
 
     It is tr(J F⁺ Jᴴ)/‖h‖², where J is the channel's derivative by every path's gain, direction, range and delay, and
     F = 2 Re(JᴴAᴴA J)/σ² is the Fisher information under the pilots A. A direct path is an unknown constant on each
     antenna and subcarrier. The bound is infinite where the pilots miss a change in the channel.
     """
     left, right = (np.stack(factors, axis=1) for factors in zip(*_propagation(trial).derivatives(), strict=True))
+    right = _through_elements(trial, right)
     jacobian, seen = _coordinates(left, right), _coordinates(left, _seen(trial, right))
     norms = np.maximum(np.linalg.norm(jacobian, axis=0), np.finfo(float).tiny)
     # In parameters that move the channel orthonormally, the ambiguities are gone and the trace is that of F⁻¹.
@@ -52,9 +54,13 @@ def _propagation(trial: Trial) -> Propagation:
     return trial.propagation
 
 
+def _through_elements(trial: Trial, rows: Array) -> Array:
+    return rows if trial.element_gains is None else rows * trial.element_gains
+
+
 def _seen(trial: Trial, rows: Array) -> Array:
     """What the pilots show of these rows, less what a direct path could explain."""
-    seen = trial.measurement.observe(rows)
+    seen = trial.calibrated.observe(rows)
     return seen if trial.direct_path is None else seen - seen.mean(axis=-1, keepdims=True)
 
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
@@ -12,8 +13,8 @@ from fresnelops.operators import PhaseCodes
 from fresnelops.operators.arrays import Array, power
 from fresnelops.solvers import ArrayMeasurement, Measurement, Path, RisMeasurement
 
-from ..settings import Settings
 from .clusters import Cluster
+from .hardware import Hardware
 from .pilots import PilotKind, draw_pilots
 from .propagation import Propagation
 
@@ -26,11 +27,13 @@ class Trial:
     """A measurement, which is all that an estimator may see, and the truth behind it.
 
     Attributes:
-        channel: The true channel, in the shape of an estimate's.
+        channel: The true channel, in the shape of an estimate's: with the elements' gains, at the pilots' mean phase.
         noise_variance: Per complex sample, or per antenna with `rf_chains`.
         propagation: The true paths, unless the channel is clustered or came from a file.
         direct_path: M (× F), where the scenario has one.
         clusters, bs_clusters: Of a clustered channel: those from the user, and those on to the base station.
+        pilot_phases, element_gains, ris_states: Where the hardware is not ideal: the radians added to each pilot, each
+            element's complex gain, and each code's coefficient.
     """
 
     measurement: Measurement
@@ -40,6 +43,15 @@ class Trial:
     direct_path: Array | None = None
     clusters: tuple[Cluster, ...] = ()
     bs_clusters: tuple[Cluster, ...] = ()
+    pilot_phases: Array | None = None
+    element_gains: Array | None = None
+    ris_states: Array | None = None
+
+    @cached_property
+    def calibrated(self) -> Measurement:
+        """The measurement without its drift, and with the true states."""
+        measurement = self.measurement if self.pilot_phases is None else self.measurement.turned(-self.pilot_phases)
+        return _with_states(measurement, self.ris_states)
 
     @property
     def paths(self) -> tuple[Path, ...]:
@@ -59,13 +71,19 @@ class Link:
     bs_clusters: tuple[Cluster, ...] = ()
 
 
+def _with_states(measurement: Measurement, states: Array | None) -> Measurement:
+    if states is None or not isinstance(measurement, RisMeasurement):
+        return measurement
+    return replace(measurement, ris_states=states)
+
+
 def gaussian(rng: Generator, *shape: int) -> Array:
     """Circular complex normal numbers of unit variance."""
     return rng.normal(scale=np.sqrt(0.5), size=(*shape, 2)).view(complex)[..., 0]
 
 
-class Scenario(Settings):
-    """How a channel is observed. A subclass says where the channel comes from.
+class Scenario(Hardware):
+    """How a channel is observed, with the impairments of `Hardware`. A subclass says where the channel comes from.
 
     Attributes:
         pilots: RIS configurations on a cascade, and combiner outputs on an array.
@@ -91,6 +109,8 @@ class Scenario(Settings):
     def _check_resolution(self) -> Self:
         if self.phase_bits and self.pilot_kind != "phases":
             raise ValueError(f"phase_bits applies to pilot_kind 'phases', not to {self.pilot_kind!r}; leave it out")
+        if not (self._ideal_states or self.phase_bits):
+            raise ValueError("the settings state_... describe the codes of a surface; give phase_bits too")
         return self
 
     def _link(self, rng: Generator, trial: int) -> Link:
@@ -103,14 +123,18 @@ class Scenario(Settings):
     def draw(self, seed: int = 0, trial: int = 0) -> Trial:
         """One trial, which depends on the settings, `seed` and `trial` alone.
 
-        Channel, pilots and noise have generators of their own, so a change in one leaves the others as they were.
+        Channel, pilots, noise and impairments have their own generators, so a change in one leaves the others alone.
         """
         if min(seed, trial) < 0:
             raise ValueError(f"seed and trial count from 0, and are {seed} and {trial}")
-        for_channel, for_pilots, for_noise, for_direct_path = np.random.default_rng([seed, trial]).spawn(4)
+        rng = np.random.default_rng([seed, trial])
+        for_channel, for_pilots, for_noise, for_direct_path, for_drift, for_elements = rng.spawn(6)
         link = self._link(for_channel, trial)
         blank = self._blank_measurement(link, for_pilots)
-        clean = blank.observe(link.cube)
+        gains = self._element_gains(for_elements, link.cube.shape[-1])
+        states = None if self._ideal_states else self._states(self.phase_bits, blank.frequencies_hz)
+        channel, actual = link.cube if gains is None else link.cube * gains, _with_states(blank, states)
+        clean = actual.observe(channel)
         received = float(power(clean).mean())
         variance = received * 10 ** (-self.snr_db / 10)
         noise = gaussian(for_noise, *clean.shape[::-1]).T
@@ -125,9 +149,21 @@ class Scenario(Settings):
 
         told: dict[str, Any] = {"noise_variance": variance} if self.known_noise else {}
         told |= {"rf_chains": self.rf_chains} if self.rf_chains else {}
-        measurement = replace(blank, y=np.ascontiguousarray(cube.transpose(1, 2, 0)).reshape(blank.y.shape), **told)
-        channel = measurement.from_cube(link.cube)
-        return Trial(measurement, channel, variance, link.propagation, direct_path, link.clusters, link.bs_clusters)
+        if (phases := self._pilot_phases(for_drift, cube.shape[-1], self.rf_chains or 1)) is not None:
+            cube = cube * np.exp(1j * phases)
+        y = np.ascontiguousarray(cube.transpose(1, 2, 0)).reshape(blank.y.shape)
+        return Trial(
+            replace(actual if self.known_states else blank, y=y, **told),
+            blank.from_cube(channel),
+            variance,
+            link.propagation,
+            direct_path,
+            link.clusters,
+            link.bs_clusters,
+            pilot_phases=phases,
+            element_gains=gains,
+            ris_states=getattr(actual, "ris_states", None),
+        )
 
     def _blank_measurement(self, link: Link, rng: Generator) -> Measurement:
         """The measurement with its pilots, white noise, and zeros for `y`."""
@@ -135,6 +171,8 @@ class Scenario(Settings):
             raise ValueError("rf_chains applies to the array link, not to a cascade; leave it out")
         if self.direct_path_db > -np.inf and not link.cascade:
             raise ValueError("direct_path_db applies to a cascade, not to the array link; leave it out")
+        if not (self._ideal_states or link.cascade):
+            raise ValueError("the settings state_... apply to a cascade, not to the array link; leave them out")
         subcarriers, antennas, elements = link.cube.shape
         pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
         band = () if link.known.get("subcarrier_hz") is None else (subcarriers,)

@@ -15,6 +15,7 @@ from fresnelops.solvers import METHODS
 
 from ..files.options import with_contents
 from ..files.writing import FORMAT_VERSION, atomic, require_known_format
+from ..simulation.hardware import Hardware
 from .description import Entry, Sweep
 from .jobs import Row
 from .table import TextRow, as_lines, cell, read_table, write_table
@@ -117,6 +118,8 @@ def _order(sweep: Sweep, record: Record) -> Callable[[TextRow], tuple[float, ...
 def _record(sweep: Sweep) -> Record:
     scenarios = [sweep.scenario_at(point) for point in sweep.points()]
     identities = [scenario.identity() for scenario in scenarios]
+    # Ideal hardware is not recorded, so folders that know nothing of it can be resumed.
+    ideal = {name for name, value in Hardware() if identities[0][name] == value}
     versions = {name: version(name) for name in ("fresnelops", "numpy", "scipy", "numba")}
     record = {
         "format_version": FORMAT_VERSION,
@@ -125,7 +128,7 @@ def _record(sweep: Sweep) -> Record:
         "seed": sweep.seed,
         "trials": sweep.trials,
         "convergence": sweep.convergence,
-        "settings": {name: value for name, value in identities[0].items() if name not in sweep.vary},
+        "settings": {name: value for name, value in identities[0].items() if name not in {*sweep.vary, *ideal}},
         "vary": {name: _distinct(identity[name] for identity in identities) for name in sweep.vary},
         "methods": {entry.name: {"use": entry.use, "options": _options(entry, sweep)} for entry in sweep.methods},
         "versions": [versions | {"python": platform.python_version(), "machine": platform.machine()}],
