@@ -1,12 +1,13 @@
 """How good an estimate is: against the truth where there is one, and against unseen pilots where there is none."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array, energy, power
-from fresnelops.solvers import Estimate, Measurement, Path, estimate
+from fresnelops.operators.arrays import Array, energy
+from fresnelops.solvers import Estimate, Measurement, Path, RisMeasurement, estimate
+from fresnelops.solvers.channel.configuration import configure_as_measured
 from fresnelops.solvers.channel.gridless.noise import least_noise
 from fresnelops.solvers.channel.methods import Method
 
@@ -25,22 +26,28 @@ def decibels(ratio: Array | float) -> Array:
         return 10 * np.log10(ratio)
 
 
-def beamforming_gain(measurement: Measurement, channel: Array, truth: Array) -> float:
-    """The power received with beams that are designed on `channel`, as a share of that with beams designed on `truth`.
+def beamforming_gain(
+    measurement: Measurement,
+    channel: Array,
+    truth: Array,
+    *,
+    direct_path: Array | None = None,
+    true_direct_path: Array | None = None,
+    true_states: Array | None = None,
+) -> float:
+    """The power received with what `configure` makes of `channel`, as a share of that with what it makes of `truth`.
 
-    The receiver combines by maximum ratio on each subcarrier. A RIS takes one set of phases for the band, found by
-    ascent from the dominant singular vector; that is a local optimum, so the share can pass 1 slightly.
+    A surface keeps the measurement's `phase_bits` and `ris_states`, and its codes act as `true_states` where those
+    are given. `configure` finds a local optimum, so the share can pass 1 slightly.
     """
-    true_cube = measurement.to_cube(truth)
-
-    def received(cube: Array) -> float:
-        believed, actual = cube[:, 0], true_cube[:, 0]
-        if measurement.link == "ris":
-            phases = _best_phases(cube.reshape(-1, cube.shape[-1]))
-            believed, actual = cube @ phases, true_cube @ phases
-        return float(np.sum(power(np.vecdot(believed, actual)) / power(believed).sum(axis=1).clip(1e-300)))
-
-    return _ratio(received(measurement.to_cube(channel)), received(true_cube))
+    if not channel.any() and direct_path is None:
+        return 0.0
+    chosen = configure_as_measured(measurement, Estimate(channel=channel, direct_path=direct_path))
+    if true_states is not None and isinstance(measurement, RisMeasurement):
+        measurement = replace(measurement, ris_states=true_states)
+        chosen = replace(chosen, ris_phases=true_states[chosen.codes])
+    best = configure_as_measured(measurement, Estimate(channel=truth, direct_path=true_direct_path))
+    return _ratio(chosen.power_on(truth, true_direct_path), best.power)
 
 
 def visibility_error(measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> float:
@@ -120,11 +127,3 @@ def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int
 
 def _ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else np.nan
-
-
-def _best_phases(rows: Array, steps: int = 10) -> Array:
-    combined = np.linalg.eigh(rows @ rows.conj().T)[1][:, -1]
-    for _ in range(steps):
-        phases = np.exp(-1j * np.angle(combined.conj() @ rows))
-        combined = rows @ phases
-    return phases

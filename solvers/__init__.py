@@ -2,6 +2,7 @@
 
 from .channel.assbl import Assbl
 from .channel.baselines import LeastSquaresChannel, OnGrid
+from .channel.configuration import Configuration, configure
 from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
 from .channel.grid_sbl import GridSBL
@@ -43,6 +44,7 @@ __all__ = [
     "BernoulliGaussian",
     "BinaryMarkov",
     "Bumps",
+    "Configuration",
     "DenseSBL",
     "DiffuseSBL",
     "DiffuseSolution",
@@ -75,6 +77,7 @@ __all__ = [
     "TsJbe",
     "TurboLMMSE",
     "TwoStage",
+    "configure",
     "estimate",
     "removing_direct_path",
 ]

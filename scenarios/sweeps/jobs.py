@@ -96,6 +96,13 @@ class Job:
             "expected_nmse": result.expected_nmse,
             "nmse_bound": result.nmse_bound,
             "visibility_error": visibility_error(measurement, result.paths, trial.paths if result.paths else ()),
-            "beamforming_gain": beamforming_gain(measurement, result.channel, trial.channel),
+            "beamforming_gain": beamforming_gain(
+                measurement,
+                result.channel,
+                trial.channel,
+                direct_path=result.direct_path,
+                true_direct_path=trial.direct_path,
+                true_states=trial.ris_states,
+            ),
         }
         return outcome | ({"nmse_by_iteration": " ".join(f"{value:.6g}" for value in history)} if history else {})

@@ -160,6 +160,8 @@ class RisMeasurement(Measurement):
         ris_phases: N × P reflection coefficients, as a matrix or an operator.
         phase_bits: Where given, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^bits).
         ris_states: With `phase_bits`, the measured coefficient of each code in place of that: 2^bits (× F).
+        bs_position_m: (horizontal, vertical, toward the front) of the base station, from the surface's centre or from
+            the origin of `positions_m`; a pair has no vertical. With it, paths get the user's direction and range.
         bs_shape: (rows, columns) of a planar base station, numbered as `element_order` says.
         bs_spacing_m: The base station's element spacing, by default half a wavelength.
     """
@@ -172,6 +174,21 @@ class RisMeasurement(Measurement):
     bs_shape: tuple[int, int] | None = None
     bs_spacing_m: float | None = None
     ris_states: Array | None = None
+    bs_position_m: Array | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bs_offset_m is not None and np.linalg.norm(self.bs_offset_m) < self.aperture.wavelength_m:
+            raise ValueError("bs_position_m is the centre of the surface; give where the base station is, in metres")
+
+    @cached_property
+    def bs_offset_m(self) -> Array | None:
+        """`bs_position_m` from the centre of the surface."""
+        positions = getattr(self, "positions_m", None)
+        if self.bs_position_m is None or positions is None:
+            return self.bs_position_m
+        centre = (positions.min(axis=0) + positions.max(axis=0)) / 2
+        return self.bs_position_m - np.pad(centre, (0, 3 - len(centre)))
 
     @cached_property
     def pilots(self) -> Operator:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -25,6 +26,7 @@ from .progress import showing
 from .result import Estimate
 from .states import over_the_band
 from .ts_jbe import TsJbe, TwoStage
+from .user_position import with_user_positions
 from .validation import did_you_mean
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
@@ -57,8 +59,14 @@ def estimate(
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
     """
+    result = _run(measurement, method, callback, progress)
+    paths = with_user_positions(measurement, result.paths) if isinstance(measurement, RisMeasurement) else result.paths
+    return replace(result, paths=paths, link=measurement.link)
+
+
+def _run(measurement: Measurement, method: Method, callback: Callback | None, progress: bool) -> Estimate:
     if isinstance(measurement, RisMeasurement) and measurement.states_vary:
-        return over_the_band(partial(estimate, method=method, callback=callback, progress=progress), measurement)
+        return over_the_band(partial(_run, method=method, callback=callback, progress=progress), measurement)
     estimator = named_method(method) if isinstance(method, str) else method
     name = method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)
     with showing(name) if progress else nullcontext():

@@ -27,6 +27,8 @@ class Path:
         gain: The complex amplitude where visibility is 1, with the phase of the aperture's centre and the carrier.
         visibility: The relative amplitude on each element, from 0 to 1.
         range_m: From the aperture's centre; infinite for a wave that is flat or bent the wrong way.
+        user_angle, user_vertical_angle: On a cascade with `bs_position_m`, the user's part of those sums. Paths that go
+            on along the line of sight have them, and with them `range_m`, `azimuth` and `elevation`.
         bs_angle, bs_vertical_angle: At the base station of a cascade.
         delay_s: Over a band, modulo the inverse of the subcarrier spacing.
         standard_errors: By field name, from the methods that give them.
@@ -38,6 +40,8 @@ class Path:
     visibility: Array
     vertical_angle: float | None = None
     range_m: float | None = None
+    user_angle: float | None = None
+    user_vertical_angle: float | None = None
     bs_angle: float | None = None
     bs_vertical_angle: float | None = None
     delay_s: float | None = None
@@ -48,14 +52,21 @@ class Path:
         """Radians from broadside, toward the higher column numbers."""
         if self.range_m is None:
             return None
-        return atan2(self.angle, sqrt(max(0.0, 1 - self.angle**2 - (self.vertical_angle or 0.0) ** 2)))
+        across, up = self._toward_source
+        return atan2(across, sqrt(max(0.0, 1 - across**2 - up**2)))
 
     @property
     def elevation(self) -> float | None:
         """Radians toward the higher row numbers of a plane."""
         if self.range_m is None or self.vertical_angle is None:
             return None
-        return asin(min(1.0, max(-1.0, self.vertical_angle)))
+        return asin(min(1.0, max(-1.0, self._toward_source[1])))
+
+    @property
+    def _toward_source(self) -> tuple[float, float]:
+        if self.user_angle is None:
+            return self.angle, self.vertical_angle or 0.0
+        return self.user_angle, self.user_vertical_angle or 0.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -103,6 +114,7 @@ class Estimate:
         dead_elements: The numbers of the elements that give no signal.
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
+        link: "ris" or "array", which `estimate` fills in. It tells `configure` an M × N channel from an N × F one.
     """
 
     channel: Array
@@ -119,6 +131,7 @@ class Estimate:
     dead_elements: tuple[int, ...] = ()
     converged: bool = True
     iterations: int = 0
+    link: str | None = None
 
 
 def describe_path(

@@ -190,17 +190,20 @@ def _check_units(fields: dict[str, Any]) -> None:
 
 
 def _states(fields: dict[str, Any]) -> Array:
-    """One for each code, or codes × subcarriers if they differ over the band."""
-    states, subcarriers = fields["ris_states"].astype(complex), len(fields.get("subcarrier_hz", [0]))
     if "phase_bits" not in fields:
         raise ValueError("ris_states needs phase_bits, and ris_phases as integer codes; give phase_bits too")
-    count = 2 ** min(fields["phase_bits"], 16)
+    return checked_states(fields["ris_states"], fields["phase_bits"], len(fields.get("subcarrier_hz", [0])))
+
+
+def checked_states(states: Array, bits: int, subcarriers: int) -> Array:
+    """One for each code, or codes × subcarriers if they differ over the band."""
+    states, count = states.astype(complex), 2 ** min(bits, 16)
     if states.shape in ((count,), (1, count), (count, 1)):
         states = states.reshape(count, 1)
     elif states.shape != (count, subcarriers):
         remedy = "it looks transposed" if states.shape == (subcarriers, count) else "give one coefficient for each code"
         raise ValueError(
-            f"ris_states is {dimensions(states.shape)}, and phase_bits = {fields['phase_bits']} needs {count}"
+            f"ris_states is {dimensions(states.shape)}, and phase_bits = {bits} needs {count}"
             f"{f' or {count} x {subcarriers}' * (subcarriers > 1)}; {remedy}"
         )
     if (states == states[0]).all():
@@ -326,6 +329,14 @@ def _band(name: str, value: Any) -> Array:
     return band.ravel()
 
 
+def _place(name: str, value: Any) -> Array:
+    """(horizontal, vertical, toward the front). A pair has no vertical: no link runs in the surface's own plane."""
+    place = _reals(name, value).ravel()
+    if len(place) not in (2, 3):
+        raise ValueError(f"{name} has {len(place)} entries; give (horizontal, vertical, toward the front) in metres")
+    return place if len(place) == 3 else np.insert(place, 1, 0.0)
+
+
 def _order(name: str, value: Any) -> str:
     order = (value if isinstance(value, str) else str(np.squeeze(value))).upper()
     if order not in ("C", "F"):
@@ -348,4 +359,5 @@ _CLEANERS = {
     "rf_chains": _count,
     "phase_bits": _count,
     "ris_states": numeric,
+    "bs_position_m": _place,
 }
