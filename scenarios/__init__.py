@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .files.configurations import save_setting
     from .files.problems import Problem, load_problem, load_problems, save_problem
     from .files.results import save_result
     from .metrics import Holdout, beamforming_gain, holdout, nmse, visibility_error
@@ -50,13 +51,14 @@ __all__ = [
     "run_sweep",
     "save_problem",
     "save_result",
+    "save_setting",
     "summarise",
     "visibility_error",
 ]
 
 # Lightest first, since a name is looked for in this order.
 _MODULES = (
-    *("metrics", "files.problems", "files.results"),
+    *("metrics", "files.problems", "files.results", "files.configurations"),
     *("simulation.hardware", "simulation.references", "simulation.links"),
     *("simulation.clustered", "simulation.recorded"),
     *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),

@@ -12,19 +12,21 @@ import numpy as np
 from numba.core import event
 
 from fresnelops.operators.arrays import Array, energy
-from fresnelops.solvers import Estimate, Measurement, estimate
+from fresnelops.solvers import Configuration, Estimate, Measurement, configure, estimate
+from fresnelops.solvers.channel.configuration import configure_as_measured
 from fresnelops.solvers.channel.methods import Method
 from fresnelops.solvers.channel.progress import note, showing
 from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
 
 from .files.catalogue import MAX_GIGABYTES
-from .files.options import named_files
+from .files.configurations import SETTING_SUFFIXES, save_setting
+from .files.options import array_option, named_files
 from .files.problems import Problem, load_problems, save_problem
 from .files.results import save_result
 from .files.writing import ARRAY_SUFFIXES, PICTURE_SUFFIXES, atomic, check_output
 from .lookup import resolve_method
-from .metrics import holdout, nmse, residual_energy
-from .report import describe_batch, describe_estimate, describe_holdout, describe_link, in_decibels
+from .metrics import holdout, nmse, residual
+from .report import describe_batch, describe_estimate, describe_holdout, describe_link, describe_setting, in_decibels
 
 
 class CompileNotice(event.Listener):
@@ -64,7 +66,8 @@ def demo_command(method_name: str, seed: int, plot: Path) -> None:
     print(f"NMSE of Oracle LS, which is told the paths: {oracle}")
     print(f"Cramér-Rao bound on the mean: {in_decibels(cramer_rao_bound(trial))}")
     title = f"{method_name}: NMSE {error} (Oracle LS {oracle})"
-    plot_estimate(plot, trial.measurement, result, history=history, true_paths=trial.paths, title=title)
+    chosen = configure(result)
+    plot_estimate(plot, trial.measurement, result, history=history, true_paths=trial.paths, setting=chosen, title=title)
     print(f"Wrote {plot}")
 
 
@@ -77,19 +80,27 @@ def estimate_command(
     values: list[str],
     out: Path | None,
     plot: Path | None,
+    setting: Path | None,
+    setting_bits: int | None,
     check: bool,
     batch_axis: int | None,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> None:
-    for target, suffixes in ((out, ARRAY_SUFFIXES), (plot, PICTURE_SUFFIXES)):
+    given = _assignments(values)
+    inputs = (path, *named_files([*_assignments(options).values(), *given.values()], [Path.cwd()]))
+    for target, suffixes in ((out, ARRAY_SUFFIXES), (plot, PICTURE_SUFFIXES), (setting, SETTING_SUFFIXES)):
         if target:
-            check_output(target, suffixes, inputs=(path, *named_files(_assignments(options).values(), [Path.cwd()])))
+            check_output(target, suffixes, inputs)
+    _check_setting(setting, setting_bits, out)
+    given |= {
+        name: array_option(name, value, [Path.cwd()]) for name, value in given.items() if named_files([value], [])
+    }
     method = resolve_method(method_name, _assignments(options), [Path.cwd()])
     problems = load_problems(
         path,
         batch_axis=batch_axis,
         names=_assignments(names, as_text=True),
-        values=_assignments(values),
+        values=given,
         max_gigabytes=max_gigabytes,
     )
     first = problems[0]
@@ -103,16 +114,22 @@ def estimate_command(
             note(f"holdout {number} of {len(problems)}")
             checks.append(holdout(problem.measurement, method))
     errors = [nmse(each.channel, truth) for each, truth in zip(results, _truths(problems), strict=False)]
+    # A picture of a cascade shows the setting of its first trial, even where none is written.
+    configured = results if setting else results[: bool(plot and first.measurement.link == "ris")]
+    chosen = [_configured(first.measurement, each, setting_bits) for each in configured]
 
     figures = {"nmse": errors, "holdout_error": [each.prediction_error for each in checks]}
     extra = {name: values[0] if batch_axis is None else values for name, values in figures.items() if values}
-    with ExitStack() as written:  # either file appears only if both can
+    with ExitStack() as written:  # each file appears only if all can
         if plot:
             from .pictures import plot_estimate
 
             title = f"{method_name} on {path.name}" + ", trial 0" * (batch_axis is not None)
             title += f": NMSE {in_decibels(errors[0])}" if errors else ""
-            plot_estimate(written.enter_context(atomic(plot)), first.measurement, result, history=history, title=title)
+            picture, shown = written.enter_context(atomic(plot)), chosen[0] if chosen else None
+            plot_estimate(picture, first.measurement, result, history=history, setting=shown, title=title)
+        if setting:
+            save_setting(written.enter_context(atomic(setting)), chosen[0] if batch_axis is None else chosen)
         if out:
             saved = result if batch_axis is None else results
             save_result(out, saved, batch_axis=batch_axis or 0, method=method_name, **extra)
@@ -129,8 +146,23 @@ def estimate_command(
         print(*describe_batch(first.measurement, results, errors, checks), sep="\n")
     if errors:
         print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
-    if out or plot:
-        print("Wrote", " and ".join(str(target) for target in (out, plot) if target))
+    if setting:
+        print(describe_setting(chosen))
+    if targets := [str(target) for target in (out, plot, setting) if target]:
+        print("Wrote", " and ".join(targets))
+
+
+def _check_setting(setting: Path | None, bits: int | None, out: Path | None) -> None:
+    if bits is not None and not setting:
+        raise ValueError("--setting-bits is given without --setting; name the file to write")
+    if bits is not None and bits not in range(17):
+        raise ValueError(f"--setting-bits is {bits}; give from 1 to 16, or 0 for continuous phases")
+    if setting and out and setting.resolve() == out.resolve():
+        raise ValueError(f"--out and --setting are both {out}; give each a file of its own")
+
+
+def _configured(measurement: Measurement, result: Estimate, bits: int | None) -> Configuration:
+    return configure_as_measured(measurement, result) if bits is None else configure(result, bits)
 
 
 def simulate_command(source: str, out: Path, seed: int | None, trial: int, values: list[str]) -> None:
@@ -185,7 +217,10 @@ def _estimate_with_history(
     history: dict[str, list[float]] = defaultdict(list)
 
     def record(step: Estimate) -> None:
-        history["Residual of y"].append(residual_energy(measurement, step) / (energy(measurement.observations) or 1))
+        left = residual(measurement, step)
+        if step.direct_path is not None:  # under states that change over the band, a step's own is not yet in y's units
+            left -= left.mean(axis=2, keepdims=True)
+        history["Residual of y"].append(energy(left) / (energy(measurement.observations) or 1))
         if truth is not None:
             history["NMSE"].append(nmse(step.channel, truth))
 
@@ -193,7 +228,7 @@ def _estimate_with_history(
 
 
 def _assignments(given: list[str], *, as_text: bool = False) -> dict[str, Any]:
-    """NAME=VALUE arguments. A value is a number, true or false, a list such as 16x16 or 10,20, or else text."""
+    """NAME=VALUE arguments. A value is a number, true or false, a list such as 16x16 or 1,-0.8+0.2j, or text."""
     values = {}
     for assignment in given:
         if not (parts := re.fullmatch(r"\s*([^=]+?)\s*=\s*(.+?)\s*", assignment)):
@@ -206,8 +241,10 @@ def _parsed(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     try:
-        numbers = [float(part) for part in re.split(r"\s*[,x]\s*|\s+", text.strip("[]() "))]
+        parts = [complex(part) for part in re.split(r"\s*[,x]\s*|\s+", text.strip("[]() "))]
     except ValueError:
         return text.strip("'\"")
-    numbers = [int(number) if number.is_integer() and abs(number) < 2**53 else number for number in numbers]
+    if any(part.imag for part in parts):
+        return parts
+    numbers = [int(part.real) if part.real.is_integer() and abs(part) < 2**53 else part.real for part in parts]
     return numbers[0] if len(numbers) == 1 else numbers

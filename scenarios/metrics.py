@@ -76,13 +76,15 @@ def path_energy(path: Path) -> float:
 
 
 def residual_energy(measurement: Measurement, result: Estimate) -> float:
-    """The energy in the (whitened) observations that an estimate, with its direct path, does not explain."""
-    return energy(_residual(measurement, result))
+    """The energy in the (whitened) observations that an estimate does not explain."""
+    return energy(residual(measurement, result))
 
 
-def _residual(measurement: Measurement, result: Estimate) -> Array:
-    residual = measurement.observations - measurement.observe(measurement.to_cube(result.channel))
-    return residual if result.direct_path is None else residual - measurement.to_cube(result.direct_path)
+def residual(measurement: Measurement, result: Estimate) -> Array:
+    """F × M × P: the (whitened) observations with an estimate's drift taken out, less its channel and direct path."""
+    steady = measurement if result.pilot_phases is None else measurement.turned(-result.pilot_phases)
+    left = steady.observations - measurement.observe(measurement.to_cube(result.channel))
+    return left if result.direct_path is None else left - measurement.to_cube(result.direct_path)
 
 
 @dataclass(frozen=True)
@@ -105,23 +107,34 @@ def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int
     """Cross-validate any method: each of `folds` runs predicts a random part of the pilots from the others.
 
     Pilots that share their noise are left out together. A run sees fewer pilots than a full estimate does, so the
-    figure is on the pessimistic side.
+    figure is on the pessimistic side. No run can know the phase of a pilot that it was not shown. So where the method
+    finds drift, that of one more run on all pilots is taken out first.
     """
     slots = np.arange(measurement.pilots.shape[1]) // measurement.pilots_per_slot
     if not 2 <= folds <= slots[-1] + 1:
         raise ValueError(f"a holdout takes from 2 folds to one a pilot slot ({slots[-1] + 1} here), and got {folds}")
     fold_of_pilot = (np.random.default_rng(seed).permutation(slots[-1] + 1) % folds)[slots]
+    return _holdout(measurement, method, fold_of_pilot, steadied=False)
+
+
+def _holdout(measurement: Measurement, method: Method, fold_of_pilot: Array, *, steadied: bool) -> Holdout:
     missed = total = noise = 0.0
-    for fold in range(folds):
-        result = estimate(measurement.with_pilots(np.flatnonzero(fold_of_pilot != fold)), method)
-        unseen = measurement.with_pilots(np.flatnonzero(fold_of_pilot == fold))
-        missed += residual_energy(unseen, result)
+    for fold in range(fold_of_pilot.max() + 1):
+        shown, hidden = np.flatnonzero(fold_of_pilot != fold), np.flatnonzero(fold_of_pilot == fold)
+        result = estimate(measurement.with_pilots(shown), method)
+        if result.pilot_phases is not None:
+            if not steadied and (drift := estimate(measurement, method).pilot_phases) is not None:
+                return _holdout(measurement.turned(-drift), method, fold_of_pilot, steadied=True)
+            result = replace(result, pilot_phases=np.interp(np.arange(len(fold_of_pilot)), shown, result.pilot_phases))
+        unseen = measurement.with_pilots(hidden)
+        predicted = result if result.pilot_phases is None else replace(result, pilot_phases=result.pilot_phases[hidden])
+        missed += residual_energy(unseen, predicted)
         # A strong direct path is easy to predict, and would flatter the figure.
-        total += residual_energy(unseen, Estimate(channel=0 * result.channel, direct_path=result.direct_path))
+        total += residual_energy(unseen, replace(predicted, channel=0 * result.channel))
         variance = result.noise_variance if measurement.noise_variance is None else measurement.noise_variance
         noise += variance * unseen.y.size
     least = measurement.noise_variance
-    least = least_noise(measurement, _residual(measurement, result)) if least is None else least
+    least = least_noise(measurement, residual(measurement, result)) if least is None else least
     return Holdout(_ratio(missed, total), _ratio(noise, total), _ratio(least * measurement.y.size, total))
 
 

@@ -1,4 +1,4 @@
-"""The picture of one estimate: its paths and scattering, where the paths are seen, and how it converged."""
+"""The picture of one estimate: its paths and scattering, where they are seen, and how it converged, above its maps."""
 
 import pathlib
 from collections.abc import Mapping, Sequence
@@ -6,21 +6,26 @@ from math import ceil
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import SubFigure
+from matplotlib.patches import Circle
 from matplotlib.ticker import MaxNLocator
 
-from fresnelops.operators.arrays import Array, power
-from fresnelops.solvers import Estimate, Measurement, Path, Spectrum
+from fresnelops.operators.arrays import Array
+from fresnelops.solvers import Configuration, Estimate, Measurement, Path, Spectrum
 
 from .figures import COLOURS, saved_figure
 from .files.results import distinct_regions
 from .files.writing import PICTURE_SUFFIXES, StrPath, check_output
+from .maps import ElementMap
 from .metrics import decibels, path_energy
-from .report import describe_link, on_surface
+from .report import describe_link
+from .surface_pictures import draw_surface_row
 
 _NUMBERED_PATHS, _LINE_REGIONS, _PLANAR_REGIONS = 12, 8, 6
 _PIXELS, _PANEL_POINTS = 2048, 215
+_ANGLE = "angle (direction cosine)"
 _GREYS = LinearSegmentedColormap.from_list("scattering", ["1.0", "0.5"])  # light enough for dots and numbers
 
 
@@ -31,53 +36,84 @@ def plot_estimate(
     *,
     history: Mapping[str, Sequence[float]] | None = None,
     true_paths: Sequence[Path] = (),
+    setting: Configuration | None = None,
     title: str = "",
 ) -> None:
-    """Save a PNG, PDF or SVG of an estimate. `history` has linear power ratios by iteration, under their labels."""
+    """Save a PNG, PDF or SVG of an estimate, and of any `setting` that `configure` chose.
+
+    `history` has linear power ratios by iteration, under their labels.
+    """
     path = pathlib.Path(path)
     check_output(path, PICTURE_SUFFIXES)
-    with saved_figure((12, 4.1), path) as figure:
+    elements = ElementMap(measurement)
+    both_angles = elements.planar and bool(result.paths)
+    widths = [1.25, *[1.05] * both_angles, *[1.2] * bool(result.paths), 0.9]
+    with saved_figure((15 if both_angles else 12, 7.6), path) as figure:
         figure.suptitle(f"{title}\n{describe_link(measurement)}".strip())
-        left, middle, right = figure.subfigures(1, 3, squeeze=False, width_ratios=(1.25, 1.2, 0.9))[0]
-        _draw_paths(axes := left.subplots(), measurement, result.paths, true_paths, bool(result.spectrum))
+        upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=(1.1, 1))[:, 0]
+        panels = iter(upper.subfigures(1, len(widths), squeeze=False, width_ratios=widths)[0])
+        _draw_paths(axes := next(panels).subplots(), measurement, result.paths, true_paths, bool(result.spectrum))
         if result.spectrum:
             _draw_spectrum(axes, result.spectrum, result.diffuse_share)
-        if not result.paths:
-            _draw_power(middle, measurement, result.channel)
-        elif measurement.aperture.planar:
-            _draw_surfaces(middle, measurement, result.paths)
-        else:
-            _draw_profiles(middle, result.paths)
-        _draw_history(right.subplots(), history or {})
+        if both_angles:
+            _draw_directions(next(panels).subplots(), measurement, result.paths, true_paths)
+            _draw_surfaces(next(panels), elements, result.paths)
+        elif result.paths:
+            _draw_profiles(next(panels), result.paths)
+        _draw_history(next(panels).subplots(), history or {})
+        draw_surface_row(lower, elements, measurement, result, setting)
 
 
 def _draw_paths(
     axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path], scattered: bool
 ) -> None:
-    summed = "Summed " if measurement.link == "ris" else ""
-    axes.set_title("Paths")
-    axes.set(xlabel=f"{summed}angle (direction cosine)".capitalize(), ylabel=f"{summed}curvature (1/m)".capitalize())
+    axes.set(title="Paths", xlabel=_label(measurement, _ANGLE), ylabel=_label(measurement, "curvature (1/m)"))
     if not paths:
         if not scattered:
             _note(axes, "No paths are reported")
         return
-    energies = np.array([path_energy(path) for path in paths])
-    levels = decibels(energies / (energies.max() or 1)).clip(-30)
-    points = np.array([(path.angle, path.curvature) for path in paths])
-    dots = axes.scatter(
-        points[::-1, 0], points[::-1, 1], s=25 + 4 * (levels[::-1] + 30), c=levels[::-1], vmin=-30, vmax=0
-    )
-    dots.set(cmap="viridis_r", edgecolor="white", linewidth=0.5)
+    dots, points = _draw_dots(axes, paths, true_paths, "curvature")
     axes.figure.colorbar(dots, label="Power relative to the strongest (dB)")
     if true_paths:
-        truth = np.array([(path.angle, path.curvature) for path in true_paths])
-        axes.scatter(truth[:, 0], truth[:, 1], marker="+", color=COLOURS[1], linewidth=1, s=45, label="True paths")
         axes.legend(loc="best", frameon=True)
     edge = 1.08 * max(1.0, abs(points[:, 0]).max())
     axes.update_datalim([(0, 0)])
     axes.margins(y=0.12)
     axes.set_xlim(-edge, edge)
     _number(axes, points)
+
+
+def _draw_directions(axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> None:
+    _, points = _draw_dots(axes, paths, true_paths, "vertical_angle")
+    if measurement.link == "array":  # sums of two directions have no horizon
+        axes.add_patch(Circle((0, 0), 1, fill=False, color="0.7", linewidth=0.8))
+    edge = 1.08 * max(1.0, abs(points).max())
+    axes.set(title="Directions", xlabel=_label(measurement, _ANGLE), ylabel=_label(measurement, "vertical angle"))
+    axes.set(xlim=(-edge, edge), ylim=(-edge, edge), aspect="equal")
+    axes.locator_params(nbins=5)
+    _number(axes, points)
+
+
+def _label(measurement: Measurement, quantity: str) -> str:
+    return ("summed " * (measurement.link == "ris") + quantity).capitalize()
+
+
+def _draw_dots(
+    axes: Axes, paths: Sequence[Path], true_paths: Sequence[Path], upward: str
+) -> tuple[PathCollection, Array]:
+    """A dot for each path, at its angle and its field `upward`, with their places."""
+    points, truth = (
+        np.array([(path.angle, getattr(path, upward) or 0.0) for path in group]) for group in (paths, true_paths)
+    )
+    energies = np.array([path_energy(path) for path in paths])
+    levels = decibels(energies / (energies.max() or 1)).clip(-30)
+    dots = axes.scatter(
+        points[::-1, 0], points[::-1, 1], s=25 + 4 * (levels[::-1] + 30), c=levels[::-1], vmin=-30, vmax=0
+    )
+    dots.set(cmap="viridis_r", edgecolor="white", linewidth=0.5)
+    if true_paths:
+        axes.scatter(truth[:, 0], truth[:, 1], marker="+", color=COLOURS[1], linewidth=1, s=45, label="True paths")
+    return dots, points
 
 
 def _draw_spectrum(axes: Axes, spectrum: Spectrum, share: float) -> None:
@@ -111,20 +147,23 @@ def _number(axes: Axes, points: Array) -> None:
         axes.annotate(str(index + 1), point, xytext=offset, textcoords="offset points", ha="center", va="center")
 
 
-def _labelled_regions(paths: Sequence[Path], most: int) -> list[tuple[str, Array]]:
-    """The regions of the strongest paths, each with the numbers of the paths that share it."""
+def _labelled_regions(paths: Sequence[Path], most: int, listed: int) -> list[tuple[str, Array]]:
+    """The regions of the strongest paths, each with the first `listed` numbers of the paths that share it."""
     regions, region_of_path = distinct_regions(paths)
     labelled = []
     for region, visibility in enumerate(regions[:most]):
         numbers = [str(number) for number, own in enumerate(region_of_path, 1) if own == region]
         labelled.append(
-            (f"Path{'s' * (len(numbers) > 1)} {', '.join(numbers[:6])}{', …' * (len(numbers) > 6)}", visibility)
+            (
+                f"Path{'s' * (len(numbers) > 1)} {', '.join(numbers[:listed])}{', …' * (len(numbers) > listed)}",
+                visibility,
+            )
         )
     return labelled
 
 
 def _draw_profiles(panel: SubFigure, paths: Sequence[Path]) -> None:
-    regions, axes = _labelled_regions(paths, _LINE_REGIONS), panel.subplots()
+    regions, axes = _labelled_regions(paths, _LINE_REGIONS, 6), panel.subplots()
     elements = len(paths[0].visibility)
     edges = np.r_[0 : elements : ceil(elements / _PIXELS), elements]
     for row, (_, visibility) in enumerate(regions):
@@ -140,33 +179,15 @@ def _draw_profiles(panel: SubFigure, paths: Sequence[Path]) -> None:
     axes.tick_params(axis="y", length=0)
 
 
-def _draw_surfaces(panel: SubFigure, measurement: Measurement, paths: Sequence[Path]) -> None:
-    surfaces = [(label, on_surface(measurement, values)) for label, values in _labelled_regions(paths, _PLANAR_REGIONS)]
-    _draw_images(panel, surfaces, "Visibility (relative amplitude)", (0, 1))
-
-
-def _draw_power(panel: SubFigure, measurement: Measurement, channel: Array) -> None:
-    by_element = power(measurement.to_cube(channel)).mean(axis=(0, 1))
-    levels, label = decibels(by_element / (by_element.max() or 1)).clip(-30), "Channel power, relative (dB)"
-    if measurement.aperture.planar:
-        _draw_images(panel, [("Across the surface", on_surface(measurement, levels))], label, (-30, 0))
-        return
-    axes = panel.subplots()
-    axes.plot(levels, color=COLOURS[0], linewidth=1)
-    axes.set(title="Across the aperture", xlabel="Element", ylabel=label)
-
-
-def _draw_images(panel: SubFigure, images: list[tuple[str, Array]], label: str, limits: tuple[float, float]) -> None:
-    rows = 1 if len(images) == 1 else 2
-    columns = ceil(len(images) / rows)
-    for index, (title, values) in enumerate(images):
-        axes = panel.add_subplot(rows, columns, index + 1)
-        image = axes.imshow(values, origin="lower", cmap="Blues", clim=limits, interpolation="nearest")
-        axes.set(title=title, xlabel="Column" * (index + columns >= len(images)), ylabel="Row" * (not index % columns))
-        axes.grid(False)
-        axes.spines[:].set_visible(True)
-        axes.locator_params(integer=True, nbins=4)
-    panel.colorbar(image, ax=panel.axes, label=label)
+def _draw_surfaces(panel: SubFigure, elements: ElementMap, paths: Sequence[Path]) -> None:
+    regions = _labelled_regions(paths, _PLANAR_REGIONS, 3)
+    rows = 1 if len(regions) == 1 else 2
+    for index, (title, visibility) in enumerate(regions):
+        axes = panel.add_subplot(rows, ceil(len(regions) / rows), index + 1)
+        image = elements.image(axes, visibility, "Blues", (0, 1))
+        axes.set_title(title, fontsize=8)
+        axes.set(xticks=[], yticks=[])  # the maps below have the scale
+    panel.colorbar(image, ax=panel.axes, label="Visibility (relative amplitude)")
 
 
 def _draw_history(axes: Axes, history: Mapping[str, Sequence[float]]) -> None:

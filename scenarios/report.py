@@ -7,14 +7,14 @@ from math import degrees, isfinite, isnan
 import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
-from fresnelops.solvers import Estimate, Measurement, Path
+from fresnelops.solvers import Configuration, Estimate, Measurement, Path
 
 from .metrics import Holdout, decibels, path_energy
 
 POOR_NMSE = 0.1
 FAR_APART = 10.0  # the bound over the expected error
 _NOTABLE_SHARE = 0.005  # of diffuse power, which would otherwise read 0%
-_LISTED_PATHS, _LISTED_RUNS = 12, 3
+_LISTED_PATHS, _LISTED_RUNS, _LISTED_DEAD = 12, 3, 16
 _UNCHECKED = "Do not rely on it unchecked: try --holdout, and give noise_variance if you know it."
 _IMPROVE = "Use more pilots or a higher SNR, and check the carrier, the geometry and the pilots' conjugation."
 
@@ -24,6 +24,8 @@ _COLUMNS = (
     ("bs_vertical_angle", "BS vertical", 1, 4),
     ("angle", "angle", 1, 4),
     ("vertical_angle", "vertical", 1, 4),
+    ("user_angle", "user angle", 1, 4),
+    ("user_vertical_angle", "user vertical", 1, 4),
     ("azimuth", "azimuth (deg)", degrees(1), 2),
     ("elevation", "elevation (deg)", degrees(1), 2),
     ("curvature", "curvature (1/m)", 1, 4),
@@ -72,6 +74,7 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
         reflected = energy(measurement.observe(measurement.to_cube(result.channel))) / measurement.pilots.shape[1]
         level = in_decibels(energy(result.direct_path) / reflected if reflected else np.inf)
         yield f"Direct path: found, at {level} relative to the reflected signal. It is no part of the channel."
+    yield from _describe_hardware(result)
     if result.spectrum or result.diffuse_share >= _NOTABLE_SHARE:
         kind = "with a spectrum learned from the data" if result.spectrum else "spread evenly over all directions"
         yield f"Diffuse scattering: {result.diffuse_share:.0%} of the power, {kind}."
@@ -90,6 +93,36 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
         yield _IMPROVE
     if remedy := _remedy(measurement, result):
         yield remedy
+
+
+def _describe_hardware(result: Estimate) -> Iterator[str]:
+    if result.pilot_phases is not None:
+        phases = np.degrees(result.pilot_phases)
+        ramp = np.polynomial.Polynomial.fit(pilots := np.arange(len(phases)), phases, 1)(pilots)
+        yield (
+            f"Phase drift: a steady turn of {ramp[-1] - ramp[0]:z.1f} deg over the pilots, and "
+            f"{np.std(phases - ramp):.1f} deg RMS around it. It was taken out."
+        )
+    dead = result.dead_elements
+    if result.element_gains is not None and len(living := np.delete(result.element_gains, dead)):
+        living = living[living != 0]
+        level_db, phase_deg = (
+            np.std(2 * decibels(abs(living))),
+            np.std(np.angle(living * living.sum().conj(), deg=True)),
+        )
+        yield f"Element errors: {level_db:.1f} dB and {phase_deg:.1f} deg RMS. The channel includes them."
+    if dead:
+        rest = f" and {len(dead) - _LISTED_DEAD} more, which --out saves" * (len(dead) > _LISTED_DEAD)
+        yield f"Dead elements ({len(dead)}, counted from 0): {', '.join(map(str, dead[:_LISTED_DEAD]))}{rest}"
+
+
+def describe_setting(chosen: Sequence[Configuration]) -> str:
+    """What the settings of one trial or several are predicted to bring, as means."""
+    power, gain, rate = np.mean([(each.power, each.gain, each.rate) for each in chosen], axis=0)
+    name = "Combiner" if chosen[0].ris_phases is None else "Setting"
+    line = f"{name}: a predicted {'mean ' * (len(chosen) > 1)}power of {in_decibels(power)}, "
+    line += f"{in_decibels(gain)} above a random one"
+    return f"{line}." if isnan(rate) else f"{line}, for {rate:.2f} bit/s/Hz."
 
 
 def _remedy(measurement: Measurement, result: Estimate) -> str | None:
@@ -124,10 +157,14 @@ def describe_batch(
     measurement: Measurement, results: Sequence[Estimate], errors: Sequence[float], checks: Sequence[Holdout]
 ) -> Iterator[str]:
     """A line for each trial of measurements like this one. `errors` and `checks` may be empty."""
+    drifts = any(result.pilot_phases is not None for result in results)
+    has_dead = any(result.dead_elements for result in results)
     columns = {
         "trial": [str(trial) for trial in range(len(results))],
         "paths": [str(len(result.paths)) for result in results],
         "direct path": ["no" if result.direct_path is None else "yes" for result in results],
+        "drift": ["no" if result.pilot_phases is None else "yes" for result in results] * drifts,
+        "dead": [str(len(result.dead_elements)) for result in results] * has_dead,
         "converged": ["yes" if result.converged else "no" for result in results],
         "expected NMSE": [in_decibels(result.expected_nmse) for result in results],
         "NMSE bound": [in_decibels(result.nmse_bound) for result in results],
@@ -167,7 +204,10 @@ def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator
     yield f"Angles are direction cosines, and elements count from 0{errors}."
     if measurement.link == "ris":
         yield "A cascade shows only sums over its two hops (angle, curvature, delay) and the product of their gains,"
-        yield "so the user's own direction, range and path gain cannot be identified."
+        if getattr(measurement, "bs_position_m", None) is None:
+            yield "so the user's own direction and range cannot be identified without bs_position_m."
+        else:
+            yield "so the user's direction and range assume that path 1 goes on along the line of sight to the BS."
 
 
 def _with_error(value: float | None, error: float | None, factor: float, decimals: int) -> str:

@@ -107,6 +107,15 @@ def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tu
     yield "That gain vanishes at full visibility (under 1 dB)", f"{fully:.1f} dB", fully < 1
 
 
+def draw_tutorial(folder: Path) -> None:
+    """Run the examples of the testbed tutorial, and keep their picture."""
+    blocks = (IMAGES.parent / "testbed.md").read_text("utf-8").split("```python\n")[1:]
+    subprocess.run(
+        [sys.executable, "-c", "".join(block.partition("```")[0] for block in blocks)], cwd=folder, check=True
+    )
+    shutil.copy(folder / "testbed.png", IMAGES)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
@@ -122,6 +131,7 @@ def main() -> None:
             "simulate", "clustered-array", "--out", "rich.npz", *(f"--set={each}" for each in CLUSTERED), folder=folder
         )
         fresnelops("estimate", "rich.npz", "--plot", IMAGES / "scattering.png", folder=folder)
+        draw_tutorial(folder)
 
         def sweep(name: str, out: str, jobs: int) -> float:
             return fresnelops("sweep", name, "--out", out, "--trials", options.trials, "--jobs", jobs, folder=folder)

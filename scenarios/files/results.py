@@ -14,6 +14,8 @@ PATH_FIELDS = (
     "angle",
     "vertical_angle",
     "curvature",
+    "user_angle",
+    "user_vertical_angle",
     "range_m",
     "azimuth",
     "elevation",
@@ -23,6 +25,7 @@ PATH_FIELDS = (
     "gain",
 )
 _SCALARS = ("noise_variance", "expected_nmse", "nmse_bound", "diffuse_share", "converged", "iterations")
+_WHERE_FOUND = {"direct_path": 0, "pilot_phases": 0, "element_gains": 1}  # with the value in trials that have none
 
 
 def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_axis: int = 0, **extra: Any) -> None:
@@ -34,9 +37,13 @@ def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_a
 
     variables = {"channel": joined([each.channel for each in results], batch_axis)}
     variables |= {name: joined([getattr(each, name) for each in results]) for name in _SCALARS}
-    if found := [each.direct_path for each in results if each.direct_path is not None]:
-        terms = [np.zeros_like(found[0]) if each.direct_path is None else each.direct_path for each in results]
-        variables["direct_path"] = joined(terms, -1 if batch_axis % variables["channel"].ndim else 0)
+    for name, neutral in _WHERE_FOUND.items():
+        values = [getattr(each, name) for each in results]
+        if found := [value for value in values if value is not None]:
+            filled = [np.full_like(found[0], neutral) if value is None else value for value in values]
+            variables[name] = joined(filled, -1 if batch_axis % variables["channel"].ndim else 0)
+    if dead := [(trial, element) for trial, each in enumerate(results) for element in each.dead_elements]:
+        variables["dead_elements"] = np.array(dead)[:, 1] if isinstance(result, Estimate) else np.array(dead)
     if isinstance(result, Estimate) and result.spectrum:  # the spectra of a batch differ in shape
         variables |= {f"spectrum_{name}": values for name, values in vars(result.spectrum).items()}
     trials = [trial for trial, each in enumerate(results) for _ in each.paths]

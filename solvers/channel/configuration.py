@@ -41,6 +41,12 @@ class Configuration:
     gain: float
     rate: float
 
+    @property
+    def by_element(self) -> Array:
+        """N values: `ris_phases`, or on an array `combiner`; where they change over the band, those in its middle."""
+        values = self.combiner if self.ris_phases is None else self.ris_phases
+        return values if values.ndim == 1 else values[:, values.shape[1] // 2]
+
     def power_on(self, channel: Array, direct_path: Array | None = None) -> float:
         """What `power` predicts, on this channel and direct path. O(M N F)."""
         combiner = self.combiner.reshape(len(self.combiner), -1)

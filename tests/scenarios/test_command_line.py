@@ -71,6 +71,11 @@ def test_a_users_own_method_with_an_option(run):
         ("estimate p.npz --out r.npz --set carrier_hz=28", "looks like GHz"),
         ("estimate p.npz --out r.npz --map y", "NAME=VALUE"),
         ("estimate p.npz --out r.npz --max-gigabytes 1e-6", "over the limit"),
+        ("estimate p.npz --setting s.txt", ".npz or .mat or .csv"),
+        ("estimate p.npz --setting r.npz --out ./r.npz", "a file of its own"),
+        ("estimate p.npz --setting s.csv --setting-bits 17", "from 1 to 16"),
+        ("estimate p.npz --out r.npz --setting-bits 1", "without --setting"),
+        ("estimate p.npz --out r.npz --set subcarrier_hz=absent.npz", "absent.npz does not exist"),
         ("simulate riss --out q.npz", "did you mean 'ris'"),
         ("simulate ris --out q.npz --set pilot=3", "did you mean 'pilots'"),
         ("simulate ris --out q.npz --set elements=1e6x1e6", "out of memory"),
@@ -127,8 +132,11 @@ def test_a_planar_region_is_told_and_drawn_in_the_users_own_rows_and_columns(tmp
     lit[:2, 3:] = 1
     pictures = []
     for order in "CF":
-        measurement = replace(trial.measurement, element_order=order)
-        result = Estimate(channel=trial.channel, paths=(replace(trial.paths[0], visibility=lit.ravel(order)),))
+        numbering = np.arange(24).reshape(4, 6).ravel(order)
+        measurement = replace(trial.measurement, combiner=trial.measurement.combiner[numbering], element_order=order)
+        result = Estimate(
+            channel=trial.channel[numbering], paths=(replace(trial.paths[0], visibility=lit.ravel(order)),)
+        )
         assert "25%, in rows 0-1 and columns 3-5" in "\n".join(describe_estimate(measurement, result))
         plot_estimate(tmp_path / "picture.png", measurement, result, title=r"$\not math$")
         pictures.append(imread(tmp_path / "picture.png"))

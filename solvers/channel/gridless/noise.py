@@ -15,6 +15,8 @@ def least_noise(measurement: Measurement, residual: Array) -> float:
     """The lower 95% limit of the noise variance, if the rest of a residual (F × M × P) may be a white channel."""
     if not residual.any():
         return 0.0
-    data = Observations(residual, measurement.sensing, None, 1e-15, thorough=False)
+    # States that change over the band have no one matrix, and those at the carrier stand in.
+    sensing = measurement.pilots.T if measurement.link == "ris" else measurement.sensing
+    data = Observations(residual, sensing, None, 1e-15, thorough=False)
     empty = Fit.of(bare_model(measurement), Covariance(data, 1.0, np.zeros(data.rank + 1)))
     return data.scale**2 * DiffusePosterior(empty).least_noise
