@@ -56,7 +56,6 @@ class Plan:
         cascade, wideband, small = measurement.link == "ris", data.subcarriers > 1, bool(data.modes.matrices)
         self.data, self.tuning, self.most_paths, self.bare = data, tuning, most_paths, bare_model(measurement)
         self.solver, self._measurement = solver, measurement
-        self.has_dead_elements = False  # whether some were found already, so that others are likely
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, aperture)
@@ -147,7 +146,7 @@ class Plan:
             ("taper", partial(fit_tapers, hops=1 + cascade), data.elements < tuning.costly_elements),
             ("taper", partial(_tapers_if_needed, hops=1 + cascade), data.elements >= tuning.costly_elements),
             ("scatter", partial(learn_spectrum, solver=spectrum_solver or DiffuseSBL()), scatters),
-            ("calibrate", learn_element_gains, True),
+            ("calibrate", learn_element_gains, not self.uneven),
             ("doubt", restart.runners_up, True),
             ("alias", aliases.move_to_aliases, aperture.elements > 3),
         ]
