@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,9 +59,15 @@ def estimate(
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
     """
-    result = _run(measurement, method, callback, progress)
-    paths = with_user_positions(measurement, result.paths) if isinstance(measurement, RisMeasurement) else result.paths
-    return replace(result, paths=paths, link=measurement.link)
+
+    @lru_cache(maxsize=1)  # so that the callback's last step is the result itself
+    def completed(result: Estimate) -> Estimate:
+        if isinstance(measurement, RisMeasurement):
+            result = replace(result, paths=with_user_positions(measurement, result.paths))
+        return replace(result, link=measurement.link)
+
+    on_step = (lambda step: callback(completed(step))) if callback else None
+    return completed(_run(measurement, method, on_step, progress))
 
 
 def _run(measurement: Measurement, method: Method, callback: Callback | None, progress: bool) -> Estimate:
