@@ -7,12 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .files.configurations import save_setting
     from .files.problems import Problem, load_problem, load_problems, save_problem
     from .files.results import save_result
     from .metrics import Holdout, beamforming_gain, holdout, nmse, visibility_error
     from .pictures import plot_estimate
     from .simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
     from .simulation.clusters import Cluster
+    from .simulation.hardware import Hardware
     from .simulation.links import ArrayScenario, RisScenario
     from .simulation.recorded import FileScenario
     from .simulation.references import cramer_rao_bound, oracle_ls
@@ -28,6 +30,7 @@ __all__ = [
     "ClusteredArrayScenario",
     "ClusteredRisScenario",
     "FileScenario",
+    "Hardware",
     "Holdout",
     "Problem",
     "RisScenario",
@@ -48,14 +51,16 @@ __all__ = [
     "run_sweep",
     "save_problem",
     "save_result",
+    "save_setting",
     "summarise",
     "visibility_error",
 ]
 
 # Lightest first, since a name is looked for in this order.
 _MODULES = (
-    *("metrics", "files.problems", "files.results"),
-    *("simulation.references", "simulation.links", "simulation.clustered", "simulation.recorded"),
+    *("metrics", "files.problems", "files.results", "files.configurations"),
+    *("simulation.hardware", "simulation.references", "simulation.links"),
+    *("simulation.clustered", "simulation.recorded"),
     *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
 )
 
