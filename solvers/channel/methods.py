@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -26,8 +25,9 @@ from .p_sigw import PSigw, PSomp
 from .progress import showing
 from .result import Estimate
 from .states import over_the_band
+from .tracking import Tracker, check_prior, with_earlier_channel
 from .ts_jbe import TsJbe, TwoStage
-from .user_position import with_user_positions
+from .user_position import as_reported
 from .validation import did_you_mean
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
@@ -52,23 +52,47 @@ METHODS: dict[str, Estimator] = {
 
 
 def estimate(
-    measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None, progress: bool = True
+    measurement: Measurement,
+    method: Method = "gridless",
+    *,
+    prior: Estimate | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
 ) -> Estimate:
     """Estimate the channel behind a measurement.
 
     `method` is a name from `METHODS`, a configured estimator such as `TsJbe(...)`, or any callable from a measurement
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
+
+    `prior` is the same user's estimate of one slot earlier. `gridless` then tracks the channel, at a cost that does not
+    grow from slot to slot. A prior that does not fit the data is discounted, and one for another aperture is refused.
     """
 
     @lru_cache(maxsize=1)  # so that the callback's last step is the result itself
     def completed(result: Estimate) -> Estimate:
-        if isinstance(measurement, RisMeasurement):
-            result = replace(result, paths=with_user_positions(measurement, result.paths))
-        return replace(result, link=measurement.link)
+        return as_reported(result, measurement)
 
     on_step = (lambda step: callback(completed(step))) if callback else None
+    if prior is not None:
+        return completed(_tracked(measurement, method, prior, on_step, progress))
     return completed(_run(measurement, method, on_step, progress))
+
+
+def _tracked(
+    measurement: Measurement, method: Method, prior: Estimate, callback: Callback | None, progress: bool
+) -> Estimate:
+    gridless = named_method(method) if isinstance(method, str) else method
+    if not isinstance(prior, Estimate):
+        raise TypeError(f"prior must be an earlier Estimate or None, and is {type(prior).__name__}")
+    if not isinstance(gridless, Gridless):
+        raise ValueError("only gridless takes a prior; leave out either the method or the prior")
+    check_prior(prior, measurement)
+    result = _run(measurement, Tracker(gridless=gridless, track=prior.track), None, progress)
+    result = result if prior.track else with_earlier_channel(result, prior, measurement)
+    if callback:
+        callback(result)
+    return result
 
 
 def _run(measurement: Measurement, method: Method, callback: Callback | None, progress: bool) -> Estimate:

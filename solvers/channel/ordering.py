@@ -1,5 +1,6 @@
 """Lines and full grids whose elements are numbered in an order of their own, brought to the one that methods expect."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +20,13 @@ def needs_sorting(measurement: Measurement) -> bool:
 
 
 def row_by_row(estimator: Estimator, measurement: Measurement, callback: Callback | None) -> Estimate:
-    """The estimate from the sorted elements, in the user's order again. Pilots that are a matrix are copied."""
+    """The estimate from the sorted elements, in the user's order again."""
+    ordered, restored = in_order(measurement)
+    return restored(estimator(ordered, (lambda result: callback(restored(result))) if callback else None))
+
+
+def in_order(measurement: Measurement) -> tuple[Measurement, Callable[[Estimate], Estimate]]:
+    """With sorted elements, and what brings an estimate back. Pilots that are a matrix are copied."""
     elements, antennas = _order(measurement.aperture), _order(measurement.bs_aperture)
     changes: dict[str, Any] = {}
     if elements is not None:
@@ -45,8 +52,7 @@ def row_by_row(estimator: Estimator, measurement: Measurement, callback: Callbac
             fields["dead_elements"] = tuple(sorted(elements[list(result.dead_elements)].tolist()))
         return replace(result, **fields)
 
-    report = (lambda result: callback(restored(result))) if callback else None
-    return restored(estimator(replace(measurement, **changes), report))
+    return replace(measurement, **changes) if changes else measurement, restored
 
 
 def _order(aperture: Aperture) -> Array | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import asin, atan2, inf, sqrt
 from operator import truediv
+from typing import Any
 
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, foreshortening, within_horizon
@@ -116,6 +117,7 @@ class Estimate:
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
         link: "ris" or "array", which `estimate` fills in. It tells `configure` an M × N channel from an N × F one.
+        track: What `estimate(..., prior=)` hands on to the next slot: the latest measurements and what they taught.
     """
 
     channel: Array
@@ -133,6 +135,7 @@ class Estimate:
     converged: bool = True
     iterations: int = 0
     link: str | None = None
+    track: Any = None
 
 
 def describe_path(

@@ -7,10 +7,17 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array
 
-from .measurement import RisMeasurement
-from .result import Path
+from .measurement import Measurement, RisMeasurement
+from .result import Estimate, Path
 
 _SAME_ARRIVAL_BEAMWIDTHS, _SAME_ARRIVAL_ERRORS = 0.25, 3.0
+
+
+def as_reported(result: Estimate, measurement: Measurement) -> Estimate:
+    """With its link, and the user's positions where a cascade shows them."""
+    if isinstance(measurement, RisMeasurement):
+        result = replace(result, paths=with_user_positions(measurement, result.paths))
+    return replace(result, link=measurement.link)
 
 
 def with_user_positions(measurement: RisMeasurement, paths: tuple[Path, ...]) -> tuple[Path, ...]:

@@ -13,6 +13,7 @@ from ..sparse.bumps import Bumps, bumps_on_grids
 from ..sparse.diffuse_sbl import DiffuseSBL, DiffuseSolution
 from ..sparse.problem import Solution
 from .fit import Fit
+from .observations import Observations
 from .pilots import SINGLE
 from .tapers import WIDE_FUNCTIONS, radial_basis
 
@@ -44,18 +45,24 @@ class FieldAtoms:
             on_grid, tapers = Diagonal(onward) @ on_grid, tapers * onward
         self.fields = HStack([on_grid, Dense(tapers.reshape(-1, data.elements).T)])
 
-        self._sensing: Operator = Dense(data.modes.matrices[SINGLE]) if data.modes.matrices else data.modes.sensing
-        if fit.model.direct:
-            self._sensing = _Without(data.constant) @ self._sensing
-        self.seen = self._sensing @ self.fields
-        if isinstance(self._sensing, Diagonal):
-            self.seen = self.seen.stored(DENSE_ENTRIES)
-        elif self.seen.shape[0] * self.seen.shape[1] <= DENSE_ENTRIES:
-            self.seen = Dense(self.fields.rmatmat(self._sensing.H.to_dense().astype(SINGLE)).conj().T)
+        self._sensing, self.seen = self.through(data, fit.model.direct)
 
         first, pooled = np.tile(variances, len(waves)) * _TAPER_SHARE / len(waves), sharing**2 / (sharing**2).sum(0)
         of_tapers = Bumps((np.eye(len(waves)), pooled), np.full(len(first), np.inf), first)
-        self._solver = replace(solver, grid=None, bumps=(bumps_on_grids(self.grid.grid_shape, len(waves)), of_tapers))
+        self.bumps = bumps_on_grids(self.grid.grid_shape, len(waves)), of_tapers
+        self._solver = replace(solver, grid=None, bumps=self.bumps)
+
+    def through(self, data: Observations, direct: bool) -> tuple[Operator, Operator]:
+        """The modes of any pilots, less what a `direct` path would take up, and the atoms as those see them."""
+        sensing: Operator = Dense(data.modes.matrices[SINGLE]) if data.modes.matrices else data.modes.sensing
+        if direct:
+            sensing = _Without(data.constant) @ sensing
+        seen = sensing @ self.fields
+        if isinstance(sensing, Diagonal):
+            seen = seen.stored(DENSE_ENTRIES)
+        elif seen.shape[0] * seen.shape[1] <= DENSE_ENTRIES:
+            seen = Dense(self.fields.rmatmat(sensing.H.to_dense().astype(SINGLE)).conj().T)
+        return sensing, seen
 
     def spectra(self, x: Array, prior: Array) -> Array:
         """Fields × the grid's atoms, from gains and their variances (fields × columns). Each adds up to its mean power.

@@ -52,7 +52,7 @@ class Observations:
         if energy(mean := y @ self.constant.conj() / self.pilots) * self.pilots * (modes + 3) > 4 * energy(y):
             y = y - mean[..., None] * self.constant  # a direct path has directions of its own
         self.snapshots, rows = self.subcarriers * modes, y.transpose(1, 0, 2).reshape(self.antennas, -1)
-        self.directions, self.direction_energies, picked = _signal_subspace(rows, self.least_noise)  # M × rank
+        self.directions, self.direction_energies, picked = signal_subspace(rows, self.least_noise)  # M × rank
         self.rank, self.rest_energy = len(picked), energy(rows) - self.direction_energies.sum()
         self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank], float)  # a mode
         self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # each row of `split`
@@ -99,7 +99,7 @@ class Observations:
         return _gram(self.directions, columns, roots)
 
 
-def _signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
+def signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
     """The directions that hold signal, their energies, and the noise that each gained by being picked, in variances."""
     antennas, snapshots = rows.shape
     if antennas == 1:

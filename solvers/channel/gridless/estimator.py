@@ -8,7 +8,7 @@ import numpy as np
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.threads import own_threads
 
-from ...model import Fit, Observations
+from ...model import ChannelModel, Fit, Observations
 from ...model.tapers import TAPER_SOLVER
 from ...sparse.diffuse_sbl import DiffuseSBL
 from ...sparse.solver import Solver
@@ -20,7 +20,7 @@ from .dead_elements import DeadElements
 from .drift import DriftTrial
 from .looks import scan_bytes
 from .moves.restarts import restarted
-from .plan import Plan, observations_of
+from .plan import Plan, bare_model, observations_of
 from .posterior import ChannelPosterior, average
 from .report import outline, report
 from .search import Search
@@ -67,13 +67,20 @@ class Gridless(Estimator):
         """The moves for this measurement. A subclass may add or remove some."""
         return Plan(measurement, data, self.most_paths, self.effort, self.solver, self.spectrum_solver)
 
+    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+        return self.with_model(measurement, callback)[0]
+
     @compiling_together()
     @own_threads()
-    def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
+    def with_model(self, measurement: Measurement, callback: Callback | None = None) -> tuple[Estimate, ChannelModel]:
+        """The estimate, and the model behind its paths."""
         if not measurement.y.any():
             nothing = measurement.from_cube(np.zeros((1, 1, np.prod(measurement.channel_shape))))
             noise = measurement.noise_variance or 0.0
-            return Estimate(channel=nothing, noise_variance=noise, expected_nmse=1.0, nmse_bound=1.0, diffuse_share=0.0)
+            empty = Estimate(
+                channel=nothing, noise_variance=noise, expected_nmse=1.0, nmse_bound=1.0, diffuse_share=0.0
+            )
+            return empty, bare_model(measurement)
         steps = 0
 
         def on_step(fit: Fit) -> None:
@@ -92,7 +99,7 @@ class Gridless(Estimator):
         result = report(measurement, dead.silenced(posterior), **fields)
         if callback:
             callback(result)
-        return result
+        return result, posterior.paths.model
 
     def _posterior(
         self, measurement: Measurement, on_step: Callable[[Fit], None]

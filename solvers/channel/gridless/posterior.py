@@ -103,6 +103,12 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
     return _keeping_the_prior(_with_spectrum(_with_diffuse(best, mean, error), search), spreads["alias"], search)
 
 
+def posterior_of(fit: Fit, error: float, search: Search) -> ChannelPosterior:
+    """Of paths that were found elsewhere, whose squared error is known: with the diffuse channel that they leave."""
+    posterior = _with_diffuse(fit, fit.model.channel, error)
+    return _keeping_the_prior(posterior, 0.0, search) if search.plan.uneven else posterior
+
+
 def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
     """The paths' posterior mean and its squared error."""
     model, data, (user_paths, departures, _) = fit.model, fit.data, fit.model.blocks

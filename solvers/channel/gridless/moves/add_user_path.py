@@ -33,7 +33,7 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
         if (margin := abs(match) ** 2 / total_gain - plan.score.user_path) < least:
             return
         least = max(least, tuning.clear_nats, margin / tuning.batch_ratio) if clear else least
-        path = _scanned_path(space, space.scanned(geometry, space.aperture))
+        path = scanned_path(space, space.scanned(geometry, space.aperture))
         if plan.cells and (masks or plan.scarce):
             zoom = Zoom(plan.cells, path, sensing_gain)
             path = zoom.best(field) if masks else path
@@ -81,12 +81,12 @@ def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Pr
         else:
             centre_m = aperture.corner_m + aperture.pitches_m * corner[::-1] - window.corner_m
             geometry[ANGLES] += geometry[CURVATURE] * centre_m
-        path = _scanned_path(space, geometry).but(visibility=lit[None], shape_nats=np.array([edges]))
+        path = scanned_path(space, geometry).but(visibility=lit[None], shape_nats=np.array([edges]))
         path, nats = _best_matched(fit, Zoom(plan.cells, path, sensing_gain).best(field) if plan.cells else path, field)
         yield Proposal(fit.model.but(fit.model.user_paths + path), nats - plan.score.user_path)
 
 
-def _scanned_path(space: PathSpace, geometry: Array) -> PathSet:
+def scanned_path(space: PathSpace, geometry: Array) -> PathSet:
     if space.point_sources and space.aperture.uniform:
         across, up = geometry[ANGLES].tolist()
         inward = min(1, 0.99 / (hypot(across, up) + 1e-9))

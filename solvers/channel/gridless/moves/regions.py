@@ -1,6 +1,7 @@
 """Hard visible regions: which elements each of the user's paths lights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from math import log, prod
 
 import numpy as np
@@ -40,11 +41,16 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
     return path.but(gains=np.array([gain]), visibility=lit, shape_nats=edges), float(nats)
 
 
+def likeliest_regions(fits: Sequence[Fit], search: Search) -> tuple[Array, Array]:
+    """The regions (paths × N) that fits of the same user paths favour together, and what each costs."""
+    parts = ((fit.model.user_paths, fit.matched_field) for fit in fits)
+    odds = (_log_odds(own.responses, own.gains, own.spectra, own.visibility, *field) for own, field in parts)
+    return _regions(reduce(np.add, odds), search)
+
+
 def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
-    paths = fit.model.user_paths
-    odds = _log_odds(paths.responses, paths.gains, paths.spectra, paths.visibility, *fit.matched_field)
-    visibility, nats = _regions(odds, search)
+    paths, (visibility, nats) = fit.model.user_paths, likeliest_regions([fit], search)
     if not np.count_nonzero(differs := visibility != paths.visibility):
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
         return fit.with_model(fit.model.but(paths.but(shape_nats=nats))) if repriced else fit

@@ -71,21 +71,32 @@ def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scat
     strongest = with_regions(model.without(weaker), np.ones(1, bool))  # its edges may be those of its neighbours
     fit = Fit.of(strongest, Covariance(data, 1.0, np.zeros(data.rank + 1)))
 
-    waves, arrival = model.user_paths.geometry.copy(), model.arrivals.geometry[hop]
-    waves[:, _SUMMED] += model.departures.geometry[hop, _SUMMED]
-    known = {"delay_s": waves[user, DELAY], "bs_angle": arrival[ANGLE], "bs_vertical_angle": arrival[VERTICAL_ANGLE]}
+    waves, arrival = summed_waves(model), model.arrivals.geometry[hop]
+    known = {"delay_s": waves[0, DELAY], "bs_angle": arrival[ANGLE], "bs_vertical_angle": arrival[VERTICAL_ANGLE]}
     known["bs_depth"] = depth_tilts(arrival)
     axes, aperture = _signature_axes(model), model.user_paths.space.aperture
     most = int(np.clip(tuning.cluster_elements // data.elements, 1, tuning.most_clusters))
     signatures = learn_signatures(left_by_paths(fit), axes, np.array([[known[axis.name] for axis in axes]]), most)
     # Scatterers lie at the distances of the other paths. With many rows to share the cost, others are tried too.
-    fronts = waves[np.argsort(-model.user_paths.powers), :DELAY]
+    fronts = waves[:, :DELAY]
     choices = [_far_apart(fronts, aperture, tuning.spectrum_rings[0], tuning)]
     if data.counts.sum() > 1:
-        steps = fronts[0] + chirps(0, np.array(tuning.ring_steps) / aperture.first_ring_m)
-        steps = steps[steps[:, CURVATURE] * aperture.diameter_m < tuning.nearest_ring]
-        choices = [fronts[:1], _far_apart(np.r_[fronts[:1], steps, fronts], aperture, tuning.spectrum_rings[1], tuning)]
+        choices = [fronts[:1], rings_around(fronts, aperture, tuning.spectrum_rings[1], tuning)]
     return scatter(fit, [FieldAtoms(fit, each, solver) for each in choices], signatures)
+
+
+def summed_waves(model: ChannelModel) -> Array:
+    """The geometries of the user's paths, strongest first, as they go on along the strongest BS path."""
+    waves = model.user_paths.geometry[np.argsort(-model.user_paths.powers)]
+    waves[:, _SUMMED] += model.departures.geometry[model.departures.powers.argmax(), _SUMMED]
+    return waves
+
+
+def rings_around(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> Array:
+    """The first wavefront, the same with some other curvatures, and then those of the others that differ."""
+    steps = fronts[0] + chirps(0, np.array(tuning.ring_steps) / aperture.first_ring_m)
+    steps = steps[steps[:, CURVATURE] * aperture.diameter_m < tuning.nearest_ring]
+    return _far_apart(np.r_[fronts[:1], steps, fronts], aperture, most, tuning)
 
 
 def _far_apart(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> Array:

@@ -1,0 +1,67 @@
+"""From paths that slots share to the estimate of one slot."""
+
+import numpy as np
+
+from fresnelops.operators.arrays import Array
+
+from ...model import Fit
+from ..gridless.posterior import posterior_of
+from ..gridless.report import report
+from .doppler import filtered_gains
+from .shared_fit import SharedFit, inverted
+from .slot import Outcome, Slot
+
+_SHRINKAGE = 1.5  # of what chance would gain: a slot's own geometry counts only beyond that
+
+
+def own_geometry(shared: SharedFit, index: int) -> tuple[float, Array, Array]:
+    """How far a slot's geometry is its own (0 to 1), the step toward that, and the inverse Hessian after it.
+
+    This is the James-Stein rule, which costs little where the geometry is shared and follows it where it has moved.
+    """
+    part, total = shared.eliminated[index], shared.normal_equations[0]
+    inverse = inverted(part.hessian + 1e-2 * total / len(shared.fits))
+    nats = float(part.gradient @ (step := inverse @ part.gradient))
+    share = max(1 - (_SHRINKAGE * len(step) / 2 + 1) / (nats + 1e-300), 0.0)
+    return share, share * step, share * inverse + (1 - share) * inverted(total)
+
+
+def path_outcome(shared: SharedFit, index: int, slot: Slot, noise_limit: float, in_time: bool = False) -> Outcome:
+    """Of one slot. What it leaves above `noise_limit` is channel. `in_time`, the last slot's gains follow the others."""
+    _, step, of_geometry = own_geometry(shared, index)
+    fit, part, data = shared.slot_moved(index, step), shared.eliminated[index], slot.data
+    left_out = shared.fits[index].covariance.noise * data.scale**2
+    kept = np.ones(len(part.inverse))
+    if in_time:
+        fit, kept = _with_filtered_gains(shared, fit)
+    own, following = shared.is_gain, np.zeros((len(shared.is_gain), len(step)))
+    following[~own], following[own] = np.eye(len(step)), -part.regression
+    covariance = following @ of_geometry @ following.T
+    covariance[np.ix_(own, own)] += part.inverse * np.sqrt(np.outer(kept, kept))
+    fit.inverse_hessian = covariance
+
+    posterior, to_channel = posterior_of(fit, fit.parameter_error, slot.search), data.elements / data.modes.total_gain
+    missed = max(left_out - noise_limit, 0) / data.scale**2 * data.samples * to_channel
+    limits = {"diffuse_error": max(posterior.diffuse_error, missed)}
+    limits["diffuse_limit"] = max(posterior.diffuse_limit, 2 * missed)
+    # The paths were chosen on these same samples, which their price makes up for.
+    samples = sum(each.samples for each in shared.observations)
+    unknowns = kept.sum() / 2 / data.samples + slot.search.plan.score.description(fit) / samples
+    return Outcome(report(slot.measurement, posterior._replace(**limits)), left_out * (1 + unknowns))
+
+
+def _with_filtered_gains(shared: SharedFit, newest: Fit) -> tuple[Fit, Array]:
+    """And the share of each gain parameter's variance that is left. The first BS path's gain is the reference."""
+    users, hops = newest.model.blocks[:2]
+    gains = np.array([_gains(fit) for fit in (*shared.fits[:-1], newest)]).T
+    relative = np.array([part.inverse.diagonal().reshape(-1, 2).mean(axis=1) for part in shared.eliminated]).T
+    variances = relative * abs(np.array([_gains(fit) for fit in shared.fits]).T) ** 2 + 1e-300
+    filtered, left = filtered_gains(gains, variances)
+    users = users.but(gains=filtered[: len(users)] / newest.data.scale / hops.gains[0])
+    hops = hops.but(gains=hops.gains[0] * np.append(1, filtered[len(users) :]))
+    return newest.with_model(newest.model.but(users, hops)), (left / variances[:, -1]).clip(0, 2).repeat(2)
+
+
+def _gains(fit: Fit) -> Array:
+    users, hops = fit.model.user_paths.gains, fit.model.departures.gains
+    return np.append(fit.data.scale * users * hops[0], hops[1:] / hops[0])

@@ -1,0 +1,116 @@
+"""The search for the paths that several slots share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fresnelops.operators.arrays import power
+from fresnelops.operators.budget import tiles
+from fresnelops.operators.waves import DELAY
+
+from ...fitting.descent import levenberg_marquardt
+from ...model import SINGLE, ChannelModel, Observations, PathSet
+from ..gridless.moves.add_user_path import candidates, scanned_path
+from ..gridless.moves.regions import likeliest_regions, with_regions
+from ..gridless.scan import delay_lattice, delay_matches
+from ..gridless.search import Search
+from .shared_fit import SharedFit
+
+_ROUNDS = 6  # of redrawing the regions, each followed by a descent
+_STEPS, _PRECISION_NATS = 3, 1.0  # of such a descent
+_SHARED_SHARE = 0.6  # of a path's price: what a scan must show, since descent and a region add to it
+_PRUNABLE = 3.0  # times its price: a path that explains less is tried without
+
+
+class PathSearch:
+    """Greedy growth and pruning under the prices of one slot's `search`."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.prices = search, search.plan.score
+
+    def best(self, *fits: SharedFit) -> SharedFit:
+        """The first, unless another is better by more than a refit could be."""
+        return min(fits, key=lambda fit: fit.score(self.prices) - _PRECISION_NATS * (fit is fits[0]))
+
+    def seeded(self, model: ChannelModel, observations: list[Observations], rounds: int = _ROUNDS) -> SharedFit:
+        """From the model of a single slot. Its tapers were fitted to that slot alone, and become hard regions."""
+        blocks = list(model.blocks[:2])
+        for index, paths in enumerate(blocks):
+            if paths.visibility.dtype == complex:
+                lit = abs(paths.visibility) >= abs(paths.visibility).max(axis=1, keepdims=True) * (0 if index else 0.4)
+                blocks[index] = paths.but(visibility=1.0 * lit, shape_nats=np.zeros(len(paths)))
+        return self.settled(SharedFit.of(model.but(*blocks), observations), rounds)
+
+    def descended(self, fit: SharedFit, steps: int = _STEPS) -> SharedFit:
+        if not len(fit.model.user_paths):
+            return fit
+        moved = levenberg_marquardt(fit, steps, _PRECISION_NATS / 4, self.search.plan.damping, least_sequel=0.5)
+        return fit if moved is fit else moved.reweighed()
+
+    def settled(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
+        """Alternate between descent and new regions until neither moves."""
+        fit = self.descended(fit)
+        for _ in range(rounds * bool(len(fit.model.user_paths))):
+            if (redrawn := self._redrawn(fit)) is fit:
+                break
+            fit = self.descended(redrawn)
+        return fit
+
+    def _redrawn(self, fit: SharedFit) -> SharedFit:
+        """All regions at once, or else path by path."""
+        lit, nats = likeliest_regions(fit.fits, self.search)
+        changed, best = (lit != fit.model.user_paths.visibility).any(axis=1), fit
+        for chosen in [changed] * bool(changed.any()) + list(np.diag(changed)[changed]) * bool(changed.sum() > 1):
+            trial = SharedFit.of(with_regions(best.model, chosen, lit, nats), fit.observations)
+            if (best := self.best(best, trial)) is trial and chosen is changed:
+                break
+        return best
+
+    def completed(self, fit: SharedFit, additions: int, rounds: int = _ROUNDS) -> SharedFit:
+        """With up to so many more user paths, and without those that no longer pay."""
+        room = min(self.search.plan.most_paths, min(data.samples for data in fit.observations) // 2)
+        for _ in range(additions):
+            before = fit
+            for path in self._proposals(fit) if len(fit.model) < room else ():
+                larger = SharedFit.of(fit.model.but(fit.model.user_paths + path), fit.observations)
+                if (fit := self.best(fit, self.settled(larger, rounds))) is not before:
+                    break
+            if (fit := self.pruned(fit, rounds)) is before:
+                break
+        return fit
+
+    def pruned(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
+        """Try without the path that explains least when the others are free to make up for it."""
+        while len(fit.model) > 2:
+            users, rows = len(fit.model.user_paths), np.nonzero(fit.model.free)[0][fit.is_gain][::2]
+            nats = np.array([1 / part.inverse.diagonal()[::2] for part in fit.eliminated])
+            worth = (nats - 1 - np.log1p(nats)).sum(axis=0)
+            worth[:users] -= fit.model.user_paths.shape_nats if users > 1 else -np.inf
+            if worth.min() > _PRUNABLE * self.prices.user_path:
+                break
+            smaller = self.settled(SharedFit.of(fit.model.without([rows[worth.argmin()]]), fit.observations), rounds)
+            if self.best(fit, smaller) is fit:
+                break
+            fit = smaller
+        return fit
+
+    def _proposals(self, fit: SharedFit) -> Iterator[PathSet]:
+        """The wave that all slots show most, and the one that stands out in the last."""
+        space, grid = fit.model.user_paths.space, self.search.plan.scanner.grid
+        fields = [
+            field / np.sqrt(gain.sum(1, keepdims=True) + 1e-300) for field, gain in (f.matched_field for f in fit.fits)
+        ]
+        rows, energies = np.concatenate(fields, dtype=SINGLE), np.zeros((len(grid.rings), grid.angles))
+        for some in tiles(len(rows), grid.angles):
+            for rings, matches in grid.matches(rows[some].T):
+                energies[rings] += power(matches).sum(axis=2)
+        geometry = np.append(grid.wavefronts([energies.argmax()])[0], 0.0)
+        spectra = (rows @ grid.columns([energies.argmax()]).conj()).reshape(len(fields), -1).astype(SINGLE)
+        by_delay = power(delay_matches(space.band, spectra)) / spectra.shape[1]
+        geometry[DELAY] = delay_lattice(space.band.offsets_hz.tobytes())[0][delay := by_delay.sum(axis=0).argmax()]
+        nats = by_delay[:, delay]
+        if (nats - 0.6 - np.log1p(nats)).sum() > _SHARED_SHARE * self.prices.user_path:
+            yield scanned_path(space, space.scanned(geometry, space.aperture))
+        path, margin = next(candidates(fit.fits[-1], self.search))
+        if margin > 0:
+            yield path

@@ -1,0 +1,109 @@
+"""Measurements of one user that share their paths and their spectrum, with new gains in each."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fresnelops.operators.threads import own_threads
+
+from ...model import ChannelModel
+from ..gridless import Gridless
+from ..measurement import Measurement, RisMeasurement
+from ..ordering import in_order
+from ..result import Estimate
+from ..user_position import as_reported
+from .blend import blended
+from .checks import difference
+from .fields import Fields, likelier_noise, may_scatter
+from .path_estimate import path_outcome
+from .path_search import PathSearch
+from .slot import Outcome, Slot
+
+_SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
+_ITERATIONS = 10  # of the spectrum
+_OVERFIT = 1.0  # the spectrum's error is larger than it expects by this much over the number of snapshots
+
+
+def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless | None = None) -> list[Estimate]:
+    """The channels of one user in measurements that share their paths, each with new gains.
+
+    Measurement t sees H[t] = Σₖ gainₖ[t] · pathₖ through pilots and noise of its own. The paths' geometry and visible
+    regions are common, as is the spectrum of a scattered channel. The order of the measurements has no meaning. Time
+    and memory are linear in their number. Each result is blended with the measurement's own estimate by `gridless`.
+    """
+    measurements = list(measurements)
+    if not measurements:
+        raise ValueError("there are no measurements; give a list of at least one")
+    for index, each in enumerate(measurements):
+        if not isinstance(each, Measurement):
+            raise TypeError(f"measurement {index} is a {type(each).__name__}, and not a measurement")
+        if other := difference(measurements[0], each):
+            raise ValueError(f"snapshots need one aperture and band, but beside the first, number {index} has {other}")
+        if isinstance(each, RisMeasurement) and each.states_vary:
+            raise ValueError("snapshots do not take ris_states that change over the band; estimate them one by one")
+    ordered, restorers = zip(*map(in_order, measurements), strict=True)
+    results = zip(measurements, restorers, _shared_estimates(ordered, gridless or Gridless()), strict=True)
+    return [as_reported(restored(result), measurement) for measurement, restored, result in results]
+
+
+@own_threads()
+def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -> list[Estimate]:
+    """Each snapshot's own estimate, blended with that of the shared model which predicts all of them best."""
+    results, models = map(list, zip(*map(gridless.with_model, measurements), strict=True))
+    # A shared model has no drift of the phase, so what was found of it is taken out first.
+    steady = [
+        m if r.pilot_phases is None else m.turned(-r.pilot_phases) for m, r in zip(measurements, results, strict=True)
+    ]
+    usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
+    if len(usable) < 2:
+        return results
+    slots, alone, seeds = (
+        [Slot(steady[i], gridless) for i in usable],
+        [results[i] for i in usable],
+        [models[i] for i in usable],
+    )
+    rivals = [each for each in (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds[-1])) if each]
+    outcomes = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
+    for index, outcome in zip(usable, outcomes, strict=False):
+        results[index] = replace(blended(results[index], outcome.estimate), pilot_phases=results[index].pilot_phases)
+    return results
+
+
+def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
+    """The slots with the best estimates of their own come last."""
+    search, observations = PathSearch(slots[-1].search), [slot.data for slot in slots]
+    seeds = [model for model in models if len(model.user_paths)][-_SEEDS:]
+    if slots[-1].measurement.link == "array" or not seeds:  # the pilots may be too few for any one to find a true path
+        seeds = [*seeds[-1:], slots[-1].search.start.model]
+    most = slots[-1].gridless.most_paths
+    shared = search.best(*(search.completed(search.seeded(seed, observations), most) for seed in seeds))
+    if not len(shared.model.user_paths):
+        return []
+    shared = search.descended(shared)
+    shares = np.array([fit.covariance.noise for fit in shared.fits])
+    left = shares * [data.scale**2 for data in observations]
+    noises, chances = np.array([each.noise_variance for each in alone]), np.array([slot.chance(3) for slot in slots])
+    # A slot's own estimate may overfit its noise. So it counts against the paths only if most do, or if it stands out.
+    doubted = (np.median(left / (noises * chances)) > 1) | (shares > 3 * np.median(shares))
+    doubted |= [bool(data.given_noise) for data in observations]
+    limits = np.where(doubted, noises * chances, np.inf)
+    return [path_outcome(shared, index, slot, limits[index]) for index, slot in enumerate(slots)]
+
+
+def _by_spectrum(slots: list[Slot], alone: list[Estimate], model: ChannelModel) -> list[Outcome]:
+    if not all(may_scatter(slot, alone[0]) for slot in slots):
+        return []
+    fields = Fields.around(model, slots[-1], 1)
+    seen = [fields.seen(slot, slot.data.scale * np.sqrt(slot.data.entry_power)) for slot in slots]
+    fields, noises = fields.facing(seen), [each.noise_variance for each in alone]
+    for _ in range(_ITERATIONS):
+        totals = np.zeros(1)
+        for index, each in enumerate(seen):
+            posteriors = fields.posteriors([each], [noises[index]])
+            totals = totals + [posterior.statistics for posterior in posteriors]
+            noises[index] = likelier_noise(noises[index], posteriors, each)
+        fields = fields.updated(list(totals.astype(np.complex64)), len(seen))
+    doubt, pairs = 1 + _OVERFIT / len(seen), zip(seen, noises, strict=True)
+    outcomes = [fields.outcome(fields.posteriors([each], [noise]), each, noise, doubt) for each, noise in pairs]
+    return [each._replace(left_out=each.left_out * doubt) for each in outcomes]

@@ -1,0 +1,89 @@
+"""The two ways to follow a user from slot to slot. Neither is ever changed in place, so a prior can be used again."""
+
+from dataclasses import dataclass, replace
+from math import sqrt
+
+import numpy as np
+
+from ...model import ChannelModel
+from .fields import Fields, Seen, likelier_noise
+from .path_estimate import own_geometry, path_outcome
+from .path_search import PathSearch
+from .shared_fit import SharedFit, with_own_gains
+from .slot import Outcome, Slot
+
+_PATH_SLOTS = 8
+_MOVED = 0.7  # a slot whose geometry is so far its own makes the older half of the window obsolete
+_WINDOW_MODES, _WINDOW_SLOTS = 384, (3, 12)  # the modes that a spectrum's window should hold; its least and most slots
+_MOST_UPDATES = 3  # of the spectrum in one slot, while the window is short and they are cheap
+_MEMORY = 0.7  # of the running sums that compare the predictions' errors with those expected
+
+
+@dataclass(frozen=True, eq=False)
+class PathTrack:
+    """Paths whose geometry the latest slots share. `surprise` is the newest one's residual over the others'."""
+
+    shared: SharedFit
+    surprise: float = 1.0
+
+    @classmethod
+    def begun(cls, model: ChannelModel, slot: Slot) -> "PathTrack":
+        return cls(PathSearch(slot.search).seeded(model, [slot.data], 0))
+
+    def advanced(self, slot: Slot) -> "PathTrack":
+        search, earlier = PathSearch(slot.search), self.shared.fits[1 - _PATH_SLOTS :]
+        shared = search.settled(SharedFit([*earlier, with_own_gains(self.shared.model, slot.data)]), 1)
+        shared = search.completed(shared, 1, 1)
+        if len(shared.model.user_paths) and len(earlier) > 1 and own_geometry(shared, -1)[0] > _MOVED:
+            shared = search.descended(SharedFit(shared.fits[len(shared.fits) // 2 :]))
+        left = [fit.covariance.noise * fit.data.scale**2 for fit in (*earlier, shared.fits[-1])]
+        return PathTrack(shared, left[-1] / float(np.median(left[:-1])))
+
+    def offered(self, model: ChannelModel, slot: Slot) -> "PathTrack":
+        """With the paths of the newest slot's own estimate, if they suit the window better."""
+        search = PathSearch(slot.search)
+        return replace(self, shared=search.best(self.shared, search.seeded(model, self.shared.observations, 1)))
+
+    def outcome(self, slot: Slot, noise: float) -> Outcome | None:
+        """`noise` is what estimates without a prior take it to be."""
+        if not len(self.shared.model.user_paths):
+            return None
+        return path_outcome(self.shared, -1, slot, noise * slot.chance(3), in_time=True)
+
+
+@dataclass(frozen=True, eq=False)
+class SpectrumTrack:
+    """A spectrum over angle and Doppler, which takes one step of learning in each slot."""
+
+    fields: Fields
+    window: tuple[Seen, ...]
+    noise: float
+    innovations: tuple[float, float] = (0.0, 0.0)  # running sums: as they were, and as expected
+    surprise: float = 1.0
+    latest: Outcome | None = None
+
+    @classmethod
+    def begun(cls, model: ChannelModel, slot: Slot, noise: float) -> "SpectrumTrack":
+        fields = Fields.around(model, slot, int(np.clip(_WINDOW_MODES // len(slot.data.modes), *_WINDOW_SLOTS)))
+        return cls(fields, (), noise).advanced(slot)
+
+    def advanced(self, slot: Slot) -> "SpectrumTrack":
+        """The newest slot is estimated before the spectrum learns from it, so that it is a fair test."""
+        unit = self.window[0].unit if self.window else slot.data.scale * sqrt(slot.data.entry_power)
+        window = (*self.window, newest := self.fields.seen(slot, unit))[-self.fields.slots :]
+        fields, noise = self.fields.facing(window), slot.measurement.noise_variance or self.noise
+
+        def noises() -> list[float]:
+            return [each.slot.measurement.noise_variance or noise for each in window]
+
+        posteriors = fields.posteriors(window, noises())
+        missed, expected = np.sum([each.innovation for each in posteriors], axis=0)
+        innovations = _MEMORY * self.innovations[0] + missed / expected, _MEMORY * self.innovations[1] + 1
+        surprise = posteriors[0].surprise / len(newest.y)
+        surprise = max(surprise, sum(each.surprise for each in posteriors) / newest.y.size)
+        latest = fields.outcome(posteriors, newest, noise, max(innovations[0] / innovations[1], surprise, 1.0))
+        for update in range(min(max(fields.slots**2 // (2 * len(window) ** 2), 1), _MOST_UPDATES)):
+            posteriors = fields.posteriors(window, noises()) if update else posteriors
+            fields = fields.updated([each.statistics for each in posteriors])
+            noise = likelier_noise(noise, posteriors, newest)
+        return SpectrumTrack(fields, window, noise, innovations, surprise, latest)
