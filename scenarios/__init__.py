@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .files.configurations import save_setting
     from .files.problems import Problem, load_problem, load_problems, save_problem
     from .files.results import save_result
+    from .files.sites import load_site, save_site
     from .metrics import Holdout, beamforming_gain, holdout, nmse, visibility_error
     from .pictures import plot_estimate
     from .simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
@@ -43,6 +44,7 @@ __all__ = [
     "load_problem",
     "load_problems",
     "load_results",
+    "load_site",
     "load_sweep",
     "nmse",
     "oracle_ls",
@@ -52,13 +54,14 @@ __all__ = [
     "save_problem",
     "save_result",
     "save_setting",
+    "save_site",
     "summarise",
     "visibility_error",
 ]
 
 # Lightest first, since a name is looked for in this order.
 _MODULES = (
-    *("metrics", "files.problems", "files.results", "files.configurations"),
+    *("metrics", "files.problems", "files.results", "files.configurations", "files.sites"),
     *("simulation.hardware", "simulation.references", "simulation.links"),
     *("simulation.clustered", "simulation.recorded"),
     *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),

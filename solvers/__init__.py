@@ -7,6 +7,8 @@ from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
 from .channel.grid_sbl import GridSBL
 from .channel.gridless import Gridless
+from .channel.joint.estimation import JointEstimate, estimate_jointly
+from .channel.joint.site import Site
 from .channel.lmmse import Lmmse
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
@@ -55,6 +57,7 @@ __all__ = [
     "Gridless",
     "HierarchicalPrior",
     "HierarchicalSBL",
+    "JointEstimate",
     "LeastSquares",
     "LeastSquaresChannel",
     "Lmmse",
@@ -69,6 +72,7 @@ __all__ = [
     "Prior",
     "Problem",
     "RisMeasurement",
+    "Site",
     "Solution",
     "Solver",
     "SparseSolver",
@@ -79,5 +83,6 @@ __all__ = [
     "TwoStage",
     "configure",
     "estimate",
+    "estimate_jointly",
     "removing_direct_path",
 ]

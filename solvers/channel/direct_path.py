@@ -56,7 +56,7 @@ def removing_direct_path(call: Call) -> Call:
             plain = call(estimator, measurement, callback)
             if not _mean_stands_out(_residual(measurement, plain), excess):
                 return plain
-        result = call(estimator, _contrasted(measurement), callback)
+        result = call(estimator, contrasted(measurement), callback)
         if not _mean_stands_out(residual := _residual(measurement, result), excess):
             return plain or call(estimator, measurement, callback)
         mean = like(residual.mean(axis=2).T, result.channel)
@@ -65,7 +65,7 @@ def removing_direct_path(call: Call) -> Call:
     return cast(Call, decorated)
 
 
-def _contrasted(measurement: RisMeasurement) -> RisMeasurement:
+def contrasted(measurement: RisMeasurement) -> RisMeasurement:
     y, contrasts = np.moveaxis(measurement.y, 1, -1), Contrasts(measurement.pilots.shape[1])
     phases = (measurement.pilots @ contrasts).stored(DENSE_ENTRIES // 8)
     return replace(

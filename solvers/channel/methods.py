@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
 from .grid_sbl import GridSBL
 from .gridless import Gridless
+from .joint.hop import Hop
+from .joint.site import Site
+from .joint.user import User
 from .lmmse import Lmmse
 from .measurement import Measurement, RisMeasurement
 from .nomp import Nomp
@@ -52,14 +55,23 @@ METHODS: dict[str, Estimator] = {
 
 
 def estimate(
-    measurement: Measurement, method: Method = "gridless", *, callback: Callback | None = None, progress: bool = True
+    measurement: Measurement,
+    method: Method = "gridless",
+    *,
+    prior: Site | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
 ) -> Estimate:
     """Estimate the channel behind a measurement.
 
     `method` is a name from `METHODS`, a configured estimator such as `TsJbe(...)`, or any callable from a measurement
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
+
+    `prior` is for `gridless`. With a `Site` from `estimate_jointly`, only the user's own paths are unknown.
     """
+    if isinstance(prior, Site):
+        return _at_site(measurement, method, prior, callback, progress)
 
     @lru_cache(maxsize=1)  # so that the callback's last step is the result itself
     def completed(result: Estimate) -> Estimate:
@@ -69,6 +81,26 @@ def estimate(
 
     on_step = (lambda step: callback(completed(step))) if callback else None
     return completed(_run(measurement, method, on_step, progress))
+
+
+def _at_site(
+    measurement: Measurement, method: Method, site: Site, callback: Callback | None, progress: bool
+) -> Estimate:
+    if not isinstance(named_method(method) if isinstance(method, str) else method, Gridless):
+        raise ValueError("only gridless takes a prior; leave out the method or the prior")
+    if difference := site.difference(measurement):
+        raise ValueError(f"the measurement is not of this site: {difference}")
+    plain = partial(estimate, method=method, progress=False)
+
+    def run(own: Measurement) -> Estimate:
+        return User(own, plain(own, callback=callback)).estimate(Hop(site.hop), site.expected_nmse, plain)
+
+    with showing("gridless at a site") if progress else nullcontext():
+        varying = isinstance(measurement, RisMeasurement) and measurement.states_vary
+        result = over_the_band(run, cast(RisMeasurement, measurement)) if varying else run(measurement)
+    if callback:
+        callback(result)
+    return result
 
 
 def _run(measurement: Measurement, method: Method, callback: Callback | None, progress: bool) -> Estimate:

@@ -70,12 +70,14 @@ def test_holdout_exposes_a_method_that_only_fits_what_it_sees():
 
 
 def test_holdout_endorses_no_estimate_against_a_noise_that_is_its_own_misfit():
-    link = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, snr_db=30, element_error_deg=20)
-    check = holdout(link.draw().measurement)
-    assert check.prediction_error < 2 * check.noise_share  # the method took the element errors for noise
+    link = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, snr_db=30)
+    draw, white = link.draw(), replace(link, paths=0).draw(seed=1).measurement.y
+    y = draw.measurement.y + white * 0.3 * np.linalg.norm(draw.measurement.y) / np.linalg.norm(white)
+    check = holdout(measurement := replace(draw.measurement, y=y))
+    assert check.prediction_error < 2 * check.noise_share  # the method took the white channel for noise
     assert check.least_noise_share < 2e-3
     assert "all of it may be the estimate's own error" in describe_holdout(check)
-    assert "Most of that error" in describe_holdout(holdout(replace(link, known_noise=True).draw().measurement))
+    assert "Most of that error" in describe_holdout(holdout(replace(measurement, noise_variance=draw.noise_variance)))
 
 
 @pytest.mark.parametrize("scenario", [RisScenario(), ArrayScenario(elements=64, pilots=200)])

@@ -19,6 +19,7 @@ from ..result import Estimate
 from .dead_elements import DeadElements
 from .drift import DriftTrial
 from .looks import scan_bytes
+from .moves.elements import without_patches
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
 from .posterior import ChannelPosterior, average
@@ -93,6 +94,13 @@ class Gridless(Estimator):
         if callback:
             callback(result)
         return result
+
+    def strong_paths(self, measurement: Measurement) -> tuple[Fit, float]:
+        """The hard-edged paths that cannot be mere errors of the elements, and the nats that describe them."""
+        search = Search(self.plan(measurement, observations_of(measurement)))
+        fit = restarted(search.complete(search.start), search)[0]
+        fit = without_patches(fit, search) if len(fit.model.user_paths) else fit
+        return fit, search.plan.score.description(fit)
 
     def _posterior(
         self, measurement: Measurement, on_step: Callable[[Fit], None]

@@ -15,7 +15,7 @@ from .regions import with_regions
 
 def learn_element_gains(fit: Fit, search: Search, best: Fit) -> Iterator[ElementGains]:
     """Where what hard edges leave has the form of such errors, and they are likelier than the `best` fit without."""
-    start = _without_patches(fit, search)
+    start = without_patches(fit, search)
     if has_element_errors(start, search):
         # Tapers take up errors of the elements as well as shadows, so they are only the second choice.
         found = [_with_paths_refitted(start, search)]
@@ -35,7 +35,7 @@ def _with_paths_refitted(fit: Fit, search: Search) -> ElementGains | None:
     return with_element_gains(fit.with_model(model.but(departures=model.departures.but(visibility=lit))))
 
 
-def _without_patches(fit: Fit, search: Search) -> Fit:
+def without_patches(fit: Fit, search: Search) -> Fit:
     """Narrow regions and gaps stand in for single elements, and weak paths for chance patterns in their errors."""
     model, paths = fit.model, fit.model.user_paths
     lit = _wide_parts(paths, search.tuning.patch_width) if paths.shape_nats.any() else paths.visibility

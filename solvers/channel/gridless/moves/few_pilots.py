@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 from scipy import fft
 
-from fresnelops.operators import Aperture, chirps, responses
+from fresnelops.operators import Aperture, Operator, PolarDictionary, chirps, responses
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import ANGLE
 
@@ -24,15 +24,13 @@ def restart_from_coincidences(fit: Fit, search: Search) -> Iterator[Fit]:
     if search.restarts or not is_lost(fit, search):
         return
     data, grid, (user_paths, departures, arrivals) = fit.data, search.plan.scanner.grid, search.start.model.blocks
-    bs_angles, rows = _separated_bs_paths(search.start, arrivals.space.aperture)
-    matches = grid.rmatmat(data.modes.back_project(rows).T).T.reshape(len(rows), -1, grid.angles)
-    norms = (data.modes.sensing @ grid).column_norms().reshape(-1, grid.angles) ** 2 + 1e-300
-    shares = power(matches) / (norms * power(rows).sum(axis=1)[:, None, None] + 1e-300)
-    nats, along = -data.snapshots * np.log1p(-np.minimum(shares, 0.99)), np.eye(6)[ANGLE]
+    y, along = data.joined(search.start.residual.parts)[0], np.eye(6)[ANGLE]
+    bs_angles, rows = separated_bs_paths(data.directions, y, arrivals.space.aperture)
+    matches, nats = match_nats(data.modes.sensing, grid, rows)
     for shifts in _likely_shifts(nats, search.tuning.coincident_starts):
         ring, angle = divmod(int(np.argmax(_aligned(nats, shifts))), grid.angles)
         wavefronts = grid.wavefronts(ring * grid.angles + (cells := (angle + shifts) % grid.angles))
-        gains = matches[np.arange(len(rows)), ring, cells] / norms[ring, angle]
+        gains = matches[np.arange(len(rows)), ring, cells]
         departures = departures.space.paths(
             np.outer(wavefronts[:, ANGLE] - wavefronts[0, ANGLE], along), gains / gains[0]
         )
@@ -41,13 +39,20 @@ def restart_from_coincidences(fit: Fit, search: Search) -> Iterator[Fit]:
         yield search.complete(search.settle(search.reweighed(fit.with_model(model.without([])))), 0.7)
 
 
-def _separated_bs_paths(empty: Fit, aperture: Aperture) -> tuple[Array, Array]:
-    """The angles at the base station by ESPRIT, and each one's own observations, for the three clearest."""
-    subspace = empty.data.directions
+def match_nats(sensing: Operator, grid: PolarDictionary, rows: Array) -> tuple[Array, Array]:
+    """Rows × rings × angles: each atom's gain in each row of observations, and the nats that it explains there."""
+    matches = grid.rmatmat(sensing.rmatmat(rows.T)).T.reshape(len(rows), -1, grid.angles)
+    norms = (sensing @ grid).column_norms().reshape(-1, grid.angles) ** 2 + 1e-300
+    shares = power(matches) / (norms * power(rows).sum(axis=1)[:, None, None] + 1e-300)
+    return matches / norms, -rows.shape[1] * np.log1p(-np.minimum(shares, 0.99))
+
+
+def separated_bs_paths(subspace: Array, y: Array, aperture: Aperture) -> tuple[Array, Array]:
+    """The angles at the base station by ESPRIT, and each one's own part of `y` (M × P), for the three clearest."""
     turns = np.linalg.eigvals(np.linalg.lstsq(subspace[:-1], subspace[1:], rcond=None)[0])
     angles = np.angle(turns) / (2 * np.pi) * aperture.angle_period
     separator = np.linalg.pinv(responses(aperture, chirps(angles)).T)
-    rows = separator @ empty.data.joined(empty.residual.parts)[0]
+    rows = separator @ y
     clearest = np.argsort(power(separator).sum(axis=1) / (power(rows).sum(axis=1) + 1e-300))[:3]
     return angles[clearest], rows[clearest]
 

@@ -1,0 +1,90 @@
+"""`estimate_jointly`: several measurements of one installation."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fresnelops.operators.threads import own_threads
+
+from ..measurement import Measurement, RisMeasurement
+from ..methods import estimate
+from ..progress import note, showing
+from ..result import Estimate
+from ..states import over_the_band
+from .first_hops import first_hops
+from .hop import Hop
+from .learning import learn_hop
+from .site import Site
+from .user import User
+
+_estimate = partial(estimate, progress=False)
+
+
+@dataclass(frozen=True, eq=False)
+class JointEstimate:
+    """One of the `estimates` for each measurement, in their order, and the `site` that several users share."""
+
+    estimates: list[Estimate]
+    site: Site | None
+
+
+def estimate_jointly(measurements: Iterable[Measurement], *, progress: bool = True) -> JointEstimate:
+    """Estimate the channels of several users of one installation: channel[k] = hop · field[k], with one hop for all.
+
+    The measurements share their link, layout and subcarriers. Each has pilots, a pilot count and noise of its own.
+    A user who does not fit the hop keeps the estimate that `estimate` gives. Time and memory are linear in their
+    number: each costs about two estimates and up to ten short searches.
+    """
+    measurements = _checked(measurements)
+    with showing("estimate_jointly") if progress else nullcontext(), own_threads():
+        users = []
+        for number, measurement in enumerate(measurements):
+            note(f"user {number + 1} of {len(measurements)} alone")
+            users.append(_user(measurement))
+        if not (heard := [user for user in users if user.energy]):
+            raise ValueError("every measurement is all zeros, so they show no site")
+        hop, error = learn_hop(heard, first_hops(heard))
+        site, estimates = Site.of(measurements[0], hop.cube, error), []
+        hop = Hop(site.hop)
+        for number, (measurement, user) in enumerate(zip(measurements, users, strict=True)):
+            note(f"user {number + 1} of {len(measurements)} behind the hop")
+            own = _estimate(measurement, prior=site) if _states_vary(measurement) else None
+            estimates.append(own or user.estimate(hop, error, _estimate))
+    return JointEstimate(estimates, site)
+
+
+def _checked(given: Iterable[Measurement]) -> list[Measurement]:
+    measurements = list(given)
+    if not measurements:
+        raise ValueError("estimate_jointly needs at least one measurement")
+    for number, measurement in enumerate(measurements):
+        if not isinstance(measurement, Measurement):
+            raise TypeError(f"item {number} is of type {type(measurement).__name__}, and not a measurement")
+    first = measurements[0]
+    installation = Site.of(first, np.broadcast_to(1.0, (*first.observations.shape[:2], first.aperture.elements)), 0.0)
+    for number, measurement in enumerate(measurements):
+        if difference := installation.difference(measurement):
+            raise ValueError(f"measurement {number} is not of the same installation as the first: {difference}")
+    return measurements
+
+
+def _states_vary(measurement: Measurement) -> bool:
+    return isinstance(measurement, RisMeasurement) and measurement.states_vary
+
+
+def _user(measurement: Measurement) -> User:
+    """States that change over the band are first brought to one set, as the estimate alone leaves them."""
+    rounds: list[User] = []
+
+    def alone(plain: Measurement) -> Estimate:
+        rounds.append(User(plain, _estimate(plain)))
+        return rounds[-1].alone
+
+    if isinstance(measurement, RisMeasurement) and measurement.states_vary:
+        over_the_band(alone, measurement)
+    else:
+        alone(measurement)
+    return rounds[-1]

@@ -1,0 +1,112 @@
+"""The hop from many users, in turns: each user's paths behind the hop, and each row of it from all their pilots."""
+
+from collections.abc import Iterable, Sequence
+from math import log
+from typing import NamedTuple
+
+import numpy as np
+
+from fresnelops.operators import Dense, Diagonal, HStack, Operator
+from fresnelops.operators.arrays import Array, energy, power
+from fresnelops.operators.budget import DENSE_ENTRIES
+
+from ..gridless import Gridless
+from ..progress import note
+from .hop import MOST_ROWS, Hop, one_row
+from .user import User
+
+_MOST_ROUNDS = 10
+_JUDGES = 8  # users who choose among the first hops
+_BEAM_PRIOR = 3.0  # noise variances for each antenna: a row with less signal keeps its beam
+_USER_SEARCH = Gridless(most_paths=7, effort=0, spectrum_solver=None)
+_ROW_ESTIMATOR = Gridless(effort=0)
+
+
+class Field(NamedTuple):
+    """A user's strong paths (F × 1 × N) behind some hop, the variance that they leave, and their score in nats."""
+
+    values: Array
+    variance: float
+    nats: float
+
+
+def learn_hop(users: Sequence[User], starts: Iterable[Array]) -> tuple[Hop, float]:
+    """From the likeliest of the first hops; with its expected NMSE."""
+    hop = min(map(Hop, starts), key=lambda each: sum(_field(user, each, None).nats for user in users[:_JUDGES]))
+    directions, fields, best = signal_directions(users), [_field(user, hop, None) for user in users], None
+    for turn in range(_MOST_ROUNDS):
+        note(f"round {turn + 1} on the hop")
+        hop, error = _refitted(hop, directions, users, fields)
+        fields = [_field(user, hop, field.values) for user, field in zip(users, fields, strict=True)]
+        nats = sum(field.nats for field in fields)
+        settled = best is not None and nats > best[0] - len(users)
+        best = (nats, hop, error) if best is None or nats < best[0] else best
+        if settled:
+            break
+    assert best
+    return best[1:]
+
+
+def signal_directions(users: Sequence[User]) -> Array:
+    """M × K: the directions at the base station in which all users together stand above their noise."""
+    rows = (user.plain.observations.swapaxes(0, 1).reshape(len(user.plain.observations[0]), -1) for user in users)
+    noises = (user.alone.noise_variance + 1e-12 * user.energy / user.plain.y.size for user in users)
+    values, vectors = np.linalg.eigh(sum(y @ y.conj().T / noise for y, noise in zip(rows, noises, strict=True)))
+    snapshots = sum(user.plain.y.size for user in users) / len(values)
+    count = np.count_nonzero(values > 1.2 * (np.sqrt(snapshots) + np.sqrt(len(values))) ** 2)
+    return vectors[:, ::-1][:, : np.clip(count, 1, MOST_ROWS)]
+
+
+def _field(user: User, hop: Hop, before: Array | None) -> Field:
+    """Shadows and weak paths would take up the hop's errors, and so hide them. They are left out."""
+    fit, description = _USER_SEARCH.strong_paths(hop.user_problem(user.plain, before))
+    values = fit.data.scale * fit.model.channel.beams @ fit.model.channel.rows
+    left, samples = user.left_by(hop.cube * values) + 1e-14 * user.energy, user.plain.y.size
+    variance = fit.data.scale**2 * fit.residual.covariance.loudest
+    return Field(values, variance, samples * log(left) + description)
+
+
+def _refitted(hop: Hop, directions: Array, users: Sequence[User], fields: Sequence[Field]) -> tuple[Hop, float]:
+    """The hop that these fields show, and its expected NMSE."""
+    pairs = [(user.plain, field) for user, field in zip(users, fields, strict=True) if field.values.any()]
+    if not pairs:
+        return hop, 1.0
+    if len(hop.cube) == 1:
+        beams, rest = directions[None], np.zeros(1)
+    else:  # over a band, each subcarrier turns the beams in a way that only the hop so far knows
+        beams, rest = hop.beams, hop.cube - hop.beams @ hop.rows
+    left = [(each.observations - each.observe(rest * own.values)) / np.sqrt(own.variance) for each, own in pairs]
+    lit = [Diagonal(row[0] / np.sqrt(own.variance)) @ each.sensing.T for each, own in pairs for row in own.values]
+    y = np.concatenate([(beams.conj().mT @ each).swapaxes(0, 1).reshape(beams.shape[2], -1) for each in left], axis=1)
+    like, (sensing, y, noises) = pairs[0][0], _compressed(HStack(lit).T, y)
+    narrow = {"subcarrier_hz": None, "subarrays": None, "min_range_m": None}
+    found = [
+        _ROW_ESTIMATOR(one_row(like, row[None], sensing, noise_variance=noise, **narrow))
+        for row, noise in zip(y, noises, strict=True)
+    ]
+    rows = np.array([each.channel.ravel() for each in found])
+    errors = [energy(each.channel) * each.expected_nmse / max(1 - each.expected_nmse, 0.1) for each in found]
+
+    # The beams by least squares on each subcarrier, now that the rows say what they carry.
+    signals = [each.observe(rows * own.values) / np.sqrt(own.variance) for each, own in pairs]
+    gram = sum(each @ each.conj().mT for each in signals)
+    matches = sum(own @ each.conj().mT for own, each in zip(left, signals, strict=True))
+    ridge = np.eye(len(rows)) * _BEAM_PRIOR * beams.shape[1]
+    cube = rest + (matches + beams @ ridge) @ np.linalg.inv(gram + ridge) @ rows
+    if not cube.any():
+        return hop, 1.0
+    noise = np.mean([user.alone.noise_variance / field.variance for user, field in zip(users, fields, strict=True)])
+    of_beams = noise * beams.size / sum(energy(each) for each in left)
+    return Hop(cube), float(sum(errors) / (energy(rows) + 1e-300) + of_beams)
+
+
+def _compressed(sensing: Operator, y: Array) -> tuple[Operator, Array, list[float | None]]:
+    """Many more pilots than elements, as one for each element; with the noise that the others show in each row."""
+    count, elements = sensing.shape
+    if count < 3 * elements or count * elements > DENSE_ENTRIES:
+        return sensing, y, [None] * len(y)
+    span, triangle = np.linalg.qr(sensing.to_dense())
+    # The rows of a triangle are uneven, and would pass for pilots that take turns.
+    mixing = np.fft.fft(np.exp(1j * np.sqrt(2) * np.arange(elements) ** 2) * np.eye(elements), norm="ortho").T
+    spare = power(y - (within := y @ span.conj()) @ span.T).sum(axis=1) / (count - elements)
+    return Dense(mixing @ triangle), within @ mixing.T, (spare + 1e-14 * power(y).mean()).tolist()
