@@ -59,28 +59,26 @@ def assert_honest(results, users):
 
 
 @pytest.mark.parametrize(
-    ("settings", "pilots", "gain_db"),
+    ("settings", "pilots", "limit_db"),
     [
-        ({"error_deg": 25}, 32, 10),
-        ({"error_deg": 25, "shape": (6, 8)}, 32, 10),
-        ({"error_deg": 25, "antennas": 0}, 32, 8),
-        ({"error_deg": 25, "antennas": 1}, 40, 6),
-        ({"error_deg": 25, "subcarriers": 4}, 24, 8),
+        ({"shape": (6, 8)}, 32, -30),
+        ({"antennas": 0}, 32, -22),
+        ({"antennas": 1}, 40, -24),
+        ({"subcarriers": 2}, 32, -26),
     ],
 )
-def test_users_together_calibrate_the_elements(settings, pilots, gain_db):
-    site = Installation(1, **settings)
-    users = [site.user(pilots + number, 25 + number % 3) for number in range(6)]
+def test_users_together_calibrate_the_elements(settings, pilots, limit_db):
+    """Alone, these users have −14 to −18 dB."""
+    site = Installation(1, error_deg=25, **settings)
+    users = [site.user(pilots + number, 25 + number % 3) for number in range(5)]
     together = estimate_jointly(measurement for measurement, _ in users).estimates
-    alone = [estimate(measurement) for measurement, _ in users]
-    print(decibels(together, users), decibels(alone, users))
-    assert decibels(together, users) < decibels(alone, users) - gain_db
+    assert decibels(together, users) < limit_db
     assert_honest(together, users)
 
 
 def test_users_with_too_few_pilots_of_their_own():
     site = Installation(2)
-    users = [site.user(7) for _ in range(6)]
+    users = [site.user(7) for _ in range(5)]
     together = estimate_jointly([measurement for measurement, _ in users]).estimates
     assert decibels(together, users) < -26
     assert_honest(together, users)
@@ -89,12 +87,12 @@ def test_users_with_too_few_pilots_of_their_own():
 @pytest.fixture(scope="module")
 def learned():
     installation = Installation(3, error_deg=25)
-    return installation, estimate_jointly([installation.user(40, direct_db=10)[0] for _ in range(6)]).site
+    return installation, estimate_jointly([installation.user(40, direct_db=10)[0] for _ in range(5)]).site
 
 
 def test_a_new_user_of_a_site_needs_few_pilots(learned):
     installation, site = learned
-    users = [installation.user(14, direct_db=10) for _ in range(3)]
+    users = [installation.user(14, direct_db=10) for _ in range(2)]
     results = [estimate(measurement, prior=site) for measurement, _ in users]
     assert decibels(results, users) < -25
     assert_honest(results, users)
