@@ -68,13 +68,21 @@ def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
     starts = _shifted(path, np.r_[np.zeros((1, DELAY)), lobes.shifts])
     reference = path_lengths(space.aperture, path.geometry[:, :DELAY], NO_PARAMETERS, elements=sample)[0]
     ends, nats = climbed(starts, sums, reference, space, sample, path.free[0, :DELAY], TUNING.lobe_steps)
-    # What it should lose there must be more than chance, or every weak path would be doubted.
-    losses = nats[0] * (1 - lobes.likeness)
-    least = nats[0] - TUNING.lobe_doubt * losses * (losses > TUNING.lobe_nats) + TUNING.change_nats
-    if not (hopeful := nats[1:] > least).any():
+    if not (hopeful := _surprising(nats[1:], nats[0], lobes.likeness)).any():
         return None
-    moved = path.but(geometry=ends[1:][[np.argmax(nats[1:] * hopeful)]])
-    return moved.but(gains=moved.gains * np.vdot(moved.values[0], field) / norm)
+    # A shadow makes lobes more alike, and a sample of the elements adds chance, so the best is judged again on all.
+    both = path[[0, 0]].but(geometry=ends[[0, 1 + np.argmax(nats[1:] * hopeful)]])
+    stayed, moved = both.values
+    own, match = np.vdot(stayed, field), np.vdot(moved, field)
+    likeness = abs(np.vdot(moved, sensing_gain * stayed) / norm) ** 2
+    surprising = _surprising(abs(match) ** 2 / norm, abs(own) ** 2 / norm, likeness)
+    return both[[1]].but(gains=path.gains * match / norm) if surprising else None
+
+
+def _surprising(nats: Array | float, own: float, likeness: Array | float) -> Array:
+    """Whether a lobe gains outright, or loses clearly less than it should. Every weak path's do so by chance."""
+    losses = own * (1 - likeness)
+    return np.asarray(nats > own - TUNING.lobe_doubt * losses * (losses > TUNING.lobe_nats) + TUNING.change_nats)
 
 
 def _shifted(path: PathSet, shifts: Array) -> Array:
