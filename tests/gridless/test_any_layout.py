@@ -163,3 +163,14 @@ def test_one_antenna_needs_no_axis_of_its_own_over_a_band():
     measurement = RisMeasurement(y=np.ones((4, 3)), subcarrier_hz=CARRIER + 1e6 * np.arange(3), **known)
     assert (measurement.y.shape, measurement.channel_shape) == ((1, 4, 3), (1, 6, 3))
     assert RisMeasurement(y=np.ones((4, 4)), **known).channel_shape == (4, 6)
+
+
+def test_a_near_user_of_a_large_digital_array_is_one_path_and_not_its_pieces():
+    index = np.arange(2048)
+    positions = WAVELENGTH / 2 * np.c_[index, 0 * index]
+    channel = waves(positions, SOURCES[:1], 12.0)[0]
+    y = channel + np.random.default_rng(0).normal(size=(2048, 2)) @ [0.1, 0.1j]
+    steps = []
+    result = estimate(ArrayMeasurement(y=y, carrier_hz=CARRIER), callback=lambda each: steps.append(each.channel))
+    assert nmse(steps[0], channel) < 0.01
+    assert result.paths[0].range_m == pytest.approx(12, rel=0.01)

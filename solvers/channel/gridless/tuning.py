@@ -104,6 +104,7 @@ class Tuning:
     followed: int = 8  # peaks of one scan
     follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
     piece: float = 4.0  # of its price: a peak that explains less may be a piece of a nearer wave
+    clear_pieces: int = 2048  # pilots from which that limit is dropped, if they are as many as the elements
     piece_share: float = 0.2  # of what is unexplained: the same
     piece_lead: float = 1.5  # on the nats of such a peak, which the whole wave should explain
     false_doubts: int = 2  # such peaks that may prove to be none

@@ -30,7 +30,9 @@ def nearer_path(fit: Fit, search: Search, nats: float) -> Found | None:
     near wave: it only just pays, though much is unexplained.
     """
     looks, tuning, price = search.plan.looks, search.tuning, search.plan.score.user_path
-    needed, weak = looks.are_needed(fit.model.user_paths), price - tuning.grid_loss_nats < nats < tuning.piece * price
+    # Where every element of a large aperture is observed, even a small piece stands far above the noise.
+    most = np.inf if fit.data.pilots >= max(fit.data.elements, tuning.clear_pieces) else tuning.piece * price
+    needed, weak = looks.are_needed(fit.model.user_paths), price - tuning.grid_loss_nats < nats < most
     doubted = weak and looks.may_doubt and nats < tuning.piece_share * _unexplained_nats(fit)
     if not (needed or doubted):
         return None
