@@ -135,7 +135,7 @@ def test_every_method_takes_a_layout_or_names_those_that_do(name):
     measurement, refused = observed(channel, 110, positions_m=LAYOUTS[name]), set()
     for method in METHODS:
         if METHODS[method].obstacle(measurement):
-            with pytest.raises(ValueError, match="does not take .* these methods do: gridless"):
+            with pytest.raises(ValueError, match=r"does not take .* these methods do: gridless"):
                 estimate(measurement, method)
             refused.add(method)
         else:

@@ -99,7 +99,8 @@ class Plan:
             + tuning.path_nats
             + tuning.axis_nats * (aperture.planar + wideband)
         )
-        tapers = tuning.taper_nats, tuning.named_taper_nats * named
+        by_chance = tuning.chance_taper_nats * (self.hides_shadows and not aperture.uniform)
+        tapers = tuning.taper_nats, tuning.named_taper_nats * named + by_chance
         self.score = Score(
             nats + log(self.looks.rings), nats + log(prod(measurement.bs_aperture.beams)), *tapers, tuning
         )

@@ -130,6 +130,7 @@ class Tuning:
     dampings: tuple[float, float] = (1e-4, 1e-7)  # of descent at first: gaps make parameters much more alike
     gapped_cells: int = 1 << 18  # that a scan of the whole aperture may spend on sources inside the Fresnel distance
     past_horizon: float = 1.05  # the longest tilt of one hop that a lobe may have
+    chance_taper_nats: float = 5.0  # the most that tapers gain on one row without a shadow, which they must exceed
     first_bearing: float = 0.7  # at which the first BS path leaves a curved surface, until the data say otherwise
     split_room: float = 0.1  # of a tilt toward the front: the least by which a curved cascade's hops are split anew
 
