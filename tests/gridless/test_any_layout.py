@@ -87,7 +87,7 @@ def test_a_path_on_a_grating_lobe_is_moved_back():
     measurement = observed(waves(positions, SOURCES[:1], 20.0)[0], 72, positions_m=positions)
     search = Search(Gridless().plan(measurement, observations_of(measurement)))
     fit = search.complete(search.start)
-    paths = fit.model.user_paths
+    paths = fit.model.user_paths[[fit.model.user_paths.powers.argmax()]]
     slipped = paths.but(geometry=paths.space.moved(paths.geometry, np.array([[1 / 46.3]])))
     stuck = search.descend(search.reweighed(fit.with_model(fit.model.but(slipped))), final=True)
     assert abs(stuck.model.user_paths.geometry[0, 0] - SOURCES[0, 0]) > 0.015
