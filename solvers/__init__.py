@@ -7,8 +7,8 @@ from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
 from .channel.grid_sbl import GridSBL
 from .channel.gridless import Gridless
-from .channel.joint.estimation import JointEstimate, estimate_jointly
 from .channel.joint.site import Site
+from .channel.jointly import JointEstimate, estimate_jointly
 from .channel.lmmse import Lmmse
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate

@@ -134,21 +134,23 @@ class DriftTrial:
         self._offsets_scanned, count = True, len(self._slots)
         cells = len(scanner.grid.rings) * ring_cells(scanner.aperture) * data.subcarriers
         allowed = TUNING.offset_cells // (2 * cells)
-        most = min(count, max(8 * allowed, 4) if data.rank else allowed)  # a BS direction shows that there is a signal
+        most = min(count, max(4 * allowed, 4) if data.rank else allowed)  # a BS direction shows that there is a signal
         if not most or (data.antennas > 1 and not data.rank):
             return False
-        row = data.directions[:, 0].conj() @ self._slots.y if data.rank else self._slots.y[:, 0]
+        rows = data.directions[:, :3].conj().T @ self._slots.y if data.rank else self._slots.y
         ramps = np.pi / count * np.outer(np.arange(-most, most + 1), np.arange(count))
 
-        def best(chosen: Array) -> tuple[int, float]:
+        def best(row: Array, chosen: Array) -> tuple[int, float]:
             turned = row[..., None] * np.exp(-1j * chosen[:, self._slots.of_pilot].T)
             fields = np.stack([self._raw.sensing.rmatmat(each) for each in turned])
             which, _, match = next(scanner.peaks(fit.model.band, fields))
             return which, abs(match) ** 2 / (data.subcarriers * energy(fields) / len(chosen))
 
-        which, nats = best(ramps)
-        clear = nats > log(cells * len(ramps)) + TUNING.drift_nats and nats > 2 * best(0 * ramps[:1])[1]
-        return clear and self._take_out(ramps[which])
+        for row in rows.swapaxes(0, 1):
+            which, nats = best(row, ramps)
+            if nats > log(cells * len(ramps)) + TUNING.drift_nats and nats > 2 * best(row, 0 * ramps[:1])[1]:
+                return self._take_out(ramps[which])
+        return False
 
 
 def _descended_together(slots: Slots, model: ChannelModel, drift: Drift) -> DriftingFit:

@@ -19,7 +19,7 @@ from ..result import Estimate
 from .dead_elements import DeadElements
 from .drift import DriftTrial
 from .looks import scan_bytes
-from .moves.elements import without_patches
+from .moves.elements import patches_element_errors, without_patches
 from .moves.restarts import restarted
 from .plan import Plan, observations_of
 from .posterior import ChannelPosterior, average
@@ -98,7 +98,8 @@ class Gridless(Estimator):
     def strong_paths(self, measurement: Measurement) -> tuple[Fit, float]:
         """The hard-edged paths that cannot be mere errors of the elements, and the nats that describe them."""
         search = Search(self.plan(measurement, observations_of(measurement)))
-        fit = restarted(search.complete(search.start), search)[0]
+        fit = search.complete(search.start)
+        fit = fit if not search.plan.effort or patches_element_errors(fit, search) else restarted(fit, search)[0]
         fit = without_patches(fit, search) if len(fit.model.user_paths) else fit
         return fit, search.plan.score.description(fit)
 
@@ -111,7 +112,8 @@ class Gridless(Estimator):
             grown, search = self._grown(drift, on_step)
             if drift.moves(grown, search):
                 continue
-            fit, finished = (grown, True) if search.spectrum.prevails else restarted(grown, search)
+            in_vain = search.spectrum.prevails or patches_element_errors(grown, search)
+            fit, finished = (grown, True) if in_vain else restarted(grown, search)
             if fit is grown or not drift.moves(fit, search):
                 break
         if search.spectrum.awaits_restarts(search):

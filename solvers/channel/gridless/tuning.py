@@ -146,6 +146,7 @@ class Tuning:
 
     # Errors of the elements
     patch_width: float = 0.1  # of a side: narrower regions and gaps may stand in for such errors
+    least_whiteness: float = 0.75  # one less the residual's correlation between neighbours, from which it is no shadow
     dead_nats: float = 6.0  # by which the residual must favour dead elements for them to be tried
     surely_dead: float = 0.9  # the probability from which an element is listed
     dead_rounds: int = 4  # the most searches more, each with the dead elements' share put back

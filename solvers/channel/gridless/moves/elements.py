@@ -64,7 +64,16 @@ def _chance_matches(fit: Fit, search: Search) -> Array:
     return (min(data.pilots, data.elements) * powers < search.plan.score.user_path * weaker) & (powers < powers.max())
 
 
-def has_element_errors(fit: Fit, search: Search) -> bool:
+def patches_element_errors(fit: Fit, search: Search) -> bool:
+    """Whether what a fit leaves or patches is plainly such errors, which no restart would mend."""
+    if search.plan.scarce or not len(fit.model.user_paths):
+        return False
+    if len(fit.model) <= search.tuning.few_paths and not search.misfits(fit):
+        return False
+    return has_element_errors(without_patches(fit, search), search, search.tuning.least_whiteness)
+
+
+def has_element_errors(fit: Fit, search: Search, least_whiteness: float = 0.0) -> bool:
     """Whether the residual lies along the paths' phase, grows with their amplitude, or cancels some elements.
 
     Over a band it may also be the same share of the paths on every subcarrier, and yet differ between neighbours.
@@ -77,13 +86,14 @@ def has_element_errors(fit: Fit, search: Search) -> bool:
         return False
     level = energy(scores) / len(scores)
     scores, strengths, powers = scores / np.sqrt(level), strengths[seen] / level, powers.sum(axis=0)[seen]
+    if (white := 1 - abs(np.vdot(scores[1:], scores[:-1])) / len(scores)) < least_whiteness:
+        return False
     along_phase = -(scores**2).real @ strengths / np.sqrt(energy(strengths))
     contrasts = powers / powers.mean() - 1
     with_amplitude = power(scores) @ contrasts / np.sqrt(energy(contrasts) + 1e-6)
     repeated = 0.0
     if len(field) > 1:
         apart = np.mean(np.einsum("fn,fn->n", power(incident), power(field))[seen] / strengths) / level**2
-        white = 1 - abs(np.vdot(scores[1:], scores[:-1])) / len(scores)
         repeated = (white / apart - 1) * np.sqrt(len(scores)) / 2
     if max(along_phase, with_amplitude, repeated) > tuning.misfit:
         return True

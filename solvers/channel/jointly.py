@@ -9,16 +9,16 @@ import numpy as np
 
 from fresnelops.operators.threads import own_threads
 
-from ..measurement import Measurement, RisMeasurement
-from ..methods import estimate
-from ..progress import note, showing
-from ..result import Estimate
-from ..states import over_the_band
-from .first_hops import first_hops
-from .hop import Hop
-from .learning import learn_hop
-from .site import Site
-from .user import User
+from .joint.first_hops import first_hops
+from .joint.hop import Hop
+from .joint.learning import learn_hop
+from .joint.site import Site
+from .joint.user import User
+from .measurement import Measurement, RisMeasurement
+from .methods import estimate
+from .progress import note, showing
+from .result import Estimate
+from .states import over_the_band
 
 _estimate = partial(estimate, progress=False)
 
