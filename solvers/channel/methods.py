@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from .baselines import LeastSquaresChannel, OnGrid
 from .estimator import Callback, Estimator
 from .grid_sbl import GridSBL
 from .gridless import Gridless
+from .joint.hop import Hop
+from .joint.site import Site
+from .joint.user import User
 from .lmmse import Lmmse
 from .measurement import Measurement, RisMeasurement
 from .nomp import Nomp
@@ -55,7 +58,7 @@ def estimate(
     measurement: Measurement,
     method: Method = "gridless",
     *,
-    prior: Estimate | None = None,
+    prior: Site | Estimate | None = None,
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Estimate:
@@ -65,31 +68,55 @@ def estimate(
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
 
-    `prior` is the same user's estimate of one slot earlier. `gridless` then tracks the channel, at a cost that does not
-    grow from slot to slot. A prior that does not fit the data is discounted, and one for another aperture is refused.
+    `prior` is for `gridless`. With a `Site` from `estimate_jointly`, only the user's own paths are unknown. With the
+    same user's `Estimate` of one slot earlier, the channel is tracked, at a cost that does not grow from slot to slot.
     """
+    if isinstance(prior, Site):
+        return _at_site(measurement, method, prior, callback, progress)
+    if prior is not None:
+        return _tracked(measurement, method, prior, callback, progress)
 
     @lru_cache(maxsize=1)  # so that the callback's last step is the result itself
     def completed(result: Estimate) -> Estimate:
         return as_reported(result, measurement)
 
     on_step = (lambda step: callback(completed(step))) if callback else None
-    if prior is not None:
-        return completed(_tracked(measurement, method, prior, on_step, progress))
     return completed(_run(measurement, method, on_step, progress))
+
+
+def _taking_prior(method: Method) -> Gridless:
+    if not isinstance(gridless := named_method(method) if isinstance(method, str) else method, Gridless):
+        raise ValueError("only gridless takes a prior; leave out the method or the prior")
+    return gridless
 
 
 def _tracked(
     measurement: Measurement, method: Method, prior: Estimate, callback: Callback | None, progress: bool
 ) -> Estimate:
-    gridless = named_method(method) if isinstance(method, str) else method
     if not isinstance(prior, Estimate):
-        raise TypeError(f"prior must be an earlier Estimate or None, and is {type(prior).__name__}")
-    if not isinstance(gridless, Gridless):
-        raise ValueError("only gridless takes a prior; leave out either the method or the prior")
+        raise TypeError(f"prior must be an earlier Estimate, a Site or None, and is {type(prior).__name__}")
     check_prior(prior, measurement)
-    result = _run(measurement, Tracker(gridless=gridless, track=prior.track), None, progress)
-    result = result if prior.track else with_earlier_channel(result, prior, measurement)
+    result = _run(measurement, Tracker(gridless=_taking_prior(method), track=prior.track), None, progress)
+    result = as_reported(result if prior.track else with_earlier_channel(result, prior, measurement), measurement)
+    if callback:
+        callback(result)
+    return result
+
+
+def _at_site(
+    measurement: Measurement, method: Method, site: Site, callback: Callback | None, progress: bool
+) -> Estimate:
+    _taking_prior(method)
+    if difference := site.difference(measurement):
+        raise ValueError(f"the measurement is not of this site: {difference}")
+    plain = partial(estimate, method=method, progress=False)
+
+    def run(own: Measurement) -> Estimate:
+        return User(own, plain(own, callback=callback)).estimate(Hop(site.hop), site.expected_nmse, plain)
+
+    with showing("gridless at a site") if progress else nullcontext():
+        varying = isinstance(measurement, RisMeasurement) and measurement.states_vary
+        result = over_the_band(run, cast(RisMeasurement, measurement)) if varying else run(measurement)
     if callback:
         callback(result)
     return result

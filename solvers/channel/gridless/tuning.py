@@ -104,6 +104,7 @@ class Tuning:
     followed: int = 8  # peaks of one scan
     follow_share: float = 0.6  # of the best wave's nats, below which another is dropped
     piece: float = 4.0  # of its price: a peak that explains less may be a piece of a nearer wave
+    clear_pieces: int = 2048  # pilots from which that limit is dropped, if they are as many as the elements
     piece_share: float = 0.2  # of what is unexplained: the same
     piece_lead: float = 1.5  # on the nats of such a peak, which the whole wave should explain
     false_doubts: int = 2  # such peaks that may prove to be none
@@ -129,6 +130,7 @@ class Tuning:
     dampings: tuple[float, float] = (1e-4, 1e-7)  # of descent at first: gaps make parameters much more alike
     gapped_cells: int = 1 << 18  # that a scan of the whole aperture may spend on sources inside the Fresnel distance
     past_horizon: float = 1.05  # the longest tilt of one hop that a lobe may have
+    chance_taper_nats: float = 5.0  # the most that tapers gain on one row without a shadow, which they must exceed
     first_bearing: float = 0.7  # at which the first BS path leaves a curved surface, until the data say otherwise
     split_room: float = 0.1  # of a tilt toward the front: the least by which a curved cascade's hops are split anew
 
@@ -144,6 +146,7 @@ class Tuning:
 
     # Errors of the elements
     patch_width: float = 0.1  # of a side: narrower regions and gaps may stand in for such errors
+    least_whiteness: float = 0.75  # one less the residual's correlation between neighbours, from which it is no shadow
     dead_nats: float = 6.0  # by which the residual must favour dead elements for them to be tried
     surely_dead: float = 0.9  # the probability from which an element is listed
     dead_rounds: int = 4  # the most searches more, each with the dead elements' share put back

@@ -27,7 +27,7 @@ def own_geometry(shared: SharedFit, index: int) -> tuple[float, Array, Array]:
 
 
 def path_outcome(shared: SharedFit, index: int, slot: Slot, noise_limit: float, in_time: bool = False) -> Outcome:
-    """Of one slot. What it leaves above `noise_limit` is channel. `in_time`, the last slot's gains follow the others."""
+    """Of one slot. What it leaves above `noise_limit` is channel. `in_time`, its gains follow the earlier ones."""
     _, step, of_geometry = own_geometry(shared, index)
     fit, part, data = shared.slot_moved(index, step), shared.eliminated[index], slot.data
     left_out = shared.fits[index].covariance.noise * data.scale**2

@@ -4,21 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fresnelops.operators.arrays import power
-from fresnelops.operators.budget import tiles
-from fresnelops.operators.waves import DELAY
+from fresnelops.operators.arrays import Array
+from fresnelops.operators.waves import ANGLES
 
 from ...fitting.descent import levenberg_marquardt
-from ...model import SINGLE, ChannelModel, Observations, PathSet
-from ..gridless.moves.add_user_path import candidates, scanned_path
+from ...model import ChannelModel, Observations, PathSet
+from ..gridless.moves.add_user_path import candidates
 from ..gridless.moves.regions import likeliest_regions, with_regions
-from ..gridless.scan import delay_lattice, delay_matches
 from ..gridless.search import Search
-from .shared_fit import SharedFit
+from .shared_fit import SharedFit, worth
+from .shared_scan import shared_candidates
 
 _ROUNDS = 6  # of redrawing the regions, each followed by a descent
 _STEPS, _PRECISION_NATS = 3, 1.0  # of such a descent
-_SHARED_SHARE = 0.6  # of a path's price: what a scan must show, since descent and a region add to it
+_NEIGHBOURS = 12  # beamwidths, within which paths may be patches of each other
 _PRUNABLE = 3.0  # times its price: a path that explains less is tried without
 
 
@@ -79,16 +78,33 @@ class PathSearch:
                 break
         return fit
 
+    def restarted(self, fit: SharedFit) -> SharedFit:
+        """Grow again without each group of close paths, which may stand in for one with a region of its own."""
+        aperture, waiting = fit.model.user_paths.space.aperture, fit.model.user_paths
+
+        def near(paths: PathSet, angles: Array) -> Array:
+            return (abs(aperture.wrapped(paths.geometry[:, ANGLES] - angles)) < _NEIGHBOURS * aperture.beamwidths).all(
+                1
+            )
+
+        while len(waiting):
+            angles, shadowed = waiting.geometry[0, ANGLES], waiting.shape_nats[0] > 0
+            waiting, close = waiting[~near(waiting, angles)], np.flatnonzero(near(fit.model.user_paths, angles))
+            if len(close) > 1 - shadowed:
+                smaller = self.descended(SharedFit.of(fit.model.without(close), fit.observations))
+                fit = self.best(fit, self.completed(smaller, len(close) + 1))
+        return fit
+
     def pruned(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
         """Try without the path that explains least when the others are free to make up for it."""
         while len(fit.model) > 2:
             users, rows = len(fit.model.user_paths), np.nonzero(fit.model.free)[0][fit.is_gain][::2]
             nats = np.array([1 / part.inverse.diagonal()[::2] for part in fit.eliminated])
-            worth = (nats - 1 - np.log1p(nats)).sum(axis=0)
-            worth[:users] -= fit.model.user_paths.shape_nats if users > 1 else -np.inf
-            if worth.min() > _PRUNABLE * self.prices.user_path:
+            worths = worth(nats)
+            worths[:users] -= fit.model.user_paths.shape_nats if users > 1 else -np.inf
+            if worths.min() > _PRUNABLE * self.prices.user_path:
                 break
-            smaller = self.settled(SharedFit.of(fit.model.without([rows[worth.argmin()]]), fit.observations), rounds)
+            smaller = self.settled(SharedFit.of(fit.model.without([rows[worths.argmin()]]), fit.observations), rounds)
             if self.best(fit, smaller) is fit:
                 break
             fit = smaller
@@ -96,21 +112,7 @@ class PathSearch:
 
     def _proposals(self, fit: SharedFit) -> Iterator[PathSet]:
         """The wave that all slots show most, and the one that stands out in the last."""
-        space, grid = fit.model.user_paths.space, self.search.plan.scanner.grid
-        fields = [
-            field / np.sqrt(gain.sum(1, keepdims=True) + 1e-300) for field, gain in (f.matched_field for f in fit.fits)
-        ]
-        rows, energies = np.concatenate(fields, dtype=SINGLE), np.zeros((len(grid.rings), grid.angles))
-        for some in tiles(len(rows), grid.angles):
-            for rings, matches in grid.matches(rows[some].T):
-                energies[rings] += power(matches).sum(axis=2)
-        geometry = np.append(grid.wavefronts([energies.argmax()])[0], 0.0)
-        spectra = (rows @ grid.columns([energies.argmax()]).conj()).reshape(len(fields), -1).astype(SINGLE)
-        by_delay = power(delay_matches(space.band, spectra)) / spectra.shape[1]
-        geometry[DELAY] = delay_lattice(space.band.offsets_hz.tobytes())[0][delay := by_delay.sum(axis=0).argmax()]
-        nats = by_delay[:, delay]
-        if (nats - 0.6 - np.log1p(nats)).sum() > _SHARED_SHARE * self.prices.user_path:
-            yield scanned_path(space, space.scanned(geometry, space.aperture))
+        yield from shared_candidates(fit, self.search)
         path, margin = next(candidates(fit.fits[-1], self.search))
         if margin > 0:
             yield path

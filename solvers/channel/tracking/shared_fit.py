@@ -88,8 +88,13 @@ class SharedFit:
     def score(self, prices: Score) -> float:
         """The negative log-likelihood with a noise level for each slot, plus the nats of geometry and gains."""
         misfit = sum(fit.data.samples * log(_left(fit)) for fit in self.fits)
-        of_gains = np.delete(_CHANCE_NATS + np.log1p(self.path_nats), len(self.model.user_paths), axis=1)
+        of_gains = np.delete(self.path_nats.sum(axis=0) - worth(self.path_nats), len(self.model.user_paths))
         return misfit + float(of_gains.sum()) + prices.description(self.fits[-1])
+
+
+def worth(nats: Array) -> Array:
+    """What a path that explains so much in each slot (slots × …) gains, once it has paid for a gain in each."""
+    return (nats - _CHANCE_NATS - np.log1p(nats)).sum(axis=0)
 
 
 def inverted(hessian: Array) -> Array:

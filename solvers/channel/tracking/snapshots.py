@@ -21,6 +21,7 @@ from .path_search import PathSearch
 from .slot import Outcome, Slot
 
 _SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
+_EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
 _ITERATIONS = 10  # of the spectrum
 _OVERFIT = 1.0  # the spectrum's error is larger than it expects by this much over the number of snapshots
 
@@ -50,24 +51,26 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
 @own_threads()
 def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -> list[Estimate]:
     """Each snapshot's own estimate, blended with that of the shared model which predicts all of them best."""
-    results, models = map(list, zip(*map(gridless.with_model, measurements), strict=True))
+    # With few pilots restarts take most of the time. An array's shared paths need none, since a scan finds them.
+    first = replace(gridless, effort=0) if measurements[0].link == "array" and len(measurements) > 1 else gridless
+    results, models = map(list, zip(*map(first.with_model, measurements), strict=True))
     # A shared model has no drift of the phase, so what was found of it is taken out first.
     steady = [
         m if r.pilot_phases is None else m.turned(-r.pilot_phases) for m, r in zip(measurements, results, strict=True)
     ]
     usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
-    if len(usable) < 2:
-        return results
-    slots, alone, seeds = (
-        [Slot(steady[i], gridless) for i in usable],
-        [results[i] for i in usable],
-        [models[i] for i in usable],
-    )
-    rivals = [each for each in (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds[-1])) if each]
-    outcomes = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
-    for index, outcome in zip(usable, outcomes, strict=False):
-        results[index] = replace(blended(results[index], outcome.estimate), pilot_phases=results[index].pilot_phases)
-    return results
+    shared: dict[int, Estimate] = {}
+    if len(usable) > 1:
+        slots, alone = [Slot(steady[i], gridless) for i in usable], [results[i] for i in usable]
+        seeds = [models[i] for i in usable]
+        rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds[-1])))
+        outcomes: list[Outcome] = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
+        for i, (result, _) in zip(usable, outcomes, strict=False):
+            shared[i] = replace(result, pilot_phases=results[i].pilot_phases)
+    for i, measurement in enumerate(measurements):
+        explained = i in shared and shared[i].paths and shared[i].bound_parts["unexplained"] < _EXPLAINED
+        results[i] = results[i] if explained or first is gridless else gridless(measurement)
+    return [blended(result, shared[i]) if i in shared else result for i, result in enumerate(results)]
 
 
 def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
@@ -80,7 +83,7 @@ def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelMode
     shared = search.best(*(search.completed(search.seeded(seed, observations), most) for seed in seeds))
     if not len(shared.model.user_paths):
         return []
-    shared = search.descended(shared)
+    shared = search.descended(search.restarted(shared))
     shares = np.array([fit.covariance.noise for fit in shared.fits])
     left = shares * [data.scale**2 for data in observations]
     noises, chances = np.array([each.noise_variance for each in alone]), np.array([slot.chance(3) for slot in slots])

@@ -15,8 +15,8 @@ from ..search import Proposal, Search
 from ..tuning import Tuning
 from .zoom import BLOCKS
 
-_PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
-_EDGES = abs(np.diff(_PATTERNS, axis=1)).sum(axis=1)
+PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
+EDGES = abs(np.diff(PATTERNS, axis=1)).sum(axis=1)
 
 
 def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nats: Array | float = 0) -> ChannelModel:
@@ -130,15 +130,15 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
     hessian, gradient = fit.score_test(
         model.but(pieces + paths), np.arange(len(pieces) + model.free.sum()) < len(pieces)
     )
-    hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), _PATTERNS - lit[:, None]
+    hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), PATTERNS - lit[:, None]
     nats = np.vecdot(2 * gradient.reshape(-1, 1, BLOCKS) - changes @ hessians, changes)
-    nats += paths.shape_nats[strongest, None] - cells.edge_nats * _EDGES - 2 * search.tuning.refit_nats
+    nats += paths.shape_nats[strongest, None] - cells.edge_nats * EDGES - 2 * search.tuning.refit_nats
     # Losing most of a path looks free to first order, as its gain seems able to make up for it.
-    nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ _PATTERNS.T] = -np.inf
-    path, pattern = divmod(int(nats.argmax()), len(_PATTERNS))
+    nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ PATTERNS.T] = -np.inf
+    path, pattern = divmod(int(nats.argmax()), len(PATTERNS))
     if nats.max() > 0:
-        chosen, visibility = np.arange(len(paths)) == strongest[path], _PATTERNS[pattern] @ blocks
-        yield Proposal(with_regions(model, chosen, visibility, cells.edge_nats * _EDGES[pattern]), nats.max())
+        chosen, visibility = np.arange(len(paths)) == strongest[path], PATTERNS[pattern] @ blocks
+        yield Proposal(with_regions(model, chosen, visibility, cells.edge_nats * EDGES[pattern]), nats.max())
 
 
 @kernel
