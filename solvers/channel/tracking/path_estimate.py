@@ -44,9 +44,9 @@ def path_outcome(shared: SharedFit, index: int, slot: Slot, noise_limit: float, 
     missed = max(left_out - noise_limit, 0) / data.scale**2 * data.samples * to_channel
     limits = {"diffuse_error": max(posterior.diffuse_error, missed)}
     limits["diffuse_limit"] = max(posterior.diffuse_limit, 2 * missed)
-    # The paths were chosen on these same samples, which their price makes up for.
+    # The paths were chosen on these same samples, which flatters them by up to half their price.
     samples = sum(each.samples for each in shared.observations)
-    unknowns = kept.sum() / 2 / data.samples + slot.search.plan.score.description(fit) / samples
+    unknowns = kept.sum() / 2 / data.samples + slot.search.plan.score.description(fit) / (2 * samples)
     return Outcome(report(slot.measurement, posterior._replace(**limits)), left_out * (1 + unknowns))
 
 

@@ -50,27 +50,31 @@ class PathSearch:
         """Alternate between descent and new regions until neither moves."""
         fit = self.descended(fit)
         for _ in range(rounds * bool(len(fit.model.user_paths))):
-            if (redrawn := self._redrawn(fit)) is fit:
+            if (redrawn := self._redrawn(fit, 2 * rounds)) is fit:
                 break
             fit = self.descended(redrawn)
         return fit
 
-    def _redrawn(self, fit: SharedFit) -> SharedFit:
-        """All regions at once, or else path by path."""
+    def _redrawn(self, fit: SharedFit, singly: int) -> SharedFit:
+        """All regions at once, or else those of so many of the strongest paths, one by one."""
         lit, nats = likeliest_regions(fit.fits, self.search)
         changed, best = (lit != fit.model.user_paths.visibility).any(axis=1), fit
-        for chosen in [changed] * bool(changed.any()) + list(np.diag(changed)[changed]) * bool(changed.sum() > 1):
+        strongest = np.argsort(-fit.path_nats.sum(axis=0)[: len(changed)])
+        each = list(np.diag(changed)[strongest[changed[strongest]][:singly]])
+        for chosen in [changed] * bool(changed.any()) + each * (len(each) > 1):
             trial = SharedFit.of(with_regions(best.model, chosen, lit, nats), fit.observations)
             if (best := self.best(best, trial)) is trial and chosen is changed:
                 break
         return best
 
     def completed(self, fit: SharedFit, additions: int, rounds: int = _ROUNDS) -> SharedFit:
-        """With up to so many more user paths, and without those that no longer pay."""
+        """With up to so many more user paths, and without those that no longer pay. With no `rounds`, all are lit."""
         room = min(self.search.plan.most_paths, min(data.samples for data in fit.observations) // 2)
         for _ in range(additions):
             before = fit
             for path in self._proposals(fit) if len(fit.model) < room else ():
+                if path.shape_nats[0] and not rounds:
+                    continue
                 larger = SharedFit.of(fit.model.but(fit.model.user_paths + path), fit.observations)
                 if (fit := self.best(fit, self.settled(larger, rounds))) is not before:
                     break
@@ -93,11 +97,13 @@ class PathSearch:
             if len(close) > 1 - shadowed:
                 smaller = self.descended(SharedFit.of(fit.model.without(close), fit.observations))
                 fit = self.best(fit, self.completed(smaller, len(close) + 1))
+            if len(close) > 1:  # two paths that beat against each other look like one with dark blocks
+                fit = self.best(fit, self.settled(self.completed(smaller, len(close), rounds=0)))
         return fit
 
     def pruned(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
         """Try without the path that explains least when the others are free to make up for it."""
-        while len(fit.model) > 2:
+        for _ in range(min(len(fit.model) - 2, 1 + rounds // 2)):
             users, rows = len(fit.model.user_paths), np.nonzero(fit.model.free)[0][fit.is_gain][::2]
             nats = np.array([1 / part.inverse.diagonal()[::2] for part in fit.eliminated])
             worths = worth(nats)

@@ -9,6 +9,7 @@ from fresnelops.operators.threads import own_threads
 from ...model import ChannelModel
 from ..estimator import Callback, Estimator
 from ..gridless import Gridless
+from ..gridless.tuning import TUNING
 from ..measurement import Measurement
 from ..result import Estimate
 from .blend import blended
@@ -19,6 +20,8 @@ from .tracks import PathTrack, SpectrumTrack
 
 _FIRST_SLOTS = 3  # that are all estimated afresh too
 _TRIAL_SLOTS = 8  # after which only the better of the two models goes on
+_MEMORY = 0.7  # of the lead of one model over the other
+_TIE, _HOPELESS = 0.3, 1.0  # leads that decide nothing, and that end the trial at once
 _CHECK_EVERY = 32  # slots, at which a fresh estimate shows whether tracking still pays
 _WORTHWHILE = 0.8  # of the error of a fresh estimate: above it, one is made
 _CHANGED = 2.0  # a residual or an innovation so many times larger than expected, beyond chance, ends the track
@@ -101,7 +104,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
     if track.age % _CHECK_EVERY == 0 and result.expected_nmse > _WORTHWHILE**3 * alone.expected_nmse:
         new = _begun(slot, alone, model).track  # the model that was dropped gets another trial
         assert new
-        return replace(result, track=replace(track, paths=track.paths or new.paths, spectrum=spectrum or new.spectrum))
+        track, lead = replace(track, paths=track.paths or new.paths, spectrum=spectrum or new.spectrum), 0.0
     return replace(result, track=_decided(track, lead))
 
 
@@ -110,7 +113,11 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
     noise = track.slot.measurement.noise_variance or track.alone_noise
     by_paths = track.paths.outcome(track.slot, noise) if track.paths else None
     by_spectrum = track.spectrum.latest if track.spectrum else None
-    lead = track.paths_lead / 2 + np.log(by_spectrum.left_out / by_paths.left_out) if by_paths and by_spectrum else 0.0
+    lead = (
+        _MEMORY * track.paths_lead + np.log(by_spectrum.left_out / by_paths.left_out)
+        if by_paths and by_spectrum
+        else 0.0
+    )
     if track.spectrum and (not by_paths or lead < 0):
         return by_spectrum, track.spectrum.surprise, lead
     return by_paths, track.paths.surprise if track.paths else 1.0, lead
@@ -118,6 +125,10 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
 
 def _decided(track: Track, lead: float) -> Track:
     """Without the worse model, once both have had their trial."""
-    if track.paths and track.spectrum and track.age % _CHECK_EVERY >= _TRIAL_SLOTS:
-        return replace(track, spectrum=None, paths_lead=0.0) if lead > 0 else replace(track, paths=None, paths_lead=0.0)
+    tried = track.age % _CHECK_EVERY  # a spectrum learns slowly, so only the paths can lose early
+    if track.paths and track.spectrum and (tried >= _TRIAL_SLOTS or (tried > _FIRST_SLOTS and lead < -_HOPELESS)):
+        # A few paths are cheap and precise, so they win a tie. Many are a patchwork, which a spectrum will overtake.
+        few = len(track.paths.shared.model) < TUNING.rich_paths
+        kept = lead > (-_TIE if few else _TIE)
+        return replace(track, paths=track.paths if kept else None, spectrum=None if kept else track.spectrum)
     return replace(track, paths_lead=lead)

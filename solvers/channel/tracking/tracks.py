@@ -14,8 +14,9 @@ from .slot import Outcome, Slot
 
 _PATH_SLOTS = 8
 _MOVED = 0.7  # a slot whose geometry is so far its own makes the older half of the window obsolete
-_WINDOW_MODES, _WINDOW_SLOTS = 384, (3, 12)  # the modes that a spectrum's window should hold; its least and most slots
+_WINDOW_MODES, _WINDOW_SLOTS = 320, (3, 12)  # the modes that a spectrum's window should hold; its least and most slots
 _MOST_UPDATES = 3  # of the spectrum in one slot, while the window is short and they are cheap
+_LEARNING_SLOTS = 12  # after which it learns only in every second slot, unless it is surprised
 _MEMORY = 0.7  # of the running sums that compare the predictions' errors with those expected
 
 
@@ -61,6 +62,7 @@ class SpectrumTrack:
     innovations: tuple[float, float] = (0.0, 0.0)  # running sums: as they were, and as expected
     surprise: float = 1.0
     latest: Outcome | None = None
+    age: int = 0
 
     @classmethod
     def begun(cls, model: ChannelModel, slot: Slot, noise: float) -> "SpectrumTrack":
@@ -82,8 +84,9 @@ class SpectrumTrack:
         surprise = posteriors[0].surprise / len(newest.y)
         surprise = max(surprise, sum(each.surprise for each in posteriors) / newest.y.size)
         latest = fields.outcome(posteriors, newest, noise, max(innovations[0] / innovations[1], surprise, 1.0))
-        for update in range(min(max(fields.slots**2 // (2 * len(window) ** 2), 1), _MOST_UPDATES)):
+        resting = self.age >= _LEARNING_SLOTS and self.age % 2 and surprise < slot.chance(3)
+        for update in range(0 if resting else min(max(fields.slots**2 // len(window) ** 2, 1), _MOST_UPDATES)):
             posteriors = fields.posteriors(window, noises()) if update else posteriors
             fields = fields.updated([each.statistics for each in posteriors])
             noise = likelier_noise(noise, posteriors, newest)
-        return SpectrumTrack(fields, window, noise, innovations, surprise, latest)
+        return SpectrumTrack(fields, window, noise, innovations, surprise, latest, self.age + 1)
