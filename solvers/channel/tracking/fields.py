@@ -42,9 +42,10 @@ def affordable(slot: Slot) -> bool:
     return bool(small and min(modes, data.elements) > 3)
 
 
-def may_scatter(slot: Slot, alone: Estimate) -> bool:
-    """Whether a spectrum is affordable, and the slot's own estimate leaves room for one."""
-    clean = alone.spectrum is None and max(alone.expected_nmse, alone.diffuse_share) < _CLEAN
+def may_scatter(slot: Slot, alone: Estimate, model: ChannelModel) -> bool:
+    """Whether a spectrum is affordable, and an estimate with its model leaves room for one."""
+    few = len(model) < TUNING.rich_paths and not model.tapered
+    clean = few and alone.spectrum is None and max(alone.expected_nmse, alone.diffuse_share) < _CLEAN
     return bool(affordable(slot) and slot.gridless.spectrum_solver and not clean)
 
 

@@ -9,7 +9,7 @@ from ..gridless.posterior import posterior_of
 from ..gridless.report import report
 from .doppler import filtered_gains
 from .shared_fit import SharedFit, inverted
-from .slot import Outcome, Slot
+from .slot import Alone, Outcome, Slot
 
 _SHRINKAGE = 1.5  # of what chance would gain: a slot's own geometry counts only beyond that
 
@@ -26,8 +26,11 @@ def own_geometry(shared: SharedFit, index: int) -> tuple[float, Array, Array]:
     return share, share * step, share * inverse + (1 - share) * inverted(total)
 
 
-def path_outcome(shared: SharedFit, index: int, slot: Slot, noise_limit: float, in_time: bool = False) -> Outcome:
-    """Of one slot. What it leaves above `noise_limit` is channel. `in_time`, its gains follow the earlier ones."""
+def path_outcome(shared: SharedFit, index: int, slot: Slot, alone: Alone | None, in_time: bool = False) -> Outcome:
+    """Of one slot. `in_time`, it is the last, and its gains follow the earlier ones.
+
+    Where the paths leave more than the given noise, or than an estimate `alone` does, the excess is channel.
+    """
     _, step, of_geometry = own_geometry(shared, index)
     fit, part, data = shared.slot_moved(index, step), shared.eliminated[index], slot.data
     left_out = shared.fits[index].covariance.noise * data.scale**2
@@ -41,7 +44,9 @@ def path_outcome(shared: SharedFit, index: int, slot: Slot, noise_limit: float, 
     fit.inverse_hessian = covariance
 
     posterior, to_channel = posterior_of(fit, fit.parameter_error, slot.search), data.elements / data.modes.total_gain
-    missed = max(left_out - noise_limit, 0) / data.scale**2 * data.samples * to_channel
+    given = slot.measurement.noise_variance
+    noise, limit = (given, given) if given else (alone.noise, alone.left_out) if alone else (0.0, np.inf)
+    missed = (left_out > limit * slot.chance(3)) * (left_out - noise) / data.scale**2 * data.samples * to_channel
     limits = {"diffuse_error": max(posterior.diffuse_error, missed)}
     limits["diffuse_limit"] = max(posterior.diffuse_limit, 2 * missed)
     # The paths were chosen on these same samples, which flatters them by up to half their price.

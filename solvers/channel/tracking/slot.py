@@ -29,6 +29,22 @@ class Slot:
         return {name: value for name, value in vars(self).items() if name != "search"}  # it holds local functions
 
 
+class Alone(NamedTuple):
+    """What an estimate without a prior reaches. It may split `left_out` wrongly between its noise and its error."""
+
+    nmse: float
+    noise: float
+    left_out: float
+
+    @classmethod
+    def of(cls, result: Estimate, slot: Slot) -> "Alone":
+        error = result.expected_nmse * slot.data.scale**2
+        return cls(result.expected_nmse, result.noise_variance, result.noise_variance + error)
+
+    def toward(self, other: "Alone", weight: float) -> "Alone":
+        return Alone(*(own + weight * (others - own) for own, others in zip(self, other, strict=True)))
+
+
 class Outcome(NamedTuple):
     """An estimate, and how well its model predicts a sample that it was not fitted to.
 

@@ -9,16 +9,17 @@ from fresnelops.operators.threads import own_threads
 
 from ...model import ChannelModel
 from ..gridless import Gridless
+from ..gridless.tuning import TUNING
 from ..measurement import Measurement, RisMeasurement
 from ..ordering import in_order
 from ..result import Estimate
 from ..user_position import as_reported
 from .blend import blended
 from .checks import difference
-from .fields import Fields, likelier_noise, may_scatter
+from .fields import Fields, affordable, likelier_noise, may_scatter
 from .path_estimate import path_outcome
 from .path_search import PathSearch
-from .slot import Outcome, Slot
+from .slot import Alone, Outcome, Slot
 
 _SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
 _EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
@@ -52,7 +53,8 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
 def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -> list[Estimate]:
     """Each snapshot's own estimate, blended with that of the shared model which predicts all of them best."""
     # With few pilots restarts take most of the time. An array's shared paths need none, since a scan finds them.
-    first = replace(gridless, effort=0) if measurements[0].link == "array" and len(measurements) > 1 else gridless
+    scarce = measurements[0].link == "array" and min(each.y.size for each in measurements) <= TUNING.scarce_pilots[0]
+    first = replace(gridless, effort=0) if scarce and len(measurements) > 1 else gridless
     results, models = map(list, zip(*map(first.with_model, measurements), strict=True))
     # A shared model has no drift of the phase, so what was found of it is taken out first.
     steady = [
@@ -63,7 +65,7 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
     if len(usable) > 1:
         slots, alone = [Slot(steady[i], gridless) for i in usable], [results[i] for i in usable]
         seeds = [models[i] for i in usable]
-        rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds[-1])))
+        rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds)))
         outcomes: list[Outcome] = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
         for i, (result, _) in zip(usable, outcomes, strict=False):
             shared[i] = replace(result, pilot_phases=results[i].pilot_phases)
@@ -86,18 +88,16 @@ def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelMode
     shared = search.descended(search.restarted(shared))
     shares = np.array([fit.covariance.noise for fit in shared.fits])
     left = shares * [data.scale**2 for data in observations]
-    noises, chances = np.array([each.noise_variance for each in alone]), np.array([slot.chance(3) for slot in slots])
-    # A slot's own estimate may overfit its noise. So it counts against the paths only if most do, or if it stands out.
-    doubted = (np.median(left / (noises * chances)) > 1) | (shares > 3 * np.median(shares))
-    doubted |= [bool(data.given_noise) for data in observations]
-    limits = np.where(doubted, noises * chances, np.inf)
-    return [path_outcome(shared, index, slot, limits[index]) for index, slot in enumerate(slots)]
+    own = [Alone.of(*pair) for pair in zip(alone, slots, strict=True)]
+    # A slot's own estimate may overfit. So it counts against the paths only if most do, or if that slot stands out.
+    doubted = (np.median(left / [each.left_out for each in own]) > 1) | (shares > 3 * np.median(shares))
+    return [path_outcome(shared, i, slot, own[i] if doubted[i] else None) for i, slot in enumerate(slots)]
 
 
-def _by_spectrum(slots: list[Slot], alone: list[Estimate], model: ChannelModel) -> list[Outcome]:
-    if not all(may_scatter(slot, alone[0]) for slot in slots):
+def _by_spectrum(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
+    if not (all(map(affordable, slots)) and any(map(may_scatter, slots, alone, models))):
         return []
-    fields = Fields.around(model, slots[-1], 1)
+    fields = Fields.around(models[-1], slots[-1], 1)
     seen = [fields.seen(slot, slot.data.scale * np.sqrt(slot.data.entry_power)) for slot in slots]
     fields, noises = fields.facing(seen), [each.noise_variance for each in alone]
     for _ in range(_ITERATIONS):

@@ -15,7 +15,7 @@ from ..result import Estimate
 from .blend import blended
 from .checks import difference, refuse
 from .fields import affordable, may_scatter
-from .slot import Outcome, Slot
+from .slot import Alone, Outcome, Slot
 from .tracks import PathTrack, SpectrumTrack
 
 _FIRST_SLOTS = 3  # that are all estimated afresh too
@@ -35,8 +35,7 @@ class Track:
     slot: Slot
     paths: PathTrack | None
     spectrum: SpectrumTrack | None
-    alone_nmse: float  # a running mean of what fresh estimates expect,
-    alone_noise: float  # of the noise that they find,
+    alone: Alone  # a running mean over the fresh estimates,
     alone_pilots: int  # and the pilots that the last one had
     age: int = 1
     paths_lead: float = 0.0  # a running sum of the log of the spectrum's error of prediction over the paths'
@@ -70,8 +69,8 @@ class Tracker(Estimator):
 def _begun(slot: Slot, alone: Estimate, model: ChannelModel) -> Estimate:
     if alone.pilot_phases is not None:  # neither model has a drift within the slot
         return alone
-    spectrum = SpectrumTrack.begun(model, slot, alone.noise_variance) if may_scatter(slot, alone) else None
-    figures = alone.expected_nmse, alone.noise_variance, slot.data.pilots
+    spectrum = SpectrumTrack.begun(model, slot, alone.noise_variance) if may_scatter(slot, alone, model) else None
+    figures = Alone.of(alone, slot), slot.data.pilots
     return replace(alone, track=Track(slot, PathTrack.begun(model, slot), spectrum, *figures))
 
 
@@ -86,7 +85,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
 
     due = track.age <= _FIRST_SLOTS or track.age % _CHECK_EVERY == 0 or other_setting or surprise < 0.1 / _CHANGED
-    if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone_nmse:
+    if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone.nmse:
         return replace(best.estimate, track=_decided(track, lead))
     alone, model = slot.gridless.with_model(slot.measurement)
     if alone.pilot_phases is not None:
@@ -95,8 +94,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
     track = replace(
         track,
         paths=paths and paths.offered(model, slot),
-        alone_nmse=track.alone_nmse + weight * (alone.expected_nmse - track.alone_nmse),
-        alone_noise=track.alone_noise + weight * (alone.noise_variance - track.alone_noise),
+        alone=track.alone.toward(Alone.of(alone, slot), weight),
         alone_pilots=slot.data.pilots,
     )
     best, _, lead = _best(track)
@@ -110,8 +108,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
 
 def _best(track: Track) -> tuple[Outcome | None, float, float]:
     """The outcome of the model that has lately predicted better, its surprise, and the new `paths_lead`."""
-    noise = track.slot.measurement.noise_variance or track.alone_noise
-    by_paths = track.paths.outcome(track.slot, noise) if track.paths else None
+    by_paths = track.paths.outcome(track.slot, track.alone) if track.paths else None
     by_spectrum = track.spectrum.latest if track.spectrum else None
     lead = (
         _MEMORY * track.paths_lead + np.log(by_spectrum.left_out / by_paths.left_out)

@@ -10,7 +10,7 @@ from .fields import Fields, Seen, likelier_noise
 from .path_estimate import own_geometry, path_outcome
 from .path_search import PathSearch
 from .shared_fit import SharedFit, with_own_gains
-from .slot import Outcome, Slot
+from .slot import Alone, Outcome, Slot
 
 _PATH_SLOTS = 8
 _MOVED = 0.7  # a slot whose geometry is so far its own makes the older half of the window obsolete
@@ -45,11 +45,10 @@ class PathTrack:
         search = PathSearch(slot.search)
         return replace(self, shared=search.best(self.shared, search.seeded(model, self.shared.observations, 1)))
 
-    def outcome(self, slot: Slot, noise: float) -> Outcome | None:
-        """`noise` is what estimates without a prior take it to be."""
+    def outcome(self, slot: Slot, alone: Alone) -> Outcome | None:
         if not len(self.shared.model.user_paths):
             return None
-        return path_outcome(self.shared, -1, slot, noise * slot.chance(3), in_time=True)
+        return path_outcome(self.shared, -1, slot, alone, in_time=True)
 
 
 @dataclass(frozen=True, eq=False)
