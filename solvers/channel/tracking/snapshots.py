@@ -39,9 +39,9 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
         raise ValueError("there are no measurements; give a list of at least one")
     for index, each in enumerate(measurements):
         if not isinstance(each, Measurement):
-            raise TypeError(f"measurement {index} is a {type(each).__name__}, and not a measurement")
+            raise TypeError(f"item {index} is of type {type(each).__name__}, and not a measurement")
         if other := difference(measurements[0], each):
-            raise ValueError(f"snapshots need one aperture and band, but beside the first, number {index} has {other}")
+            raise ValueError(f"measurement {index} is not of the same installation as the first: {other}")
         if isinstance(each, RisMeasurement) and each.states_vary:
             raise ValueError("snapshots do not take ris_states that change over the band; estimate them one by one")
     ordered, restorers = zip(*map(in_order, measurements), strict=True)

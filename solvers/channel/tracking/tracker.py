@@ -56,7 +56,7 @@ class Tracker(Estimator):
 
     @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
-        refuse(self.track and difference(measurement, self.track.slot.measurement))
+        refuse(self.track and difference(self.track.slot.measurement, measurement))
         if not measurement.y.any():
             return self.gridless(measurement, callback)
         slot = Slot(measurement, self.gridless)
@@ -86,7 +86,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
 
     due = track.age <= _FIRST_SLOTS or track.age % _CHECK_EVERY == 0 or other_setting or surprise < 0.1 / _CHANGED
     if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone.nmse:
-        return replace(best.estimate, track=_decided(track, lead))
+        return replace(best.estimate, track=_decided(track, lead, True))
     alone, model = slot.gridless.with_model(slot.measurement)
     if alone.pilot_phases is not None:
         return alone
@@ -103,7 +103,8 @@ def _followed(before: Track, slot: Slot) -> Estimate:
         new = _begun(slot, alone, model).track  # the model that was dropped gets another trial
         assert new
         track, lead = replace(track, paths=track.paths or new.paths, spectrum=spectrum or new.spectrum), 0.0
-    return replace(result, track=_decided(track, lead))
+    pays = best is not None and best.estimate.expected_nmse < track.alone.nmse
+    return replace(result, track=_decided(track, lead, pays))
 
 
 def _best(track: Track) -> tuple[Outcome | None, float, float]:
@@ -120,12 +121,11 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
     return by_paths, track.paths.surprise if track.paths else 1.0, lead
 
 
-def _decided(track: Track, lead: float) -> Track:
-    """Without the worse model, once both have had their trial."""
+def _decided(track: Track, lead: float, pays: bool) -> Track:
+    """Without the worse model, once both have had their trial. `pays` is whether it beats fresh estimates."""
     tried = track.age % _CHECK_EVERY  # a spectrum learns slowly, so only the paths can lose early
     if track.paths and track.spectrum and (tried >= _TRIAL_SLOTS or (tried > _FIRST_SLOTS and lead < -_HOPELESS)):
-        # A few paths are cheap and precise, so they win a tie. Many are a patchwork, which a spectrum will overtake.
-        few = len(track.paths.shared.model) < TUNING.rich_paths
-        kept = lead > (-_TIE if few else _TIE)
+        # A few paths are cheap and precise, so they win a tie. Many may be a patchwork, which a spectrum overtakes.
+        kept = pays and lead > (-_TIE if len(track.paths.shared.model) < TUNING.rich_paths else _HOPELESS)
         return replace(track, paths=track.paths if kept else None, spectrum=None if kept else track.spectrum)
     return replace(track, paths_lead=lead)

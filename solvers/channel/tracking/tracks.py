@@ -82,7 +82,9 @@ class SpectrumTrack:
         innovations = _MEMORY * self.innovations[0] + missed / expected, _MEMORY * self.innovations[1] + 1
         surprise = posteriors[0].surprise / len(newest.y)
         surprise = max(surprise, sum(each.surprise for each in posteriors) / newest.y.size)
-        latest = fields.outcome(posteriors, newest, noise, max(innovations[0] / innovations[1], surprise, 1.0))
+        latest = fields.outcome(
+            posteriors, newest, noise, max(innovations[0] / innovations[1], surprise / slot.chance(2))
+        )
         resting = self.age >= _LEARNING_SLOTS and self.age % 2 and surprise < slot.chance(3)
         for update in range(0 if resting else min(max(fields.slots**2 // len(window) ** 2, 1), _MOST_UPDATES)):
             posteriors = fields.posteriors(window, noises()) if update else posteriors
