@@ -1,13 +1,23 @@
-"""Users whose rays turn with their Dopplers, or get new gains: `python -m benchmarks.moving` rewrites docs/tracking.md."""
+"""Users whose rays turn with their Dopplers, or get new gains: the tables of docs/tracking.md.
 
+python -m benchmarks.moving
+"""
+
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from fresnelops.operators import Aperture, point_sources, responses
 from fresnelops.operators.arrays import Array, power
-from fresnelops.solvers import ArrayMeasurement, Measurement, RisMeasurement
+from fresnelops.scenarios import nmse
+from fresnelops.solvers import ArrayMeasurement, Measurement, RisMeasurement, estimate
+from fresnelops.solvers.channel.tracking import estimate_snapshots
+
+from .measure import table, write_into
 
 CARRIER_HZ = 28e9
 
@@ -78,3 +88,65 @@ class MovingUser:
         if self.antennas:
             return RisMeasurement(y=y, ris_phases=pilots, **self.known), channel
         return ArrayMeasurement(y=y, combiner=pilots, **self.known), channel
+
+
+RICH = {"clusters": 5, "rays": 20}
+USERS: dict[str, dict[str, Any]] = {
+    "Three paths": {},
+    "Three paths, ten times as fast": {"doppler": 0.4},
+    "Three paths, 12 × 12": {"shape": (12, 12)},
+    "Three paths, cascade": {"antennas": 8},
+    "Five clusters": RICH,
+    "Five clusters, ten times as fast": RICH | {"doppler": 0.4},
+    "Five clusters, 12 × 12": RICH | {"shape": (12, 12)},
+    "Five clusters, 8 subcarriers": RICH | {"subcarriers": 8},
+    "Three clusters, cascade": {"rays": 20, "antennas": 8},
+}
+
+
+def timed(run: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
+    start = time.process_time()
+    return run(*arguments, **options), time.process_time() - start
+
+
+def decibels(values: Any) -> str:
+    return f"{10 * np.log10(np.mean(values)):.1f}".replace("-", "−")
+
+
+def tracked(users: int, slots: int = 20, scored: int = 4) -> str:
+    rows = []
+    for name, settings in USERS.items():
+        runs = []
+        for seed in range(users):
+            user, result = MovingUser(seed=seed, pilots=48, **settings), None
+            for slot in range(slots):
+                measurement, channel = user.slot()
+                result, seconds = timed(estimate, measurement, prior=result)
+                if slot >= slots - scored:
+                    alone, alone_seconds = timed(estimate, measurement)
+                    errors = nmse(alone.channel, channel), nmse(result.channel, channel), result.expected_nmse
+                    runs.append((*errors, alone_seconds, seconds))
+        columns = np.transpose(runs)
+        rows.append([name, *map(decibels, columns[:3]), *(f"{1e3 * each.mean():,.0f}" for each in columns[3:])])
+    return table(["User", "Alone", "Tracked", "Expected", "Alone, ms", "Tracked, ms"], rows)
+
+
+def snapshots() -> str:
+    rows = []
+    for name, count in product(("Three paths", "Three paths, cascade", "Five clusters"), (8, 80)):
+        user = MovingUser(pilots=48, **USERS[name])
+        measurements, channels = zip(*(user.snapshot() for _ in range(count)), strict=True)
+        results, seconds = timed(estimate_snapshots, measurements)
+        errors = [
+            [nmse(r.channel, h) for r, h in zip(each, channels, strict=True)]
+            for each in (map(estimate, measurements), results)
+        ]
+        expected = decibels([result.expected_nmse for result in results])
+        rows.append([name, str(count), *map(decibels, errors), expected, f"{1e3 * seconds / count:,.0f}"])
+    return table(["User", "Snapshots", "Alone", "Together", "Expected", "ms a snapshot"], rows)
+
+
+if __name__ == "__main__":
+    estimate_snapshots([MovingUser(antennas=8).snapshot()[0]] * 2)  # so that no row pays for loading the kernels
+    write_into("tracking.md", "snapshots", snapshots())
+    write_into("tracking.md", "tracked", tracked(users=2))

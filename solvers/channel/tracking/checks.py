@@ -9,7 +9,8 @@ from ..result import Estimate
 
 def difference(first: Measurement, other: Measurement) -> str | None:
     """What shows that the other one was made with another aperture or band, if anything does."""
-    return Site.of(first, np.ones((1, 1, 1)), 0.0).difference(other)
+    shape = (*first.observations.shape[:2], first.aperture.elements)
+    return Site.of(first, np.broadcast_to(1.0, shape), 0.0).difference(other)
 
 
 def refuse(cause: str | None) -> None:
