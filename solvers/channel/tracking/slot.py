@@ -4,11 +4,15 @@ from functools import cached_property
 from math import sqrt
 from typing import NamedTuple
 
+from fresnelops.operators.arrays import Array
+
 from ..gridless import Gridless
 from ..gridless.plan import observations_of
 from ..gridless.search import Search
 from ..measurement import Measurement
 from ..result import Estimate
+
+_CREDIBLE = 0.3
 
 
 class Slot:
@@ -27,6 +31,11 @@ class Slot:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "search"}  # it holds local functions
+
+
+def drift_of(result: Estimate) -> Array | None:
+    """Its pilots' phases. An estimate that explains little may have found them by chance."""
+    return result.pilot_phases if result.expected_nmse < _CREDIBLE else None
 
 
 class Alone(NamedTuple):

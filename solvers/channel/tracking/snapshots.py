@@ -19,7 +19,7 @@ from .checks import difference
 from .fields import Fields, affordable, likelier_noise, may_scatter
 from .path_estimate import path_outcome
 from .path_search import PathSearch
-from .slot import Alone, Outcome, Slot
+from .slot import Alone, Outcome, Slot, drift_of
 
 _SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
 _EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
@@ -57,9 +57,8 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
     first = replace(gridless, effort=0) if scarce and len(measurements) > 1 else gridless
     results, models = map(list, zip(*map(first.with_model, measurements), strict=True))
     # A shared model has no drift of the phase, so what was found of it is taken out first.
-    steady = [
-        m if r.pilot_phases is None else m.turned(-r.pilot_phases) for m, r in zip(measurements, results, strict=True)
-    ]
+    drifts = list(map(drift_of, results))
+    steady = [each if drift is None else each.turned(-drift) for each, drift in zip(measurements, drifts, strict=True)]
     usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
     shared: dict[int, Estimate] = {}
     if len(usable) > 1:
@@ -68,7 +67,7 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
         rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds)))
         outcomes: list[Outcome] = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
         for i, (result, _) in zip(usable, outcomes, strict=False):
-            shared[i] = replace(result, pilot_phases=results[i].pilot_phases)
+            shared[i] = replace(result, pilot_phases=drifts[i])
     for i, measurement in enumerate(measurements):
         explained = i in shared and shared[i].paths and shared[i].bound_parts["unexplained"] < _EXPLAINED
         results[i] = results[i] if explained or first is gridless else gridless(measurement)

@@ -15,7 +15,7 @@ from ..result import Estimate
 from .blend import blended
 from .checks import difference, refuse
 from .fields import affordable, may_scatter
-from .slot import Alone, Outcome, Slot
+from .slot import Alone, Outcome, Slot, drift_of
 from .tracks import PathTrack, SpectrumTrack
 
 _FIRST_SLOTS = 3  # that are all estimated afresh too
@@ -67,7 +67,7 @@ class Tracker(Estimator):
 
 
 def _begun(slot: Slot, alone: Estimate, model: ChannelModel) -> Estimate:
-    if alone.pilot_phases is not None:  # neither model has a drift within the slot
+    if drift_of(alone) is not None:  # neither model has a drift within the slot
         return alone
     spectrum = SpectrumTrack.begun(model, slot, alone.noise_variance) if may_scatter(slot, alone, model) else None
     figures = Alone.of(alone, slot), slot.data.pilots
@@ -88,7 +88,7 @@ def _followed(before: Track, slot: Slot) -> Estimate:
     if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone.nmse:
         return replace(best.estimate, track=_decided(track, lead, True))
     alone, model = slot.gridless.with_model(slot.measurement)
-    if alone.pilot_phases is not None:
+    if drift_of(alone) is not None:
         return alone
     weight = 1.0 if other_setting else max(1 / track.age, 0.3)
     track = replace(
