@@ -10,7 +10,7 @@ import pytest
 from benchmarks.moving import MovingUser, gaussian
 from fresnelops.operators import Dense
 from fresnelops.scenarios import nmse, save_result
-from fresnelops.solvers import Estimate, estimate
+from fresnelops.solvers import Estimate, Gridless, estimate
 from fresnelops.solvers.channel.tracking import estimate_snapshots
 from fresnelops.solvers.channel.tracking.blend import blended
 from fresnelops.solvers.channel.tracking.doppler import correlations, filtered_gains
@@ -18,11 +18,11 @@ from fresnelops.solvers.channel.tracking.spectrum import WindowPosterior
 
 SCATTERED = np.random.default_rng(0).uniform(0, 0.06, (64, 2))
 SHUFFLED = np.c_[np.random.default_rng(0).permutation(64) * 0.00535, np.zeros(64)]
+QUICK = Gridless(effort=0)
 USERS = {
     "paths": {},
-    "fast": {"doppler": 0.4},
     "cascade": {"antennas": 8},
-    "band": {"subcarriers": 4, "shape": (8, 8)},
+    "fast, over a band": {"subcarriers": 3, "shape": (8, 8), "doppler": 0.4},
     "scattered elements": {"positions_m": SCATTERED},
     "clusters": {"clusters": 4, "rays": 20, "shape": (1, 128)},
 }
@@ -156,16 +156,37 @@ def test_snapshots_find_paths_that_none_shows_alone():
     assert sorted(int(path.visibility.sum()) for path in results[0].paths) == [88, 100, 128, 128]
 
 
-@pytest.mark.parametrize(("name", "changes"), [("cascade", {}), ("clusters", {}), ("paths", {"positions_m": SHUFFLED})])
+@pytest.mark.parametrize(("name", "changes"), [("cascade", {}), ("paths", {"positions_m": SHUFFLED})])
 def test_snapshots_with_pilots_and_noise_of_their_own_and_a_stranger(name, changes):
     user, pairs = user_of(name, **changes), []
-    for user.pilots, user.snr_db in [(48, 20), (44, 30), (56, 15)] * 2:
+    for user.pilots, user.snr_db in [(48, 20), (44, 30), (56, 15), (48, 25)]:
         pairs.append(user.snapshot())
     pairs.append(user_of(name, seed=9, **changes).snapshot())
-    results = estimate_snapshots([measurement for measurement, _ in pairs])
-    ratios = [nmse(r.channel, h) / nmse(estimate(m).channel, h) for r, (m, h) in zip(results, pairs, strict=True)]
+    results = estimate_snapshots([measurement for measurement, _ in pairs], QUICK)
+    ratios = [
+        nmse(r.channel, h) / nmse(estimate(m, QUICK).channel, h) for r, (m, h) in zip(results, pairs, strict=True)
+    ]
     assert np.exp(np.log(ratios[:-1]).mean()) < 0.8
     assert ratios[-1] < 1.5
+
+
+def test_snapshots_share_a_spectrum():
+    user = user_of("clusters")
+    measurements, channels = zip(*(user.snapshot() for _ in range(6)), strict=True)
+    together, alone = estimate_snapshots(measurements)[:3], map(estimate, measurements[:3])
+    assert sum(map(nmse, (r.channel for r in together), channels)) < 0.6 * sum(
+        map(nmse, (r.channel for r in alone), channels)
+    )
+
+
+def test_pilots_that_stay_blind_promise_no_gain():
+    user, result, beams = user_of("paths", shape=(1, 16)), None, np.fft.fft(np.eye(16))[:, ::2]
+    for _ in range(3):
+        measurement, channel = user.slot()
+        y = beams.conj().T @ channel + 0.3 * gaussian(user.rng, 8)
+        result = estimate(replace(measurement, combiner=beams, y=y), QUICK, prior=result)
+    assert nmse(result.channel, channel) < result.nmse_bound
+    assert result.expected_nmse > 0.1
 
 
 def test_snapshots_check_their_input():

@@ -132,11 +132,15 @@ class Fields:
         return Outcome(result, left_out / (data.samples - self.direct * rows))
 
 
-def likelier_noise(noise: float, posteriors: Sequence[WindowPosterior], seen: Seen) -> float:
-    """After a step of MacKay's rule on the newest slot, unless its noise is given."""
+def likelier_noise(noise: float, posteriors: Sequence[WindowPosterior], seen: Seen, alone: float) -> float:
+    """After a step of MacKay's rule on the newest slot, unless its noise is given.
+
+    With many pilots a spectrum could take up all noise. What a fresh estimate found `alone` is then sound, and a floor.
+    """
     data = seen.slot.data
     if data.given_noise:
         return data.given_noise * data.scale**2
     shown, expected = np.sum([each.noise_statistics for each in posteriors], axis=0) * noise / seen.noise_unit
     ratio = (shown + data.spare_energy * data.scale**2 / noise) / (expected + data.spare_count)
-    return max(noise * float(np.clip(ratio, 0.1, 10)), _LEAST_NOISE**2 * seen.noise_unit)
+    least = max(alone * (2 * len(data.modes) > data.elements), _LEAST_NOISE**2 * seen.noise_unit)
+    return max(noise * float(np.clip(ratio, 0.1, 10)), least)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from .checks import difference
 from .fields import Fields, affordable, likelier_noise, may_scatter
 from .path_estimate import path_outcome
 from .path_search import PathSearch
-from .slot import Alone, Outcome, Slot, drift_of
+from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 
 _SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
 _EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
@@ -62,16 +63,26 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
     usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
     shared: dict[int, Estimate] = {}
     if len(usable) > 1:
-        slots, alone = [Slot(steady[i], gridless) for i in usable], [results[i] for i in usable]
-        seeds = [models[i] for i in usable]
-        rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds)))
-        outcomes: list[Outcome] = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
-        for i, (result, _) in zip(usable, outcomes, strict=False):
-            shared[i] = replace(result, pilot_phases=drifts[i])
+        slots = [Slot(steady[i], gridless) for i in usable]
+        outcomes = _best_model(slots, [results[i] for i in usable], [models[i] for i in usable])
+        shared = {i: replace(each, pilot_phases=drifts[i]) for i, (each, _) in zip(usable, outcomes, strict=False)}
     for i, measurement in enumerate(measurements):
         explained = i in shared and shared[i].paths and shared[i].bound_parts["unexplained"] < _EXPLAINED
         results[i] = results[i] if explained or first is gridless else gridless(measurement)
     return [blended(result, shared[i]) if i in shared else result for i, result in enumerate(results)]
+
+
+def _best_model(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
+    """That which predicts left-out samples best, if any does better than predicting zero."""
+
+    def misprediction(outcomes: list[Outcome]) -> float:
+        if not outcomes:
+            return 1 / (1 + 2 / sum(slot.data.samples for slot in slots) ** 0.5)
+        return geometric_mean([each.left_out / slot.data.scale**2 for each, slot in zip(outcomes, slots, strict=True)])
+
+    if stay_blind(slots, float(np.median([Alone.of(*pair).unseen for pair in zip(alone, slots, strict=True)]))):
+        return []
+    return min([], _by_paths(slots, alone, models), _by_spectrum(slots, alone, models), key=misprediction)
 
 
 def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
@@ -104,7 +115,7 @@ def _by_spectrum(slots: list[Slot], alone: list[Estimate], models: list[ChannelM
         for index, each in enumerate(seen):
             posteriors = fields.posteriors([each], [noises[index]])
             totals = totals + [posterior.statistics for posterior in posteriors]
-            noises[index] = likelier_noise(noises[index], posteriors, each)
+            noises[index] = likelier_noise(noises[index], posteriors, each, alone[index].noise_variance)
         fields = fields.updated(list(totals.astype(np.complex64)), len(seen))
     doubt, pairs = 1 + _OVERFIT / len(seen), zip(seen, noises, strict=True)
     outcomes = [fields.outcome(fields.posteriors([each], [noise]), each, noise, doubt) for each, noise in pairs]

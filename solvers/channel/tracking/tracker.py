@@ -15,7 +15,7 @@ from ..result import Estimate
 from .blend import blended
 from .checks import difference, refuse
 from .fields import affordable, may_scatter
-from .slot import Alone, Outcome, Slot, drift_of
+from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 from .tracks import PathTrack, SpectrumTrack
 
 _FIRST_SLOTS = 3  # that are all estimated afresh too
@@ -32,13 +32,17 @@ _OTHER_SETTING = 1.5  # a factor in the number of pilots, after which earlier fr
 class Track:
     """What an estimate hands on to the next slot. Its size does not grow with their number."""
 
-    slot: Slot
+    slots: tuple[Slot, ...]  # the latest
     paths: PathTrack | None
     spectrum: SpectrumTrack | None
     alone: Alone  # a running mean over the fresh estimates,
     alone_pilots: int  # and the pilots that the last one had
     age: int = 1
     paths_lead: float = 0.0  # a running sum of the log of the spectrum's error of prediction over the paths'
+
+    @property
+    def slot(self) -> Slot:
+        return self.slots[-1]
 
     def __repr__(self) -> str:
         return f"<Track of {self.age} slots>"
@@ -71,15 +75,18 @@ def _begun(slot: Slot, alone: Estimate, model: ChannelModel) -> Estimate:
         return alone
     spectrum = SpectrumTrack.begun(model, slot, alone.noise_variance) if may_scatter(slot, alone, model) else None
     figures = Alone.of(alone, slot), slot.data.pilots
-    return replace(alone, track=Track(slot, PathTrack.begun(model, slot), spectrum, *figures))
+    return replace(alone, track=Track((slot,), PathTrack.begun(model, slot), spectrum, *figures))
 
 
 def _followed(before: Track, slot: Slot) -> Estimate:
     other_setting = abs(np.log(slot.data.pilots / before.alone_pilots)) > np.log(_OTHER_SETTING)
     if before.spectrum and not affordable(slot):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
-    paths, spectrum = before.paths and before.paths.advanced(slot), before.spectrum and before.spectrum.advanced(slot)
-    track = replace(before, slot=slot, paths=paths, spectrum=spectrum, age=before.age + 1)
+    paths = before.paths.advanced(slot) if before.paths else None
+    spectrum = before.spectrum.advanced(slot, before.alone.noise) if before.spectrum else None
+    track = replace(
+        before, slots=(*before.slots[-_FIRST_SLOTS:], slot), paths=paths, spectrum=spectrum, age=before.age + 1
+    )
     best, surprise, lead = _best(track)
     if surprise > _CHANGED * slot.chance(3):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
@@ -116,9 +123,10 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
         if by_paths and by_spectrum
         else 0.0
     )
-    if track.spectrum and (not by_paths or lead < 0):
-        return by_spectrum, track.spectrum.surprise, lead
-    return by_paths, track.paths.surprise if track.paths else 1.0, lead
+    model, best = (track.paths, by_paths) if by_paths and lead >= 0 else (track.spectrum, by_spectrum)
+    predicts = best and best.left_out * track.slot.chance(1) < track.slot.data.scale**2  # or it has fitted noise
+    trusted = predicts and not stay_blind(track.slots, track.alone.unseen)
+    return best if trusted else None, model.surprise if model else 1.0, lead
 
 
 def _decided(track: Track, lead: float, pays: bool) -> Track:

@@ -66,9 +66,9 @@ class SpectrumTrack:
     @classmethod
     def begun(cls, model: ChannelModel, slot: Slot, noise: float) -> "SpectrumTrack":
         fields = Fields.around(model, slot, int(np.clip(_WINDOW_MODES // len(slot.data.modes), *_WINDOW_SLOTS)))
-        return cls(fields, (), noise).advanced(slot)
+        return cls(fields, (), noise).advanced(slot, noise)
 
-    def advanced(self, slot: Slot) -> "SpectrumTrack":
+    def advanced(self, slot: Slot, alone_noise: float) -> "SpectrumTrack":
         """The newest slot is estimated before the spectrum learns from it, so that it is a fair test."""
         unit = self.window[0].unit if self.window else slot.data.scale * sqrt(slot.data.entry_power)
         window = (*self.window, newest := self.fields.seen(slot, unit))[-self.fields.slots :]
@@ -89,5 +89,5 @@ class SpectrumTrack:
         for update in range(0 if resting else min(max(fields.slots**2 // len(window) ** 2, 1), _MOST_UPDATES)):
             posteriors = fields.posteriors(window, noises()) if update else posteriors
             fields = fields.updated([each.statistics for each in posteriors])
-            noise = likelier_noise(noise, posteriors, newest)
+            noise = likelier_noise(noise, posteriors, newest, alone_noise)
         return SpectrumTrack(fields, window, noise, innovations, surprise, latest, self.age + 1)
