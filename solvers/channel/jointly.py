@@ -19,6 +19,7 @@ from .methods import estimate
 from .progress import note, showing
 from .result import Estimate
 from .states import over_the_band
+from .tracking import estimate_snapshots
 
 _estimate = partial(estimate, progress=False)
 
@@ -31,15 +32,22 @@ class JointEstimate:
     site: Site | None
 
 
-def estimate_jointly(measurements: Iterable[Measurement], *, progress: bool = True) -> JointEstimate:
+def estimate_jointly(
+    measurements: Iterable[Measurement], *, same_user: bool = False, progress: bool = True
+) -> JointEstimate:
     """Estimate the channels of several users of one installation: channel[k] = hop · field[k], with one hop for all.
 
     The measurements share their link, layout and subcarriers. Each has pilots, a pilot count and noise of its own.
     A user who does not fit the hop keeps the estimate that `estimate` gives. Time and memory are linear in their
     number: each costs about two estimates and up to ten short searches.
+
+    With `same_user`, they are snapshots or antennas of one user, which share their paths and have gains of their own.
+    There is then no `site`.
     """
     measurements = _checked(measurements)
     with showing("estimate_jointly") if progress else nullcontext(), own_threads():
+        if same_user:
+            return JointEstimate(estimate_snapshots(measurements), None)
         users = []
         for number, measurement in enumerate(measurements):
             note(f"user {number + 1} of {len(measurements)} alone")
