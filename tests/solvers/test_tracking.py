@@ -69,6 +69,13 @@ def test_a_settled_track_makes_no_fresh_estimate_and_does_not_grow(name, monkeyp
     assert sizes[-1] < 1.1 * sizes[0]
 
 
+def test_a_track_survives_its_periodic_check():
+    measurement, channel, prior = next_slot("paths")
+    result = estimate(measurement, prior=replace(prior, track=replace(prior.track, age=31)))
+    assert result.track.age == 32
+    assert nmse(result.channel, channel) < 1e-3
+
+
 def test_a_prior_can_be_used_twice():
     measurement, _, prior = next_slot("clusters")
     first, second = (estimate(measurement, prior=prior) for _ in range(2))

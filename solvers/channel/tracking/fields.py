@@ -104,7 +104,9 @@ class Fields:
         assert self.signatures is not None
         sides = np.diff([*_GROUP_EDGES[: len(self.spectra)], len(self.signatures)]) * windows
         parts = zip(self.spectra, statistics, sides, strict=True)
-        return replace(self, spectra=tuple(spectrum.updated(*both, count) for spectrum, both, count in parts))
+        return replace(
+            self, spectra=tuple(spectrum.updated(both[0], both[1], count) for spectrum, both, count in parts)
+        )
 
     def outcome(self, posteriors: Sequence[WindowPosterior], seen: Seen, noise: float, doubt: float) -> Outcome:
         """Of the window's newest slot, whose error is `doubt` times what the spectra expect."""

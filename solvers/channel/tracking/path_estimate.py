@@ -47,12 +47,12 @@ def path_outcome(shared: SharedFit, index: int, slot: Slot, alone: Alone | None,
     given = slot.measurement.noise_variance
     noise, limit = (given, given) if given else (alone.noise, alone.left_out) if alone else (0.0, np.inf)
     missed = (left_out > limit * slot.chance(3)) * (left_out - noise) / data.scale**2 * data.samples * to_channel
-    limits = {"diffuse_error": max(posterior.diffuse_error, missed)}
-    limits["diffuse_limit"] = max(posterior.diffuse_limit, 2 * missed)
+    error, error_limit = max(posterior.diffuse_error, missed), max(posterior.diffuse_limit, 2 * missed)
+    posterior = posterior._replace(diffuse_error=error, diffuse_limit=error_limit)
     # The paths were chosen on these same samples, which flatters them by up to half their price.
     samples = sum(each.samples for each in shared.observations)
     unknowns = kept.sum() / 2 / data.samples + slot.search.plan.score.description(fit) / (2 * samples)
-    return Outcome(report(slot.measurement, posterior._replace(**limits)), left_out * (1 + unknowns))
+    return Outcome(report(slot.measurement, posterior), left_out * (1 + unknowns))
 
 
 def _with_filtered_gains(shared: SharedFit, newest: Fit) -> tuple[Fit, Array]:

@@ -87,9 +87,8 @@ class PathSearch:
         aperture, waiting = fit.model.user_paths.space.aperture, fit.model.user_paths
 
         def near(paths: PathSet, angles: Array) -> Array:
-            return (abs(aperture.wrapped(paths.geometry[:, ANGLES] - angles)) < _NEIGHBOURS * aperture.beamwidths).all(
-                1
-            )
+            gaps = abs(aperture.wrapped(paths.geometry[:, ANGLES] - angles)) / aperture.beamwidths
+            return gaps.max(axis=1) < _NEIGHBOURS
 
         while len(waiting):
             angles, shadowed = waiting.geometry[0, ANGLES], waiting.shape_nats[0] > 0

@@ -20,8 +20,10 @@ _SHORTLIST = 256  # the strongest atoms, on which some blocks may be dark
 
 
 def shared_candidates(shared: SharedFit, search: Search) -> Iterator[PathSet]:
-    """On a line the best wave with some blocks dark, and then the best on the whole aperture. The powers of the slots
-    add up, and beam squint is left to descent."""
+    """On a line the best wave with some blocks dark, and then the best on the whole aperture.
+
+    The powers of the slots add up, and beam squint is left to descent.
+    """
     space, grid = shared.model.user_paths.space, search.plan.scanner.grid
     fields = np.array(
         [field / np.sqrt(gain.sum() + 1e-300) for field, gain in (f.matched_field for f in shared.fits)], SINGLE

@@ -60,7 +60,8 @@ class Tracker(Estimator):
 
     @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
-        refuse(self.track and difference(self.track.slot.measurement, measurement))
+        if self.track:
+            refuse(difference(self.track.slot.measurement, measurement))
         if not measurement.y.any():
             return self.gridless(measurement, callback)
         slot = Slot(measurement, self.gridless)
