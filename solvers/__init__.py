@@ -12,6 +12,7 @@ from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
 from .channel.nomp import Nomp
 from .channel.p_sigw import PSigw, PSomp
+from .channel.pilot_design import design_pilots
 from .channel.result import Estimate, Path, Spectrum
 from .channel.ts_jbe import TsJbe, TwoStage
 from .sparse.bumps import Bumps
@@ -78,6 +79,7 @@ __all__ = [
     "TurboLMMSE",
     "TwoStage",
     "configure",
+    "design_pilots",
     "estimate",
     "removing_direct_path",
 ]

@@ -72,7 +72,7 @@ def configure(result: Estimate, phase_bits: int | None = 0, *, ris_states: Array
     """
     if not isinstance(result, Estimate):
         raise TypeError(f"configure takes an Estimate, and got {type(result).__name__}; use Estimate(channel=...)")
-    cascade, channel = _is_cascade(result), np.asarray(result.channel)
+    cascade, channel = is_cascade(result), np.asarray(result.channel)
     if not cascade and ris_states is not None:
         raise ValueError("ris_states applies to a cascade, not to the array link; leave it out")
     banded = channel.ndim > 1 + cascade
@@ -80,7 +80,7 @@ def configure(result: Estimate, phase_bits: int | None = 0, *, ris_states: Array
     antennas, elements, subcarriers = cube.shape
     direct = np.zeros((antennas, subcarriers), complex)
     direct += 0 if result.direct_path is None else np.reshape(result.direct_path, direct.shape)
-    alphabet = _alphabet(phase_bits, ris_states, subcarriers)
+    alphabet = checked_alphabet(phase_bits, ris_states, subcarriers)
     energies = sum(power(cube[:, tile].astype(complex)).sum(axis=(0, 1)) for tile in tiles(elements, direct.size))
     if not np.isfinite(total := float(np.sum(energies))) or not np.isfinite(direct).all():
         raise ValueError("the estimate holds NaN or Inf, so no setting follows from it; estimate the channel again")
@@ -123,7 +123,7 @@ def configure_as_measured(measurement: Measurement, result: Estimate) -> Configu
     return configure(replace(result, link=measurement.link), bits, ris_states=states)
 
 
-def _is_cascade(result: Estimate) -> bool:
+def is_cascade(result: Estimate) -> bool:
     """A matrix is M × N or N × F. Where `estimate` has not said which, only an array's paths can."""
     axes = np.ndim(result.channel)
     if axes not in {"ris": (2, 3), "array": (1, 2)}.get(result.link or "", (1, 2, 3)):
@@ -136,7 +136,8 @@ def _is_cascade(result: Estimate) -> bool:
     return all(path.range_m is None or path.user_angle is not None for path in result.paths)
 
 
-def _alphabet(phase_bits: int | None, ris_states: ArrayLike | None, subcarriers: int) -> Alphabet:
+def checked_alphabet(phase_bits: int | None, ris_states: ArrayLike | None, subcarriers: int) -> Alphabet:
+    """What an element can be set to, from the arguments of `configure`."""
     if phase_bits is not None and phase_bits not in range(17):
         raise ValueError(f"phase_bits is {phase_bits!r}; give a whole number up to 16, or 0 for continuous phases")
     bits = int(phase_bits or 0)

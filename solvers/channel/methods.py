@@ -24,7 +24,7 @@ from .nomp import Nomp
 from .ordering import needs_sorting, row_by_row
 from .p_sigw import PSigw, PSomp
 from .progress import showing
-from .result import Estimate
+from .result import Estimate, Sounding
 from .states import over_the_band
 from .ts_jbe import TsJbe, TwoStage
 from .user_position import with_user_positions
@@ -65,7 +65,7 @@ def estimate(
     def completed(result: Estimate) -> Estimate:
         if isinstance(measurement, RisMeasurement):
             result = replace(result, paths=with_user_positions(measurement, result.paths))
-        return replace(result, link=measurement.link)
+        return replace(result, link=measurement.link, sounding=Sounding.of(measurement))
 
     on_step = (lambda step: callback(completed(step))) if callback else None
     return completed(_run(measurement, method, on_step, progress))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from math import asin, atan2, inf, sqrt
 from operator import truediv
 
+from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
 from fresnelops.operators.waves import ANGLES, BEARINGS, CURVATURE, foreshortening, within_horizon
 
@@ -33,6 +34,7 @@ class Path:
         bs_angle, bs_vertical_angle: At the base station of a cascade.
         delay_s: Over a band, modulo the inverse of the subcarrier spacing.
         standard_errors: By field name, from the methods that give them.
+        wavefront: The five numbers from which `operators.responses` makes the wave on the measurement's `aperture`.
     """
 
     angle: float
@@ -47,6 +49,7 @@ class Path:
     bs_vertical_angle: float | None = None
     delay_s: float | None = None
     standard_errors: Mapping[str, float] = field(default_factory=dict)
+    wavefront: Array | None = field(default=None, repr=False)
 
     @property
     def azimuth(self) -> float | None:
@@ -91,6 +94,19 @@ class Spectrum:
     bs_vertical_angles: Array
 
 
+@dataclass(frozen=True, eq=False)
+class Sounding:
+    """What `design_pilots` must know of the measurement behind an estimate. It holds neither data nor pilots."""
+
+    aperture: Aperture
+    frequencies_hz: Array
+    pilots: int
+
+    @classmethod
+    def of(cls, measurement: Measurement) -> Sounding:
+        return cls(measurement.aperture, measurement.frequencies_hz, measurement.pilots.shape[1])
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
     """A channel with what is known of it.
@@ -116,6 +132,7 @@ class Estimate:
         converged: Whether the method stopped by its own criterion, and not at its limit.
         iterations: Outer iterations run.
         link: "ris" or "array", which `estimate` fills in. It tells `configure` an M × N channel from an N × F one.
+        sounding: The aperture, the band and the number of pilots, which `estimate` fills in for `design_pilots`.
     """
 
     channel: Array
@@ -133,6 +150,7 @@ class Estimate:
     converged: bool = True
     iterations: int = 0
     link: str | None = None
+    sounding: Sounding | None = field(default=None, repr=False)
 
 
 def describe_path(
@@ -148,6 +166,7 @@ def describe_path(
     """The path with these wavefronts (rows of five, see `operators.waves`), in the user's axes."""
     aperture, errors = measurement.aperture, dict(standard_errors or {})
     fields: dict[str, float] = {"curvature": float(wavefront[CURVATURE])}
+    reported = wavefront.copy()
     for prefix, side, front in (("", aperture, wavefront), ("bs_", measurement.bs_aperture, bs_wavefront)):
         if front is None:
             continue
@@ -156,6 +175,8 @@ def describe_path(
         if len(measurement.frequencies_hz) == 1 and max(map(truediv, map(abs, angles), side.periods.tolist())) >= 0.5:
             angles = side.wrapped(front[ANGLES]).tolist()
             gain = gain * float(side.alias_sign(front[ANGLES] - angles))
+        if not prefix:
+            reported[ANGLES] = angles
         stored = [f"{prefix}angle", f"{prefix}vertical_angle"][: 1 + side.planar]
         named = stored[::-1] if measurement.element_order == "F" else stored
         fields |= dict(zip(named, angles, strict=False))
@@ -167,4 +188,4 @@ def describe_path(
         fields["range_m"] = shortening / fields["curvature"] if fields["curvature"] > 0 else inf
         if "curvature" in errors:
             errors["range_m"] = fields["range_m"] ** 2 * errors["curvature"] / shortening
-    return Path(gain=complex(gain), visibility=visibility, delay_s=delay_s, standard_errors=errors, **fields)
+    return Path(gain=complex(gain), visibility=visibility, delay_s=delay_s, standard_errors=errors, wavefront=reported, **fields)
