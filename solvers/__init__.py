@@ -7,6 +7,8 @@ from .channel.direct_path import removing_direct_path
 from .channel.estimator import Estimator
 from .channel.grid_sbl import GridSBL
 from .channel.gridless import Gridless
+from .channel.joint.estimation import JointEstimate, estimate_jointly
+from .channel.joint.site import Site
 from .channel.lmmse import Lmmse
 from .channel.measurement import ArrayMeasurement, Measurement, RisMeasurement
 from .channel.methods import METHODS, estimate
@@ -56,6 +58,7 @@ __all__ = [
     "Gridless",
     "HierarchicalPrior",
     "HierarchicalSBL",
+    "JointEstimate",
     "LeastSquares",
     "LeastSquaresChannel",
     "Lmmse",
@@ -70,6 +73,7 @@ __all__ = [
     "Prior",
     "Problem",
     "RisMeasurement",
+    "Site",
     "Solution",
     "Solver",
     "SparseSolver",
@@ -81,5 +85,6 @@ __all__ = [
     "configure",
     "design_pilots",
     "estimate",
+    "estimate_jointly",
     "removing_direct_path",
 ]
