@@ -50,6 +50,13 @@ def _estimate(command: _Parser) -> None:
     command.add_assignments("--set", "values", "a variable's value, as in carrier_hz=28e9, or its FILE:VARIABLE")
     command.add_assignments("--option", "options", "an option of the method")
     add("--batch-axis", type=int, metavar="AXIS", help="the axis of y that stacks trials: 0 is the first, -1 the last")
+    about = "estimate the stacked trials as users of one site, as one user's antennas or snapshots, or as a track"
+    add("--together", dest="relation", choices=("users", "same-user", "track"), help=about)
+    add("--save-site", type=Path, metavar="SITE", help="write what --together users share, as .npz or .mat")
+    add("--prior", type=Path, metavar="SITE", help="estimate each trial as a new user of this saved site")
+    add("--next-pilots", type=Path, metavar="FILE", help="write the pilots to measure next, as .npz or .mat")
+    add("--next-count", type=int, metavar="N", help="how many; by default as many as were measured")
+    add("--next-bits", type=int, metavar="B", help="their ideal resolution, 0 for continuous; by default as measured")
     add("--max-gigabytes", type=float, default=SUPPRESS, metavar="GB", help="refuse a file that unpacks to more (4)")
 
 
@@ -64,9 +71,8 @@ def _simulate(command: _Parser) -> None:
 
 def _sweep(command: _Parser) -> None:
     add = command.add_argument
-    add(
-        "source", metavar="CONFIG", help="a sweep file; or convergence, snr, pilots, visibility, assbl-snr or clustered"
-    )
+    about = "a sweep file; or convergence, snr, pilots, visibility, assbl-snr, clustered, users or speed"
+    add("source", metavar="CONFIG", help=about)
     add("--out", dest="folder", type=Path, required=True, metavar="FOLDER", help="the folder to fill, resume or extend")
     add("--jobs", type=int, default=-1, metavar="N", help="local workers; by default one for each core")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")

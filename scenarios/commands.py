@@ -12,21 +12,32 @@ import numpy as np
 from numba.core import event
 
 from fresnelops.operators.arrays import Array, energy
-from fresnelops.solvers import Configuration, Estimate, Measurement, configure, estimate
+from fresnelops.solvers import Configuration, Estimate, Measurement, Site, configure, estimate
 from fresnelops.solvers.channel.configuration import configure_as_measured
 from fresnelops.solvers.channel.methods import Method
+from fresnelops.solvers.channel.pilot_design import require_designable
 from fresnelops.solvers.channel.progress import note, showing
 from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
 
+from .files import sites
 from .files.catalogue import MAX_GIGABYTES
 from .files.configurations import SETTING_SUFFIXES, save_setting
+from .files.next_pilots import save_next_pilots
 from .files.options import array_option, named_files
-from .files.problems import Problem, load_problems, save_problem
+from .files.problems import Problem, load_problems, save_problem, save_stacked
 from .files.results import save_result
 from .files.writing import ARRAY_SUFFIXES, PICTURE_SUFFIXES, atomic, check_output
 from .lookup import resolve_method
 from .metrics import holdout, nmse, residual
 from .report import describe_batch, describe_estimate, describe_holdout, describe_link, describe_setting, in_decibels
+from .together import Relation, estimate_together
+
+_SHARING = {
+    None: "",
+    "users": ", on all trials together as users of one site",
+    "same-user": ", on all trials together as one user's",
+    "track": ", tracking one user from each trial to the next",
+}
 
 
 class CompileNotice(event.Listener):
@@ -84,14 +95,28 @@ def estimate_command(
     setting_bits: int | None,
     check: bool,
     batch_axis: int | None,
+    relation: Relation | None,
+    save_site: Path | None,
+    prior: Path | None,
+    next_pilots: Path | None,
+    next_count: int | None,
+    next_bits: int | None,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> None:
     given = _assignments(values)
-    inputs = (path, *named_files([*_assignments(options).values(), *given.values()], [Path.cwd()]))
-    for target, suffixes in ((out, ARRAY_SUFFIXES), (plot, PICTURE_SUFFIXES), (setting, SETTING_SUFFIXES)):
-        if target:
-            check_output(target, suffixes, inputs)
-    _check_setting(setting, setting_bits, out)
+    inputs = (path, prior or path, *named_files([*_assignments(options).values(), *given.values()], [Path.cwd()]))
+    outputs = {
+        "--out": out,
+        "--plot": plot,
+        "--setting": setting,
+        "--save-site": save_site,
+        "--next-pilots": next_pilots,
+    }
+    _check_outputs(outputs, inputs)
+    _check_bits("--setting-bits", setting_bits, "--setting", setting)
+    _check_bits("--next-bits", next_bits, "--next-pilots", next_pilots)
+    _check_count(next_count, next_pilots)
+    _check_sharing(relation, prior, save_site, batch_axis, check, plain=method_name == "gridless" and not options)
     given |= {
         name: array_option(name, value, [Path.cwd()]) for name, value in given.items() if named_files([value], [])
     }
@@ -103,13 +128,23 @@ def estimate_command(
         values=given,
         max_gigabytes=max_gigabytes,
     )
-    first = problems[0]
+    first, site = problems[0], sites.load_site(prior) if prior else None
+    if next_pilots:
+        require_designable(first.measurement)
     with showing(path.name):
-        result, history = _estimate_with_history(first.measurement, method, first.truth, wanted=plot is not None)
-        results, checks = [result], []
-        for number, problem in enumerate(problems[1:], 2):
-            note(f"trial {number} of {len(problems)}")
-            results.append(estimate(problem.measurement, method))
+        history: dict[str, list[float]] = {}
+        if relation:
+            joint = estimate_together([problem.measurement for problem in problems], relation)
+            results, site = joint.estimates, joint.site
+        else:
+            result, history = _estimate_with_history(
+                first.measurement, method, first.truth, wanted=plot is not None, prior=site
+            )
+            results = [result]
+            for number, problem in enumerate(problems[1:], 2):
+                note(f"trial {number} of {len(problems)}")
+                results.append(estimate(problem.measurement, method, prior=site))
+        result, checks = results[0], []
         for number, problem in enumerate(problems if check else (), 1):
             note(f"holdout {number} of {len(problems)}")
             checks.append(holdout(problem.measurement, method))
@@ -130,6 +165,11 @@ def estimate_command(
             plot_estimate(picture, first.measurement, result, history=history, setting=shown, title=title)
         if setting:
             save_setting(written.enter_context(atomic(setting)), chosen[0] if batch_axis is None else chosen)
+        if save_site and site:
+            sites.save_site(written.enter_context(atomic(save_site)), site)
+        if next_pilots:
+            pairs = zip((problem.measurement for problem in problems), results, strict=True)
+            save_next_pilots(written.enter_context(atomic(next_pilots)), list(pairs), next_count, next_bits, batch_axis)
         if out:
             saved = result if batch_axis is None else results
             save_result(out, saved, batch_axis=batch_axis or 0, method=method_name, **extra)
@@ -139,7 +179,9 @@ def estimate_command(
     if may_be_phase_codes(first.measurement):
         remedy = "if they are phase codes, add --set phase_bits=BITS"
         print(f"note: the whole numbers in ris_phases were taken as coefficients; {remedy}", file=sys.stderr)
-    print(f"{describe_link(first.measurement)}\nMethod: {method_name}\n")
+    print(
+        f"{describe_link(first.measurement)}\nMethod: {method_name}{_SHARING[relation]}{f', at the site {prior}' * bool(prior)}\n"
+    )
     if batch_axis is None:
         print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
     else:
@@ -148,17 +190,54 @@ def estimate_command(
         print(f"{'NMSE' if batch_axis is None else 'Mean NMSE'} against truth: {in_decibels(float(np.mean(errors)))}")
     if setting:
         print(describe_setting(chosen))
-    if targets := [str(target) for target in (out, plot, setting) if target]:
+    if targets := [str(target) for target in outputs.values() if target]:
         print("Wrote", " and ".join(targets))
 
 
-def _check_setting(setting: Path | None, bits: int | None, out: Path | None) -> None:
-    if bits is not None and not setting:
-        raise ValueError("--setting-bits is given without --setting; name the file to write")
+def _check_outputs(outputs: dict[str, Path | None], inputs: tuple[Path, ...]) -> None:
+    flags: dict[Path, str] = {}
+    for flag, target in outputs.items():
+        if target:
+            check_output(
+                target, {"--plot": PICTURE_SUFFIXES, "--setting": SETTING_SUFFIXES}.get(flag, ARRAY_SUFFIXES), inputs
+            )
+            if (other := flags.setdefault(target.resolve(), flag)) != flag:
+                raise ValueError(f"{other} and {flag} are both {target}; give each a file of its own")
+
+
+def _check_bits(flag: str, bits: int | None, file_flag: str, file: Path | None) -> None:
+    if bits is not None and not file:
+        raise ValueError(f"{flag} is given without {file_flag}; name the file to write")
     if bits is not None and bits not in range(17):
-        raise ValueError(f"--setting-bits is {bits}; give from 1 to 16, or 0 for continuous phases")
-    if setting and out and setting.resolve() == out.resolve():
-        raise ValueError(f"--out and --setting are both {out}; give each a file of its own")
+        raise ValueError(f"{flag} is {bits}; give from 1 to 16, or 0 for continuous phases")
+
+
+def _check_count(count: int | None, file: Path | None) -> None:
+    if count is not None and not file:
+        raise ValueError("--next-count is given without --next-pilots; name the file to write")
+    if count is not None and count < 1:
+        raise ValueError(f"--next-count is {count}; give at least 1")
+
+
+def _check_sharing(
+    relation: Relation | None,
+    prior: Path | None,
+    save_site: Path | None,
+    batch_axis: int | None,
+    holdout: bool,
+    plain: bool,
+) -> None:
+    """`plain` says that the method is the default one, without options."""
+    if save_site and relation != "users":
+        raise ValueError("--save-site writes what several users share; add --together users")
+    if relation and prior:
+        raise ValueError("--together and --prior are both given; learn from the trials, or from the saved site")
+    if relation and batch_axis is None:
+        raise ValueError("--together needs stacked trials; say along which axis of y with --batch-axis")
+    if relation and not plain:
+        raise ValueError("--together runs gridless as it is; leave out --method and --option")
+    if holdout and (relation or prior):
+        raise ValueError("--holdout checks a method on one trial alone; leave it out with --together or --prior")
 
 
 def _configured(measurement: Measurement, result: Estimate, bits: int | None) -> Configuration:
@@ -178,9 +257,16 @@ def simulate_command(source: str, out: Path, seed: int | None, trial: int, value
     else:
         raise ValueError(f"no scenario, shipped sweep or file is named {source!r}; {did_you_mean(source, names)}")
     check_output(out, ARRAY_SUFFIXES, inputs=(Path(source), getattr(scenario, "path", Path(source))))
-    drawn = scenario.draw(seed, trial)
-    save_problem(out, drawn.measurement, drawn.channel)
-    print(describe_link(drawn.measurement))
+    group = scenario.draw_group(seed, trial)
+    if scenario.relation:
+        save_stacked(out, [each.measurement for each in group], [each.channel for each in group])
+    else:
+        save_problem(out, group[0].measurement, group[0].channel)
+    print(describe_link(group[0].measurement))
+    if scenario.relation:
+        print(
+            f"{len(group)} measurements are stacked; estimate them with --batch-axis 0 --together {scenario.relation}"
+        )
     for name, value in picked.items():
         print(f"The sweep varies {name}, and this is its first value, {value}; --set {name}=VALUE picks another.")
     print(f"Wrote trial {trial} of seed {seed} to {out}")
@@ -212,7 +298,7 @@ def _truths(problems: list[Problem]) -> list[Array]:
 
 
 def _estimate_with_history(
-    measurement: Measurement, method: Method, truth: Array | None, *, wanted: bool = True
+    measurement: Measurement, method: Method, truth: Array | None, *, wanted: bool = True, prior: Site | None = None
 ) -> tuple[Estimate, dict[str, list[float]]]:
     history: dict[str, list[float]] = defaultdict(list)
 
@@ -224,7 +310,7 @@ def _estimate_with_history(
         if truth is not None:
             history["NMSE"].append(nmse(step.channel, truth))
 
-    return estimate(measurement, method, callback=record if wanted else None), history
+    return estimate(measurement, method, prior=prior, callback=record if wanted else None), history
 
 
 def _assignments(given: list[str], *, as_text: bool = False) -> dict[str, Any]:

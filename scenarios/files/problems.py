@@ -1,6 +1,6 @@
 """Problem files: a measurement's keyword arguments as variables, and perhaps the true channel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
@@ -86,12 +86,24 @@ def load_problems(
 
 def save_problem(path: StrPath, measurement: Measurement, truth: Array | None = None) -> None:
     """Write a measurement as a `.npz` or `.mat` problem file. Pilots that are an operator are written as a matrix."""
+    write_variables(path, _variables(measurement) | {"truth": truth})
+
+
+def save_stacked(path: StrPath, measurements: Sequence[Measurement], truths: Sequence[Array]) -> None:
+    """Write measurements that differ only in their data, pilots and noise, stacked along the first axis."""
+    each = [_variables(measurement) for measurement in measurements]
+    own = [name for name in ("y", measurements[0].pilots_name, "noise_variance") if each[0][name] is not None]
+    stacked = {name: np.stack([variables[name] for variables in each]) for name in own}
+    write_variables(path, each[0] | stacked | {"truth": np.stack(truths)})
+
+
+def _variables(measurement: Measurement) -> dict[str, Any]:
     variables = {field.name: getattr(measurement, field.name) for field in fields(measurement)}
     if variables[measurement.pilots_name] is None:
         variables["digital"] = True
     elif not isinstance(variables[measurement.pilots_name], np.ndarray):
         variables[measurement.pilots_name] = measurement.pilots.to_dense()
-    write_variables(path, variables | {"truth": truth})
+    return variables
 
 
 def _locate(file: VariableFile, names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:

@@ -87,6 +87,9 @@ class ClusteredScenario(ApertureScenario):
         angle, vertical = random_directions(for_position, self._aperture, 1, widest)
         return self._hop(for_clusters, self.k_factor_db, range_m, self._ranges_m[0], (angle[0], vertical[0]))
 
+    def _another_user(self, rng: Generator) -> tuple[Cluster, ...]:
+        return self._user_clusters(rng)
+
     def _hop(
         self,
         rng: Generator,

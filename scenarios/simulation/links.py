@@ -57,6 +57,9 @@ class PathScenario(ApertureScenario):
         waves = Waves(aperture, point_sources(aperture, angle, ranges_m, vertical), self.waves == "exact")
         return Hop(waves, self._gains(for_gains, ranges_m), ranges_m / speed_of_light, regions)
 
+    def _another_user(self, rng: Generator) -> Hop:
+        return self._user_hop(rng)
+
     def _gains(self, rng: Generator, distances_m: Array) -> Array:
         fading = gaussian(rng, len(distances_m))
         if self.gains == "equal-power":

@@ -1,11 +1,15 @@
 """The two references that are told the truth: Oracle LS and the Cramér-Rao bound."""
 
+from collections.abc import Sequence
+from typing import get_args
+
 import numpy as np
 
 from fresnelops.operators import RealForm
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.solvers import Estimate
 
+from ..together import Relation
 from .propagation import Propagation
 from .scenario import Trial
 
@@ -26,24 +30,62 @@ def oracle_ls(trial: Trial) -> Estimate:
     return Estimate(channel=measurement.from_cube(left.mT * gains @ right), noise_variance=trial.noise_variance)
 
 
-def cramer_rao_bound(trial: Trial) -> float:
+def cramer_rao_bound(trial: Trial | Sequence[Trial], relation: Relation | None = None) -> float:
     """The least NMSE of an unbiased estimator that is told the number of paths, their regions and any impairments.
 
     It is tr(J F⁺ Jᴴ)/‖h‖², where J is the channel's derivative by every path's gain, direction, range and delay, and
     F = 2 Re(JᴴAᴴA J)/σ² is the Fisher information under the pilots A. A direct path is an unknown constant on each
     antenna and subcarrier. The bound is infinite where the pilots miss a change in the channel.
+
+    For the trials of `draw_group` and their scenario's `relation`, it bounds the mean NMSE of a joint estimate. Several
+    "users" share the paths to the base station. The antennas of the "same-user" share all but the user paths' gains.
+    A "track" shares everything, with an unknown Doppler frequency for each user path, and its last slot is scored.
     """
+    trials = [trial] if isinstance(trial, Trial) else list(trial)
+    if not trials or (relation not in get_args(Relation) and (relation or len(trials) > 1)):
+        raise ValueError(f"give one trial, or several with their relation: {', '.join(get_args(Relation))}")
+    triangles, maps = [_triangles(each) for each in trials], _parameter_maps(trials, relation)
+    moved, shown = ([pair[side] @ own for pair, own in zip(triangles, maps, strict=True)] for side in (0, 1))
+    # Only the ratios of the noises weigh the measurements, so that a noiseless trial has a bound of zero.
+    noise = trials[0].noise_variance
+    seen = np.vstack(
+        [np.sqrt(noise / each.noise_variance if noise else 1) * part for each, part in zip(trials, shown, strict=True)]
+    )
+    moved = [part / np.sqrt(energy(each.channel)) for each, part in zip(trials, moved, strict=True)]
+    norms = np.maximum(np.linalg.norm(np.vstack(moved), axis=0), np.finfo(float).tiny)
+    # In parameters that move the channels orthonormally, the ambiguities are gone.
+    _, sizes, directions = np.linalg.svd(np.vstack(moved) / norms, full_matrices=False)
+    kept = sizes > _ROUNDING * sizes[0]
+    basis = directions[kept].T / sizes[kept] / norms[:, None]
+    _, roots, axes = np.linalg.svd(seen @ basis, full_matrices=False)
+    if len(roots) < kept.sum() or roots[-1] <= _ROUNDING * roots[0]:
+        return np.inf
+    errors = [energy(part @ basis @ axes.T / roots) for part in (moved[-1:] if relation == "track" else moved)]
+    return float(noise / 2 * np.mean(errors))
+
+
+def _triangles(trial: Trial) -> tuple[Array, Array]:
+    """Real matrices of a few rows, whose columns have the inner products of those of J and of A J."""
     left, right = (np.stack(factors, axis=1) for factors in zip(*_propagation(trial).derivatives(), strict=True))
     right = _through_elements(trial, right)
-    jacobian, seen = _coordinates(left, right), _coordinates(left, _seen(trial, right))
-    norms = np.maximum(np.linalg.norm(jacobian, axis=0), np.finfo(float).tiny)
-    # In parameters that move the channel orthonormally, the ambiguities are gone and the trace is that of F⁻¹.
-    _, sizes, directions = np.linalg.svd(jacobian / norms, full_matrices=False)
-    kept = sizes > _ROUNDING * sizes[0]
-    information = np.linalg.svd(seen / norms @ (directions[kept].T / sizes[kept]), compute_uv=False) ** 2
-    if len(information) < kept.sum() or information[-1] <= _ROUNDING**2 * information[0]:
-        return np.inf
-    return float(trial.noise_variance / 2 * np.sum(1 / information) / energy(trial.channel))
+    moved, seen = (
+        np.asarray(np.linalg.qr(_coordinates(left, rows), mode="r")) for rows in (right, _seen(trial, right))
+    )
+    return moved, seen
+
+
+def _parameter_maps(trials: Sequence[Trial], relation: Relation | None) -> list[Array]:
+    """For each trial, its own parameters × those of all: the shared ones, and then those that are not shared.
+
+    `Propagation.derivatives` begins with the user's paths, and those with their log-amplitudes and then their phases.
+    """
+    propagation = _propagation(trials[0])
+    user, units = propagation.user, np.eye(sum(1 for _ in propagation.derivatives()))
+    paths = len(user.gains)
+    if relation == "track":  # each path's Doppler frequency turns its phase from slot to slot
+        return [np.c_[units, slot * units[:, paths : 2 * paths]] for slot in range(len(trials))]
+    own = paths * (2 if relation == "same-user" else len(list(user.log_derivatives(propagation.frequencies_hz))))
+    return [np.c_[units[:, own:], np.kron(place, units[:, :own])] for place in np.eye(len(trials))]
 
 
 def _propagation(trial: Trial) -> Propagation:

@@ -1,6 +1,7 @@
 """What every scenario shares: from a channel to a seeded trial, through pilots and noise."""
 
 import json
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeAlias
@@ -11,12 +12,14 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from fresnelops.operators import PhaseCodes
 from fresnelops.operators.arrays import Array, power
-from fresnelops.solvers import ArrayMeasurement, Measurement, Path, RisMeasurement
+from fresnelops.solvers import ArrayMeasurement, Measurement, Path, RisMeasurement, estimate
+from fresnelops.solvers.channel.pilot_design import design_as_measured
 
-from .clusters import Cluster
+from .clusters import Cluster, summed
+from .groups import Group
 from .hardware import Hardware
 from .pilots import PilotKind, draw_pilots
-from .propagation import Propagation
+from .propagation import Hop, Propagation
 
 Sides: TypeAlias = PositiveInt | tuple[PositiveInt, PositiveInt]
 Positive: TypeAlias = Annotated[PositiveFloat, Field(allow_inf_nan=False)]
@@ -72,6 +75,27 @@ class Link:
     clusters: tuple[Cluster, ...] = ()
     bs_clusters: tuple[Cluster, ...] = ()
 
+    def with_user(self, user: Hop | tuple[Cluster, ...]) -> "Link":
+        """With these paths or clusters from the user, and the same hop to the base station."""
+        if isinstance(user, Hop):
+            assert self.propagation
+            propagation = replace(self.propagation, user=user)
+            return replace(self, cube=propagation.cube(), propagation=propagation)
+        band = self.known["subcarrier_hz"]
+        band = np.array([self.known["carrier_hz"]]) if band is None else band
+        onward = summed(self.bs_clusters, band) if self.cascade else 1
+        return replace(self, cube=onward * summed(user, band), clusters=user)
+
+    def moved(self, rng: Generator, wavelengths: float) -> "Link":
+        """With the user this far along a line. `rng` draws the direction in which each ray leaves, in a plane."""
+
+        def turned(gains: Array) -> Array:
+            return gains * np.exp(2j * np.pi * wavelengths * np.cos(rng.uniform(0, np.pi, len(gains))))
+
+        if self.propagation:
+            return self.with_user(replace(self.propagation.user, gains=turned(self.propagation.user.gains)))
+        return self.with_user(tuple(replace(cluster, gains=turned(cluster.gains)) for cluster in self.clusters))
+
 
 def _with_states(measurement: Measurement, states: Array | None) -> Measurement:
     if states is None or not isinstance(measurement, RisMeasurement):
@@ -84,8 +108,10 @@ def gaussian(rng: Generator, *shape: int) -> Array:
     return rng.normal(scale=np.sqrt(0.5), size=(*shape, 2)).view(complex)[..., 0]
 
 
-class Scenario(Hardware):
-    """How a channel is observed, with the impairments of `Hardware`. A subclass says where the channel comes from.
+class Scenario(Hardware, Group):
+    """How a channel is observed, with the impairments of `Hardware`, and in a `Group` of measurements.
+
+    A subclass says where the channel comes from.
 
     Attributes:
         pilots: RIS configurations on a cascade, and combiner outputs on an array.
@@ -98,6 +124,8 @@ class Scenario(Hardware):
             white in `y`.
         direct_path_db: On a cascade, the power of a direct user-to-BS path over the mean reflected power.
         known_noise: Whether estimators are told the noise variance.
+        designed_pilots: So many of the `pilots`, the last ones, come from `design_pilots` on the estimate that
+            `gridless` makes from the others. The noise is that which random pilots would have at `snr_db`.
     """
 
     pilots: PositiveInt = 64
@@ -107,6 +135,25 @@ class Scenario(Hardware):
     rf_chains: NonNegativeInt = 0
     direct_path_db: Annotated[float, Field(le=200)] = -np.inf
     known_noise: bool = False
+    designed_pilots: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check_design(self) -> Self:
+        if not self.designed_pilots:
+            return self
+        if self.pilot_kind != "phases":
+            raise ValueError(
+                f"designed_pilots applies to pilot_kind 'phases', not to {self.pilot_kind!r}; leave it out"
+            )
+        if (first := self.pilots - self.designed_pilots) < 1:
+            raise ValueError(
+                f"designed_pilots is {self.designed_pilots} of {self.pilots} pilots; leave some to start from"
+            )
+        if first % (self.rf_chains or 1):
+            raise ValueError(
+                f"the {first} pilots before the designed ones must fill slots of {self.rf_chains} rf_chains"
+            )
+        return self
 
     @model_validator(mode="after")
     def _check_resolution(self) -> Self:
@@ -119,26 +166,71 @@ class Scenario(Hardware):
     def _link(self, rng: Generator, trial: int) -> Link:
         raise NotImplementedError
 
+    def _another_user(self, rng: Generator) -> Hop | tuple[Cluster, ...]:
+        raise NotImplementedError
+
     def identity(self) -> dict[str, Any]:
         """Everything that decides the draws besides the seed, as JSON values."""
-        return json.loads(self.model_dump_json())
+        # These count only where they are given, so that folders which know nothing of them can be resumed.
+        unset = {*Group.model_fields, "designed_pilots"} - self.model_fields_set
+        return json.loads(self.model_dump_json(exclude=unset))
 
     def draw(self, seed: int = 0, trial: int = 0) -> Trial:
         """One trial, which depends on the settings, `seed` and `trial` alone.
 
         Channel, pilots, noise and impairments have their own generators, so a change in one leaves the others alone.
+        Where a trial has several measurements, this is the first.
         """
+        return self._drawn(seed, trial, 1)[0]
+
+    def draw_group(self, seed: int = 0, trial: int = 0) -> list[Trial]:
+        """A trial's `users`, `user_antennas` or `slots`, in order. A larger group begins with the smaller one."""
+        return self._drawn(seed, trial, self.users * self.user_antennas * self.slots)
+
+    def _drawn(self, seed: int, trial: int, count: int) -> list[Trial]:
         if min(seed, trial) < 0:
             raise ValueError(f"seed and trial count from 0, and are {seed} and {trial}")
         rng = np.random.default_rng([seed, trial])
-        for_channel, for_pilots, for_noise, for_direct_path, for_drift, for_elements = rng.spawn(6)
-        link = self._link(for_channel, trial)
-        blank = self._blank_measurement(link, for_pilots)
-        gains = self._element_gains(for_elements, link.cube.shape[-1])
+        for_channel, *for_observing, for_elements, for_departures = rng.spawn(7)
+        first = self._link(for_channel, trial)
+        if self.relation and not (first.propagation or first.clusters):
+            raise ValueError("users, user_antennas and slots need simulated paths, which this scenario does not have")
+        gains = self._element_gains(for_elements, first.cube.shape[-1])
+        trials = [self._trial(first, gains, for_observing)]
+        for number, own in enumerate(rng.spawn(count - 1), 1):
+            for_user, *for_observing = own.spawn(5)
+            if self.users > 1:
+                link = first.with_user(self._another_user(for_user))
+            else:
+                link = first.moved(deepcopy(for_departures), number * self._step_wavelengths(first.known["carrier_hz"]))
+            trials.append(self._trial(link, gains, for_observing))
+        return trials
+
+    def _trial(self, link: Link, gains: Array | None, generators: list[Generator]) -> Trial:
+        blank = self._blank_measurement(link, generators[0])
+        if not self.designed_pilots:
+            return self._observed(link, gains, blank, generators[1:])
+        random = self._observed(link, gains, blank, deepcopy(generators[1:]))
+        first = random.measurement.with_pilots(np.arange(self.pilots - self.designed_pilots))
+        more = design_as_measured(first, estimate(first, progress=False), self.designed_pilots, self.phase_bits)
+        earlier = getattr(first, first.pilots_name)
+        pilots: dict[str, Any] = {first.pilots_name: np.c_[earlier, more.astype(earlier.dtype)]}
+        return self._observed(link, gains, blank, generators[1:], replace(blank, **pilots))
+
+    def _observed(
+        self,
+        link: Link,
+        gains: Array | None,
+        random: Measurement,
+        generators: list[Generator],
+        designed: Measurement | None = None,
+    ) -> Trial:
+        """Through the pilots of a blank measurement: the `designed` one if any, at the noise of the `random` one."""
+        (for_noise, for_direct_path, for_drift), blank = generators, designed or random
         states = None if self._ideal_states else self._states(self.phase_bits, blank.frequencies_hz)
         channel, actual = link.cube if gains is None else link.cube * gains, _with_states(blank, states)
         clean = actual.observe(channel)
-        received = float(power(clean).mean())
+        received = float(power(_with_states(random, states).observe(channel) if designed else clean).mean())
         variance = received * 10 ** (-self.snr_db / 10)
         noise = gaussian(for_noise, *clean.shape[::-1]).T
         if self.rf_chains:

@@ -35,6 +35,8 @@ class Entry(Settings):
         use: A method's name, "oracle-ls" or "crb", `module:object`, or from Python any estimator.
         label: Its name in tables and plots.
         options: Its settings.
+        alone: Where a trial has several measurements, whether "gridless" or "crb" takes them one at a time, as all
+            other methods do.
     """
 
     _noun = "key of a method named"
@@ -42,6 +44,7 @@ class Entry(Settings):
     use: Any
     label: str = ""
     options: dict[str, Any] = {}  # noqa: RUF012
+    alone: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -61,7 +64,12 @@ class Entry(Settings):
     def name(self) -> str:
         """The label, or else what the method is called."""
         own = self.use if isinstance(self.use, str) else getattr(self.use, "__name__", type(self.use).__name__)
-        return (self.label or own).strip()
+        return (self.label or own + " alone" * self.alone).strip()
+
+    @property
+    def together(self) -> bool:
+        """Whether it uses what the measurements of a trial have in common."""
+        return self.use in ("gridless", "crb") and not self.alone
 
 
 class Sweep(Settings):
@@ -119,11 +127,19 @@ class Sweep(Settings):
         for name in {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two methods are called {name!r}; give one of them a label")
         for point in self.points():
-            self.scenario_at(point)
+            if self.scenario_at(point).relation:
+                self._check_for_groups()
         for name, values in self.vary.items():
             if any(value in values[:index] for index, value in enumerate(values)):
                 raise ValueError(f"{name} under [vary] has a value twice; give each once")
         return self
+
+    def _check_for_groups(self) -> None:
+        for entry in self.methods:
+            if entry.together and entry.options:
+                raise ValueError(f"{entry.name} takes no options on several measurements together; add alone = true")
+        if self.convergence:
+            raise ValueError("convergence is recorded for one measurement a trial, not for several; leave it out")
 
     @classmethod
     def _unknown(cls, name: str) -> str:

@@ -130,7 +130,10 @@ def _record(sweep: Sweep) -> Record:
         "convergence": sweep.convergence,
         "settings": {name: value for name, value in identities[0].items() if name not in {*sweep.vary, *ideal}},
         "vary": {name: _distinct(identity[name] for identity in identities) for name in sweep.vary},
-        "methods": {entry.name: {"use": entry.use, "options": _options(entry, sweep)} for entry in sweep.methods},
+        "methods": {
+            entry.name: {"use": entry.use, "options": _options(entry, sweep)} | ({"alone": True} if entry.alone else {})
+            for entry in sweep.methods
+        },
         "versions": [versions | {"python": platform.python_version(), "machine": platform.machine()}],
     }
     return json.loads(json.dumps(record, default=_described))

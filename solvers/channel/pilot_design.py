@@ -18,10 +18,10 @@ from .measurement import Measurement
 from .result import Estimate, Sounding
 from .sensitivities import sensitivities, share_in_paths
 
-SPREAD = 0.25
+SPREAD = 0.125
 _EVEN_NMSE = 0.005  # at which a path is so often missed that looking for one is worth half the pilots
 _MOST_GAIN = 10  # over random pilots, beyond which the error is that of missed paths and wrong edges
-_LEFT_RANDOM = 0.05  # of an aimed pilot's elements, so that no two pilots are parallel
+_LEFT_RANDOM = 0.01  # of an aimed pilot's elements, so that no two pilots are parallel
 _MOST_ROUNDS = 64  # in which pilots are chosen; more pilots than that are chosen several at a time
 _PASSES = 6  # of the ascent from a random pilot
 _POLISH_STEPS = 30
@@ -54,10 +54,9 @@ def design_as_measured(measurement: Measurement, result: Estimate, count: int, p
 
     A surface with `phase_bits` gets codes, for its measured states. A combiner gets the earlier columns' RMS norm.
     """
+    require_designable(measurement)
     result = replace(result, link=measurement.link, sounding=Sounding.of(measurement))
     if measurement.link == "array":
-        if getattr(measurement, "combiner", None) is None:
-            raise ValueError("a digital array has no combiner, so there are no pilots to design")
         modulus = np.sqrt(np.mean(measurement.pilots.column_norms() ** 2) / measurement.aperture.elements)
         return modulus * design_pilots(result, count, phase_bits)
     bits, states = (getattr(measurement, name) for name in ("phase_bits", "ris_states"))
@@ -68,13 +67,20 @@ def design_as_measured(measurement: Measurement, result: Estimate, count: int, p
     return _settings(result, count, checked_alphabet(bits, states, 1))
 
 
+def require_designable(measurement: Measurement) -> None:
+    if getattr(measurement, measurement.pilots_name) is None:
+        raise ValueError("a digital array has no combiner, so there are no pilots to design")
+
+
 def _coefficients(alphabet: Alphabet, settings: Array, cascade: bool) -> Array:
     """A combiner acts through its conjugate."""
     coefficients = alphabet.terms(settings)[0]
     return coefficients if cascade else coefficients.conj()
 
 
-def _settings(result: Estimate, count: int, alphabet: Alphabet, spread: float = SPREAD, seed: int | None = None) -> Array:
+def _settings(
+    result: Estimate, count: int, alphabet: Alphabet, spread: float = SPREAD, seed: int | None = None
+) -> Array:
     """N × count codes, or for continuous phases coefficients."""
     if not isinstance(count, Integral) or count < 1:
         raise ValueError(f"count is {count!r}; give the number of pilots to design, at least 1")
@@ -86,7 +92,9 @@ def _settings(result: Estimate, count: int, alphabet: Alphabet, spread: float = 
         raise ValueError("the estimate holds NaN or Inf, so no pilots follow from it; estimate the channel again")
     require_memory(40.0 * cube.shape[1] * count, "Storing the pilots", "design fewer at a time")
     sounding = result.sounding
-    rng = np.random.default_rng([crc32(cube[0].tobytes()), sounding.pilots if sounding else 0] if seed is None else seed)
+    rng = np.random.default_rng(
+        [crc32(cube[0].tobytes()), sounding.pilots if sounding else 0] if seed is None else seed
+    )
     settings = _random(rng, alphabet, (count, cube.shape[1]))
     if sounding and (share := min(1 - spread, _trust(result, sounding, cube))) > 0:
         derivatives = sensitivities(result, sounding)
@@ -113,7 +121,7 @@ def _trust(result: Estimate, sounding: Sounding, cube: Array) -> float:
     if not (result.paths and parts and 0 < error < 1) or any(path.wavefront is None for path in result.paths):
         return 0.0
     outside = result.diffuse_share / error + parts.get("unseen", 0.0) / sum(parts.values())
-    return (1 - outside) * share_in_paths(result, sounding, cube) / (1 + np.sqrt(error / _EVEN_NMSE)) if outside < 1 else 0.0
+    return (1 - outside) * share_in_paths(result, sounding, cube) / (1 + error / _EVEN_NMSE) if outside < 1 else 0.0
 
 
 def _aim(settings: Array, free: Array, derivatives: Array, alphabet: Alphabet, others: int) -> None:

@@ -188,4 +188,6 @@ def describe_path(
         fields["range_m"] = shortening / fields["curvature"] if fields["curvature"] > 0 else inf
         if "curvature" in errors:
             errors["range_m"] = fields["range_m"] ** 2 * errors["curvature"] / shortening
-    return Path(gain=complex(gain), visibility=visibility, delay_s=delay_s, standard_errors=errors, wavefront=reported, **fields)
+    return Path(
+        gain=complex(gain), visibility=visibility, delay_s=delay_s, standard_errors=errors, wavefront=reported, **fields
+    )

@@ -77,7 +77,9 @@ def _waves(paths: Sequence[Path], result: Estimate, sounding: Sounding, frequenc
     return waves if result.element_gains is None else waves * result.element_gains
 
 
-def _derivatives(table: list[list[Path]], result: Estimate, sounding: Sounding, frequencies_hz: Array) -> Iterator[Array]:
+def _derivatives(
+    table: list[list[Path]], result: Estimate, sounding: Sounding, frequencies_hz: Array
+) -> Iterator[Array]:
     """BS paths × F × N for each real parameter, each up to a real factor."""
     aperture = sounding.aperture
     pairs = np.stack([_waves(row, result, sounding, frequencies_hz).astype(np.complex64) for row in table])
