@@ -87,7 +87,7 @@ def test_a_path_on_a_grating_lobe_is_moved_back():
     measurement = observed(waves(positions, SOURCES[:1], 20.0)[0], 72, positions_m=positions)
     search = Search(Gridless().plan(measurement, observations_of(measurement)))
     fit = search.complete(search.start)
-    paths = fit.model.user_paths
+    paths = fit.model.user_paths[[fit.model.user_paths.powers.argmax()]]
     slipped = paths.but(geometry=paths.space.moved(paths.geometry, np.array([[1 / 46.3]])))
     stuck = search.descend(search.reweighed(fit.with_model(fit.model.but(slipped))), final=True)
     assert abs(stuck.model.user_paths.geometry[0, 0] - SOURCES[0, 0]) > 0.015
@@ -135,7 +135,7 @@ def test_every_method_takes_a_layout_or_names_those_that_do(name):
     measurement, refused = observed(channel, 110, positions_m=LAYOUTS[name]), set()
     for method in METHODS:
         if METHODS[method].obstacle(measurement):
-            with pytest.raises(ValueError, match="does not take .* these methods do: gridless"):
+            with pytest.raises(ValueError, match=r"does not take .* these methods do: gridless"):
                 estimate(measurement, method)
             refused.add(method)
         else:
@@ -163,3 +163,14 @@ def test_one_antenna_needs_no_axis_of_its_own_over_a_band():
     measurement = RisMeasurement(y=np.ones((4, 3)), subcarrier_hz=CARRIER + 1e6 * np.arange(3), **known)
     assert (measurement.y.shape, measurement.channel_shape) == ((1, 4, 3), (1, 6, 3))
     assert RisMeasurement(y=np.ones((4, 4)), **known).channel_shape == (4, 6)
+
+
+def test_a_near_user_of_a_large_digital_array_is_one_path_and_not_its_pieces():
+    index = np.arange(2048)
+    positions = WAVELENGTH / 2 * np.c_[index, 0 * index]
+    channel = waves(positions, SOURCES[:1], 12.0)[0]
+    y = channel + np.random.default_rng(0).normal(size=(2048, 2)) @ [0.1, 0.1j]
+    steps = []
+    result = estimate(ArrayMeasurement(y=y, carrier_hz=CARRIER), callback=lambda each: steps.append(each.channel))
+    assert nmse(steps[0], channel) < 0.01
+    assert result.paths[0].range_m == pytest.approx(12, rel=0.01)
