@@ -179,9 +179,8 @@ def estimate_command(
     if may_be_phase_codes(first.measurement):
         remedy = "if they are phase codes, add --set phase_bits=BITS"
         print(f"note: the whole numbers in ris_phases were taken as coefficients; {remedy}", file=sys.stderr)
-    print(
-        f"{describe_link(first.measurement)}\nMethod: {method_name}{_SHARING[relation]}{f', at the site {prior}' * bool(prior)}\n"
-    )
+    sharing = f", at the site {prior}" if prior else _SHARING[relation]
+    print(f"{describe_link(first.measurement)}\nMethod: {method_name}{sharing}\n")
     if batch_axis is None:
         print(*describe_estimate(first.measurement, result), *map(describe_holdout, checks), sep="\n")
     else:

@@ -56,11 +56,11 @@ def cramer_rao_bound(trial: Trial | Sequence[Trial], relation: Relation | None =
     # In parameters that move the channels orthonormally, the ambiguities are gone.
     _, sizes, directions = np.linalg.svd(np.vstack(moved) / norms, full_matrices=False)
     kept = sizes > _ROUNDING * sizes[0]
-    basis = directions[kept].T / sizes[kept] / norms[:, None]
-    _, roots, axes = np.linalg.svd(seen @ basis, full_matrices=False)
+    basis = directions[kept].T / sizes[kept]
+    _, roots, axes = np.linalg.svd(seen / norms @ basis, full_matrices=False)
     if len(roots) < kept.sum() or roots[-1] <= _ROUNDING * roots[0]:
         return np.inf
-    errors = [energy(part @ basis @ axes.T / roots) for part in (moved[-1:] if relation == "track" else moved)]
+    errors = [energy(part / norms @ basis @ axes.T / roots) for part in (moved[-1:] if relation == "track" else moved)]
     return float(noise / 2 * np.mean(errors))
 
 

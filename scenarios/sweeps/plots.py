@@ -28,8 +28,15 @@ METRICS = {
     "visibility_error": "Share of elements with the wrong visibility",
     "beamforming_gain": "Beamforming gain (share of the ideal)",
 }
-_AXIS_LABELS = {"snr_db": "SNR (dB)", "pilots": "Pilots", "visible": "Visible share", "elements": "Elements"}
-_REFERENCE_STYLES = {"oracle-ls": "--", "crb": ":"}
+_AXIS_LABELS = {
+    "snr_db": "SNR (dB)",
+    "pilots": "Pilots",
+    "visible": "Visible share",
+    "elements": "Elements",
+    "users": "Users",
+    "speed_m_s": "Speed (m/s)",
+}
+_REFERENCE_STYLES = {"oracle-ls": "--", "crb": ":", "crb alone": "-."}
 _PANELS = 24
 
 Styles = dict[str, dict[str, Any]]

@@ -16,7 +16,7 @@ from .beam_search import Alphabet
 from .configuration import checked_alphabet, is_cascade
 from .measurement import Measurement
 from .result import Estimate, Sounding
-from .sensitivities import sensitivities, share_in_paths
+from .sensitivities import sensitivities
 
 SPREAD = 0.125
 _EVEN_NMSE = 0.005  # at which a path is so often missed that looking for one is worth half the pilots
@@ -96,8 +96,8 @@ def _settings(
         [crc32(cube[0].tobytes()), sounding.pilots if sounding else 0] if seed is None else seed
     )
     settings = _random(rng, alphabet, (count, cube.shape[1]))
-    if sounding and (share := min(1 - spread, _trust(result, sounding, cube))) > 0:
-        derivatives = sensitivities(result, sounding)
+    if sounding and (share := min(1 - spread, _trust(result))) > 0:
+        derivatives = sensitivities(result, sounding, cube)
         enough = len(derivatives) * max(2, _MOST_GAIN * (sounding.pilots + count) / cube.shape[1])
         aimed = int(min(share * count + rng.random(), enough))  # rounded at random, so that a lone pilot can be either
         free = rng.random((aimed, cube.shape[1]), np.float32) > _LEFT_RANDOM
@@ -115,13 +115,13 @@ def _random(rng: Generator, alphabet: Alphabet, shape: tuple[int, int]) -> Array
     return rng.integers(len(alphabet.states), size=shape)
 
 
-def _trust(result: Estimate, sounding: Sounding, cube: Array) -> float:
+def _trust(result: Estimate) -> float:
     """The share of the pilots that is worth aiming: less as the error grows, or lies outside the paths' parameters."""
     error, parts = result.expected_nmse, result.bound_parts
     if not (result.paths and parts and 0 < error < 1) or any(path.wavefront is None for path in result.paths):
         return 0.0
     outside = result.diffuse_share / error + parts.get("unseen", 0.0) / sum(parts.values())
-    return (1 - outside) * share_in_paths(result, sounding, cube) / (1 + error / _EVEN_NMSE) if outside < 1 else 0.0
+    return (1 - outside) / (1 + error / _EVEN_NMSE) if outside < 1 else 0.0
 
 
 def _aim(settings: Array, free: Array, derivatives: Array, alphabet: Alphabet, others: int) -> None:

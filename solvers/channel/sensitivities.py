@@ -5,26 +5,52 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fresnelops.operators import responses
-from fresnelops.operators.arrays import Array, energy
+from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import DENSE_ENTRIES
 from fresnelops.operators.waves import ANGLE, CURVATURE, VERTICAL_ANGLE, path_lengths
 
 from .result import Estimate, Path, Sounding
 
 _MOST_SUBCARRIERS = 5  # enough to follow beam squint, and to tell most delays apart
+_MOST_STREAMS = 6  # of a hop that has no paths
 _MOST_PATHS = 16  # on each hop
+_DESCRIBED = 0.9  # of the channel's power: where the paths' waves span less, the hop is taken from the channel
+_FAINT = 0.01  # of the mean power of a field, or of the strongest stream's
 _DISTINCT = 1e-5  # of the largest eigenvalue: a smaller one is an ambiguity between the hops, or rounding
 
 
-def sensitivities(result: Estimate, sounding: Sounding) -> Array:
-    """Parameters × streams × N, in single precision: the channel's derivatives, made orthonormal over the reals.
+def sensitivities(result: Estimate, sounding: Sounding, cube: Array) -> Array:
+    """Parameters × streams × N: the derivatives of the estimate's `cube` (M × N × F), orthonormal over the reals.
 
     A stream is one BS path on one subcarrier, and BS paths are taken to arrive in orthogonal beams. Where the array
-    would be too large, it covers fewer subcarriers, and then only the stronger paths.
+    would be too large, it covers fewer subcarriers, and then only the stronger paths. It is in single precision.
     """
-    table, subcarriers = _by_hop(result.paths), min(len(sounding.frequencies_hz), _MOST_SUBCARRIERS)
-    hops, users = min(len(table), _MOST_PATHS), min(len(table[0]), _MOST_PATHS)
-    while 6 * (hops + users) * hops * subcarriers * sounding.aperture.elements > 4 * DENSE_ENTRIES:
+    table, elements = _by_hop(result.paths), sounding.aperture.elements
+    described = _share_in_paths(result, sounding, cube) > _DESCRIBED
+    hops = min(len(table), _MOST_PATHS) if described or len(table) > 1 else min(len(cube), _MOST_STREAMS)
+    hops, users, count = _affordable(hops, len(table[0]), cube.shape[2], elements)
+    # Unevenly over the band, so that no two delays look alike on all of them.
+    places = np.linspace(0, 1, count) ** 1.3 if count > 1 else np.array([0.5])
+    chosen = sounding.frequencies_hz.argsort()[np.unique(np.rint(places * (cube.shape[2] - 1)).astype(int))]
+    frequencies_hz = sounding.frequencies_hz[chosen]
+    rows = table[: hops if described else 1]
+    pairs = np.stack([_waves(row[:users], result, sounding, frequencies_hz) for row in rows])
+    if not described:
+        pairs = _behind_hop(pairs[0], cube[..., chosen], hops)
+    moving = _derivatives(pairs, table[0][:users], min(len(table), len(pairs)), sounding, frequencies_hz)
+    derivatives = np.stack(list(moving))
+    flat = derivatives.reshape(len(derivatives), -1).view(np.float32)
+    flat /= np.linalg.norm(flat, axis=1, keepdims=True) + np.float32(1e-30)
+    values, vectors = np.linalg.eigh(flat @ flat.T)
+    kept = values > _DISTINCT * values[-1]
+    orthonormal = (vectors[:, kept] / np.sqrt(values[kept])).T @ flat
+    return orthonormal.view(np.complex64).reshape(len(orthonormal), -1, elements)
+
+
+def _affordable(hops: int, users: int, subcarriers: int, elements: int) -> tuple[int, int, int]:
+    """How many BS paths, user paths and subcarriers there is room for. A path has up to six parameters."""
+    users, subcarriers = min(users, _MOST_PATHS), min(subcarriers, _MOST_SUBCARRIERS)
+    while 6 * (hops + users) * hops * subcarriers * elements > 4 * DENSE_ENTRIES:
         if subcarriers > 1:
             subcarriers -= 1
         elif hops > 1:
@@ -33,23 +59,15 @@ def sensitivities(result: Estimate, sounding: Sounding) -> Array:
             users -= 1
         else:
             break
-    table = [row[:users] for row in table[:hops]]
-    frequencies_hz = _sampled(sounding.frequencies_hz, subcarriers)
-    derivatives = np.stack(list(_derivatives(table, result, sounding, frequencies_hz)))
-    flat = derivatives.reshape(len(derivatives), -1).view(np.float32)
-    flat /= np.linalg.norm(flat, axis=1, keepdims=True) + np.float32(1e-30)
-    values, vectors = np.linalg.eigh(flat @ flat.T)
-    kept = values > _DISTINCT * values[-1]
-    orthonormal = (vectors[:, kept] / np.sqrt(values[kept])).T @ flat
-    return orthonormal.view(np.complex64).reshape(-1, hops * subcarriers, sounding.aperture.elements)
+    return hops, users, subcarriers
 
 
-def share_in_paths(result: Estimate, sounding: Sounding, cube: Array) -> float:
-    """The share of a channel (M × N × F) that the waves of the paths span, on the subcarrier nearest to the carrier."""
+def _share_in_paths(result: Estimate, sounding: Sounding, cube: Array) -> float:
+    """The share of the channel that the waves of the paths span, on the subcarrier nearest to the carrier."""
     central = abs(sounding.frequencies_hz - sounding.aperture.carrier_hz).argmin()
     waves = _waves(result.paths[: 2 * _MOST_PATHS], result, sounding, sounding.frequencies_hz[[central]])[:, 0].T
     rows = cube[..., central].T.astype(complex)
-    return energy(waves @ np.linalg.lstsq(waves, rows, rcond=1e-6)[0]) / (energy(rows) or 1)
+    return energy(waves @ np.linalg.lstsq(waves, rows, rcond=1e-5)[0]) / (energy(rows) or 1)
 
 
 def _by_hop(paths: Sequence[Path]) -> list[list[Path]]:
@@ -60,12 +78,6 @@ def _by_hop(paths: Sequence[Path]) -> list[list[Path]]:
     return list(rows.values()) if len({len(row) for row in rows.values()}) == 1 else [list(paths)]
 
 
-def _sampled(frequencies_hz: Array, count: int) -> Array:
-    """Unevenly over the band, so that no two delays look alike on all of them."""
-    places = np.linspace(0, 1, count) ** 1.3 if count > 1 else np.array([0.5])
-    return np.quantile(frequencies_hz, places)
-
-
 def _waves(paths: Sequence[Path], result: Estimate, sounding: Sounding, frequencies_hz: Array) -> Array:
     """Paths × F × N: what each adds to the channel, relative to the gain of the estimate's strongest path."""
     aperture, wavefronts = sounding.aperture, np.array([path.wavefront for path in paths])
@@ -74,17 +86,30 @@ def _waves(paths: Sequence[Path], result: Estimate, sounding: Sounding, frequenc
         turns = np.exp(-2j * np.pi * (frequencies_hz - aperture.carrier_hz) * (path.delay_s or 0.0))
         wave *= path.gain / (abs(result.paths[0].gain) or 1) * turns[:, None] * path.visibility
     waves[..., list(result.dead_elements)] = 0
-    return waves if result.element_gains is None else waves * result.element_gains
+    return (waves if result.element_gains is None else waves * result.element_gains).astype(np.complex64)
+
+
+def _behind_hop(waves: Array, cube: Array, most: int) -> Array:
+    """Streams × paths × F × N, where the channel is the sum of these waves times a hop that the paths do not describe.
+
+    Such are the hop of a site, and the tilt toward the front that a hop adds on a curved surface. The streams are the
+    channel's principal directions at the base station, and each wave has its share of them on each element.
+    """
+    field, rows = waves.sum(axis=0), cube.transpose(2, 0, 1).astype(complex)
+    _, values, directions = np.linalg.svd(rows, full_matrices=False)
+    count = min(most, np.count_nonzero(power(values).sum(axis=0) >= _FAINT * energy(values[:, 0])))
+    streams = (values[:, :count, None] / values.max() * directions[:, :count]).swapaxes(0, 1)
+    shares = waves * field.conj() / (power(field) + _FAINT * power(field).mean())
+    return (streams[:, None] * shares).astype(np.complex64)
 
 
 def _derivatives(
-    table: list[list[Path]], result: Estimate, sounding: Sounding, frequencies_hz: Array
+    pairs: Array, user_paths: Sequence[Path], bs_paths: int, sounding: Sounding, frequencies_hz: Array
 ) -> Iterator[Array]:
-    """BS paths × F × N for each real parameter, each up to a real factor."""
+    """Streams × F × N for each real parameter, each up to a real factor. The first `bs_paths` streams can move."""
     aperture = sounding.aperture
-    pairs = np.stack([_waves(row, result, sounding, frequencies_hz).astype(np.complex64) for row in table])
     columns = np.array([ANGLE, *[VERTICAL_ANGLE] * aperture.planar, CURVATURE])
-    slopes = path_lengths(aperture, np.array([path.wavefront for path in table[0]]), columns)[1]
+    slopes = path_lengths(aperture, np.array([path.wavefront for path in user_paths]), columns)[1]
     slopes /= abs(slopes).max(axis=2, keepdims=True) + 1e-300
     by_delay = [(frequencies_hz - frequencies_hz.mean())[:, None] / aperture.carrier_hz] * (len(frequencies_hz) > 1)
 
@@ -95,5 +120,5 @@ def _derivatives(
     for user, own in enumerate(slopes):
         yield from moved(pairs[:, user], own)
     carried = pairs.sum(axis=1)
-    for only in np.eye(len(table), dtype=np.float32)[1:]:  # the first BS path is the reference
+    for only in np.eye(len(pairs), dtype=np.float32)[1:bs_paths]:  # the first BS path is the reference
         yield from moved(only[:, None, None] * carried, slopes[0, :-1])
