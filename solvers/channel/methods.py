@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeAlias, cast
 
@@ -27,10 +26,11 @@ from .nomp import Nomp
 from .ordering import needs_sorting, row_by_row
 from .p_sigw import PSigw, PSomp
 from .progress import showing
-from .result import Estimate, Sounding
+from .result import Estimate
 from .states import over_the_band
+from .tracking import Tracker, check_prior, with_earlier_channel
 from .ts_jbe import TsJbe, TwoStage
-from .user_position import with_user_positions
+from .user_position import as_reported
 from .validation import did_you_mean
 
 Method: TypeAlias = str | Estimator | Callable[[Measurement], Any]
@@ -58,7 +58,7 @@ def estimate(
     measurement: Measurement,
     method: Method = "gridless",
     *,
-    prior: Site | None = None,
+    prior: Site | Estimate | None = None,
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Estimate:
@@ -68,26 +68,45 @@ def estimate(
     to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
     passes two seconds keeps a line on standard error up to date, if that is a terminal.
 
-    `prior` is for `gridless`. With a `Site` from `estimate_jointly`, only the user's own paths are unknown.
+    `prior` is for `gridless`. With a `Site` from `estimate_jointly`, only the user's own paths are unknown. With the
+    same user's `Estimate` of one slot earlier, the channel is tracked, at a cost that does not grow from slot to slot.
     """
     if isinstance(prior, Site):
         return _at_site(measurement, method, prior, callback, progress)
+    if prior is not None:
+        return _tracked(measurement, method, prior, callback, progress)
 
     @lru_cache(maxsize=1)  # so that the callback's last step is the result itself
     def completed(result: Estimate) -> Estimate:
-        if isinstance(measurement, RisMeasurement):
-            result = replace(result, paths=with_user_positions(measurement, result.paths))
-        return replace(result, link=measurement.link, sounding=Sounding.of(measurement))
+        return as_reported(result, measurement)
 
     on_step = (lambda step: callback(completed(step))) if callback else None
     return completed(_run(measurement, method, on_step, progress))
 
 
+def _taking_prior(method: Method) -> Gridless:
+    if not isinstance(gridless := named_method(method) if isinstance(method, str) else method, Gridless):
+        raise ValueError("only gridless takes a prior; leave out the method or the prior")
+    return gridless
+
+
+def _tracked(
+    measurement: Measurement, method: Method, prior: Estimate, callback: Callback | None, progress: bool
+) -> Estimate:
+    if not isinstance(prior, Estimate):
+        raise TypeError(f"prior must be an earlier Estimate, a Site or None, and is {type(prior).__name__}")
+    check_prior(prior, measurement)
+    result = _run(measurement, Tracker(gridless=_taking_prior(method), track=prior.track), None, progress)
+    result = as_reported(result if prior.track else with_earlier_channel(result, prior, measurement), measurement)
+    if callback:
+        callback(result)
+    return result
+
+
 def _at_site(
     measurement: Measurement, method: Method, site: Site, callback: Callback | None, progress: bool
 ) -> Estimate:
-    if not isinstance(named_method(method) if isinstance(method, str) else method, Gridless):
-        raise ValueError("only gridless takes a prior; leave out the method or the prior")
+    _taking_prior(method)
     if difference := site.difference(measurement):
         raise ValueError(f"the measurement is not of this site: {difference}")
     plain = partial(estimate, method=method, progress=False)

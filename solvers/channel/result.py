@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import asin, atan2, inf, sqrt
 from operator import truediv
+from typing import Any
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
@@ -133,6 +134,7 @@ class Estimate:
         iterations: Outer iterations run.
         link: "ris" or "array", which `estimate` fills in. It tells `configure` an M × N channel from an N × F one.
         sounding: The aperture, the band and the number of pilots, which `estimate` fills in for `design_pilots`.
+        track: What `estimate(..., prior=)` hands on to the next slot: the latest measurements and what they taught.
     """
 
     channel: Array
@@ -151,6 +153,7 @@ class Estimate:
     iterations: int = 0
     link: str | None = None
     sounding: Sounding | None = field(default=None, repr=False)
+    track: Any = None
 
 
 def describe_path(

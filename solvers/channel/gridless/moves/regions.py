@@ -1,6 +1,7 @@
 """Hard visible regions: which elements each of the user's paths lights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from math import log, prod
 
 import numpy as np
@@ -14,8 +15,8 @@ from ..search import Proposal, Search
 from ..tuning import Tuning
 from .zoom import BLOCKS
 
-_PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
-_EDGES = abs(np.diff(_PATTERNS, axis=1)).sum(axis=1)
+PATTERNS = (np.arange(1, 2**BLOCKS)[:, None] >> np.arange(BLOCKS) & 1).astype(float)
+EDGES = abs(np.diff(PATTERNS, axis=1)).sum(axis=1)
 
 
 def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nats: Array | float = 0) -> ChannelModel:
@@ -40,11 +41,16 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
     return path.but(gains=np.array([gain]), visibility=lit, shape_nats=edges), float(nats)
 
 
+def likeliest_regions(fits: Sequence[Fit], search: Search) -> tuple[Array, Array]:
+    """The regions (paths × N) that fits of the same user paths favour together, and what each costs."""
+    parts = ((fit.model.user_paths, fit.matched_field) for fit in fits)
+    odds = (_log_odds(own.responses, own.gains, own.spectra, own.visibility, *field) for own, field in parts)
+    return _regions(reduce(np.add, odds), search)
+
+
 def redraw_regions(fit: Fit, search: Search) -> Fit:
     """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
-    paths = fit.model.user_paths
-    odds = _log_odds(paths.responses, paths.gains, paths.spectra, paths.visibility, *fit.matched_field)
-    visibility, nats = _regions(odds, search)
+    paths, (visibility, nats) = fit.model.user_paths, likeliest_regions([fit], search)
     if not np.count_nonzero(differs := visibility != paths.visibility):
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
         return fit.with_model(fit.model.but(paths.but(shape_nats=nats))) if repriced else fit
@@ -124,15 +130,15 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
     hessian, gradient = fit.score_test(
         model.but(pieces + paths), np.arange(len(pieces) + model.free.sum()) < len(pieces)
     )
-    hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), _PATTERNS - lit[:, None]
+    hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), PATTERNS - lit[:, None]
     nats = np.vecdot(2 * gradient.reshape(-1, 1, BLOCKS) - changes @ hessians, changes)
-    nats += paths.shape_nats[strongest, None] - cells.edge_nats * _EDGES - 2 * search.tuning.refit_nats
+    nats += paths.shape_nats[strongest, None] - cells.edge_nats * EDGES - 2 * search.tuning.refit_nats
     # Losing most of a path looks free to first order, as its gain seems able to make up for it.
-    nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ _PATTERNS.T] = -np.inf
-    path, pattern = divmod(int(nats.argmax()), len(_PATTERNS))
+    nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ PATTERNS.T] = -np.inf
+    path, pattern = divmod(int(nats.argmax()), len(PATTERNS))
     if nats.max() > 0:
-        chosen, visibility = np.arange(len(paths)) == strongest[path], _PATTERNS[pattern] @ blocks
-        yield Proposal(with_regions(model, chosen, visibility, cells.edge_nats * _EDGES[pattern]), nats.max())
+        chosen, visibility = np.arange(len(paths)) == strongest[path], PATTERNS[pattern] @ blocks
+        yield Proposal(with_regions(model, chosen, visibility, cells.edge_nats * EDGES[pattern]), nats.max())
 
 
 @kernel
