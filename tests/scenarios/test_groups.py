@@ -151,3 +151,23 @@ def test_the_command_line_writes_pilots_that_can_follow_the_measured_ones(run):
 def test_options_that_do_not_go_together_are_named(run, options, message):
     run(f"simulate array --out p.npz {SET} --set pilot_kind=digital")
     assert message in run(f"estimate p.npz {options}", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "relation"), [("user_antennas=6", "same-user"), ("slots=6 --set speed_m_s=0.5", "track")]
+)
+def test_the_command_line_gains_from_one_users_measurements(run, settings, relation):
+    run(f"simulate array --out p.mat {SET} --set pilots=20 --set {settings}")
+    run("estimate p.mat --batch-axis 0 --out alone.npz")
+    run(f"estimate p.mat --batch-axis 0 --together {relation} --out together.npz --next-pilots next.npz")
+    assert np.load("together.npz")["nmse"][3:].mean() < 0.7 * np.load("alone.npz")["nmse"][3:].mean()
+
+
+def test_a_sweep_scores_the_last_slot_of_a_track(tmp_path):
+    sweep = Sweep(scenario=ARRAY.but(slots=4, pilots=20), trials=1, methods=load_sweep("speed").methods)
+    errors, group = run_sweep(sweep, tmp_path, progress=False).set_index("method").nmse, sweep.scenario.draw_group()
+    result = None
+    for trial in group:
+        result = estimate(trial.measurement, prior=result)
+    assert errors["gridless"] == pytest.approx(nmse(result.channel, group[-1].channel), rel=1e-3)
+    assert errors["crb"] < errors["crb alone"] == pytest.approx(cramer_rao_bound(group[-1]))
