@@ -16,11 +16,14 @@ from .beam_search import Alphabet
 from .configuration import checked_alphabet, is_cascade
 from .measurement import Measurement
 from .result import Estimate, Sounding
-from .sensitivities import sensitivities
+from .sensitivities import sensitivities, weakest_share
 
 SPREAD = 0.125
-_EVEN_NMSE = 0.005  # at which a path is so often missed that looking for one is worth half the pilots
-_MOST_GAIN = 10  # over random pilots, beyond which the error is that of missed paths and wrong edges
+# Paths are so often missed that looking for one is worth half the pilots at this NMSE, or where the error is this share
+# of the weakest path found.
+_EVEN_NMSE, _EVEN_SHARE = 0.005, 0.05
+_POOR_NMSE = 0.03  # above which the paths are too doubtful to aim at
+_MOST_GAIN = 3.5  # over random pilots, beyond which the error is that of missed paths and wrong edges
 _LEFT_RANDOM = 0.01  # of an aimed pilot's elements, so that no two pilots are parallel
 _MOST_ROUNDS = 64  # in which pilots are chosen; more pilots than that are chosen several at a time
 _PASSES = 6  # of the ascent from a random pilot
@@ -38,7 +41,7 @@ def design_pilots(
     earlier one was, such as by 1/√N.
 
     At least the share `spread` of the pilots stays random, to show a path that was missed. More do if the paths are few
-    or the estimate's error lies outside them, and all if it has no paths or comes from a method other than `gridless`.
+    or weak or the error lies outside them, and all if the estimate has none, is poor, or is not from `gridless`.
     Without a `seed`, the same estimate gives the same pilots, and another estimate gives others.
 
     An aimed pilot costs O(paths · BS paths · N) for each of a few passes, on at most five subcarriers.
@@ -118,10 +121,11 @@ def _random(rng: Generator, alphabet: Alphabet, shape: tuple[int, int]) -> Array
 def _trust(result: Estimate) -> float:
     """The share of the pilots that is worth aiming: less as the error grows, or lies outside the paths' parameters."""
     error, parts = result.expected_nmse, result.bound_parts
-    if not (result.paths and parts and 0 < error < 1) or any(path.wavefront is None for path in result.paths):
+    if not (result.paths and parts and 0 < error < _POOR_NMSE) or any(path.wavefront is None for path in result.paths):
         return 0.0
     outside = result.diffuse_share / error + parts.get("unseen", 0.0) / sum(parts.values())
-    return (1 - outside) / (1 + error / _EVEN_NMSE) if outside < 1 else 0.0
+    odds = max(error / _EVEN_NMSE, (error / (_EVEN_SHARE * weakest_share(result.paths) + 1e-100)) ** 2)
+    return (1 - outside) / (1 + odds) if outside < 1 else 0.0
 
 
 def _aim(settings: Array, free: Array, derivatives: Array, alphabet: Alphabet, others: int) -> None:

@@ -47,8 +47,17 @@ def sensitivities(result: Estimate, sounding: Sounding, cube: Array) -> Array:
     return orthonormal.view(np.complex64).reshape(len(orthonormal), -1, elements)
 
 
+def weakest_share(paths: Sequence[Path]) -> float:
+    """The power of the weakest path on either hop, as a share of that hop's."""
+    table = _by_hop(paths)
+    hops = [
+        np.array([energy(path.gain * path.visibility) for path in hop]) for hop in (table[0], [row[0] for row in table])
+    ]
+    return min(float(powers.min() / (powers.sum() or 1)) for powers in hops)
+
+
 def _affordable(hops: int, users: int, subcarriers: int, elements: int) -> tuple[int, int, int]:
-    """How many BS paths, user paths and subcarriers there is room for. A path has up to six parameters."""
+    """How many BS paths, user paths and subcarriers there is room for. A path has about six parameters."""
     users, subcarriers = min(users, _MOST_PATHS), min(subcarriers, _MOST_SUBCARRIERS)
     while 6 * (hops + users) * hops * subcarriers * elements > 4 * DENSE_ENTRIES:
         if subcarriers > 1:
@@ -110,6 +119,8 @@ def _derivatives(
     aperture = sounding.aperture
     columns = np.array([ANGLE, *[VERTICAL_ANGLE] * aperture.planar, CURVATURE])
     slopes = path_lengths(aperture, np.array([path.wavefront for path in user_paths]), columns)[1]
+    if aperture.curved:  # a wave also tilts toward the front
+        slopes = np.insert(slopes, 0, aperture.positions_m[2], axis=1)
     slopes /= abs(slopes).max(axis=2, keepdims=True) + 1e-300
     by_delay = [(frequencies_hz - frequencies_hz.mean())[:, None] / aperture.carrier_hz] * (len(frequencies_hz) > 1)
 

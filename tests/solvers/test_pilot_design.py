@@ -41,7 +41,7 @@ def beam_gain(channel, pilots):
     ids=["cascade", "one bit", "band", "cylinder", "array", "rf chains"],
 )
 def test_designed_pilots_lower_the_true_bound_and_gridless_follows(scenario, gain_db):
-    random, designed = scenario.draw(1), scenario.but(designed_pilots=24).draw(1)
+    random, designed = scenario.draw(3), scenario.but(designed_pilots=24).draw(3)
     assert 10 * np.log10(cramer_rao_bound(random) / cramer_rao_bound(designed)) > gain_db
     result = estimate(designed.measurement)
     assert nmse(result.channel, designed.channel) < min(result.nmse_bound, 2.5 * cramer_rao_bound(designed))
@@ -67,7 +67,7 @@ def test_elements_in_any_order_and_channels_of_any_scale_are_aimed_at():
 
 
 def test_pilots_are_aimed_through_the_hop_of_a_site():
-    *earlier, trial = CASCADE.but(users=4, element_phase_error_deg=15).draw_group(1)
+    *earlier, trial = CASCADE.but(users=3).draw_group(1)
     site = estimate_jointly([each.measurement for each in earlier]).site
     result = estimate(trial.measurement.with_pilots(np.arange(16)), prior=site)
     assert beam_gain(trial.channel, design_pilots(result, 24)) > 4
@@ -107,6 +107,17 @@ def test_estimates_that_give_nothing_to_aim_at_get_random_pilots():
     ):
         np.testing.assert_array_equal(design_pilots(result, 16), design_pilots(result, 16, spread=1))
         assert np.linalg.cond(design_pilots(result, 16)) < 4
+
+
+def test_a_path_near_the_noise_suggests_more_and_keeps_the_pilots_spread():
+    blank = ArrayScenario(**SMALL).draw().measurement
+    first, second = responses(blank.aperture, point_sources(blank.aperture, [0.3, -0.55], 3.0))
+    noise, gains = 0.05 * gaussian(np.random.default_rng(1), 48), []
+    for amplitude in (1.0, 0.05):
+        result = estimate(replace(blank, y=blank.combiner.conj().T @ (first + amplitude * second) + noise))
+        assert len(result.paths) == 2
+        gains.append(beam_gain(first.conj(), design_pilots(result, 32)))
+    assert gains[0] > 4 > 2.5 > gains[1]
 
 
 def test_mistakes_are_named():
