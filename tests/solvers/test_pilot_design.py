@@ -112,7 +112,7 @@ def test_estimates_that_give_nothing_to_aim_at_get_random_pilots():
 def test_a_path_near_the_noise_suggests_more_and_keeps_the_pilots_spread():
     blank = ArrayScenario(**SMALL).draw().measurement
     first, second = responses(blank.aperture, point_sources(blank.aperture, [0.3, -0.55], 3.0))
-    noise, gains = 0.05 * gaussian(np.random.default_rng(1), 48), []
+    noise, gains = 0.05 * gaussian(np.random.default_rng(2), 48), []
     for amplitude in (1.0, 0.05):
         result = estimate(replace(blank, y=blank.combiner.conj().T @ (first + amplitude * second) + noise))
         assert len(result.paths) == 2
