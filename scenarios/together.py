@@ -5,17 +5,14 @@ from typing import Literal, TypeAlias
 
 from fresnelops.solvers import Estimate, JointEstimate, Measurement, estimate, estimate_jointly
 from fresnelops.solvers.channel.progress import note
-from fresnelops.solvers.channel.tracking.snapshots import estimate_snapshots
 
 Relation: TypeAlias = Literal["users", "same-user", "track"]
 
 
 def estimate_together(measurements: Sequence[Measurement], relation: Relation, progress: bool = True) -> JointEstimate:
     """Of several "users" of one site; of the "same-user" with new gains; or of a "track", each from its past alone."""
-    if relation == "users":
-        return estimate_jointly(measurements, progress=progress)
-    if relation == "same-user":
-        return JointEstimate(estimate_snapshots(measurements), None)
+    if relation != "track":
+        return estimate_jointly(measurements, same_user=relation == "same-user", progress=progress)
     results: list[Estimate] = []
     for number, measurement in enumerate(measurements, 1):
         note(f"slot {number} of {len(measurements)}")

@@ -41,8 +41,9 @@ def design_pilots(
     earlier one was, such as by 1/√N.
 
     At least the share `spread` of the pilots stays random, to show a path that was missed. More do if the paths are few
-    or weak or the error lies outside them, and all if the estimate has none, is poor, or is not from `gridless`.
-    Without a `seed`, the same estimate gives the same pilots, and another estimate gives others.
+    or weak or the error lies outside them, and all if the estimate has none, is poor, shows drift or element errors, or
+    is not from `gridless`. Without a `seed`, the same estimate gives the same pilots, and another estimate gives
+    others.
 
     An aimed pilot costs O(paths · BS paths · N) for each of a few passes, on at most five subcarriers.
     """
@@ -123,6 +124,8 @@ def _trust(result: Estimate) -> float:
     error, parts = result.expected_nmse, result.bound_parts
     if not (result.paths and parts and 0 < error < _POOR_NMSE) or any(path.wavefront is None for path in result.paths):
         return 0.0
+    if result.pilot_phases is not None or result.element_gains is not None:
+        return 0.0  # an unknown for each pilot, or each element, is best seen through even pilots
     outside = result.diffuse_share / error + parts.get("unseen", 0.0) / sum(parts.values())
     odds = max(error / _EVEN_NMSE, (error / (_EVEN_SHARE * weakest_share(result.paths) + 1e-100)) ** 2)
     return (1 - outside) / (1 + odds) if outside < 1 else 0.0

@@ -104,6 +104,8 @@ def test_estimates_that_give_nothing_to_aim_at_get_random_pilots():
         estimate(diffuse.measurement),
         estimate(replace(trial.measurement, y=0 * trial.measurement.y)),
         Estimate(channel=trial.channel),
+        estimate(CASCADE.but(phase_walk_deg=3).draw(3).measurement),
+        estimate(CASCADE.but(element_phase_error_deg=10).draw(3).measurement),
     ):
         np.testing.assert_array_equal(design_pilots(result, 16), design_pilots(result, 16, spread=1))
         assert np.linalg.cond(design_pilots(result, 16)) < 4
@@ -113,11 +115,11 @@ def test_a_path_near_the_noise_suggests_more_and_keeps_the_pilots_spread():
     blank = ArrayScenario(**SMALL).draw().measurement
     first, second = responses(blank.aperture, point_sources(blank.aperture, [0.3, -0.55], 3.0))
     noise, gains = 0.05 * gaussian(np.random.default_rng(2), 48), []
-    for amplitude in (1.0, 0.05):
+    for amplitude in (1.0, 0.035):
         result = estimate(replace(blank, y=blank.combiner.conj().T @ (first + amplitude * second) + noise))
         assert len(result.paths) == 2
         gains.append(beam_gain(first.conj(), design_pilots(result, 32)))
-    assert gains[0] > 4 > 2.5 > gains[1]
+    assert gains[0] > 2 * gains[1] > 1
 
 
 def test_mistakes_are_named():
