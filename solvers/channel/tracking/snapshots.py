@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from .checks import difference
 from .fields import Fields, affordable, likelier_noise, may_scatter
 from .path_estimate import path_outcome
 from .path_search import PathSearch
-from .slot import Alone, Outcome, Slot
+from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 
 _SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
 _EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
@@ -39,9 +40,9 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
         raise ValueError("there are no measurements; give a list of at least one")
     for index, each in enumerate(measurements):
         if not isinstance(each, Measurement):
-            raise TypeError(f"measurement {index} is a {type(each).__name__}, and not a measurement")
+            raise TypeError(f"item {index} is of type {type(each).__name__}, and not a measurement")
         if other := difference(measurements[0], each):
-            raise ValueError(f"snapshots need one aperture and band, but beside the first, number {index} has {other}")
+            raise ValueError(f"measurement {index} is not of the same installation as the first: {other}")
         if isinstance(each, RisMeasurement) and each.states_vary:
             raise ValueError("snapshots do not take ris_states that change over the band; estimate them one by one")
     ordered, restorers = zip(*map(in_order, measurements), strict=True)
@@ -57,22 +58,31 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
     first = replace(gridless, effort=0) if scarce and len(measurements) > 1 else gridless
     results, models = map(list, zip(*map(first.with_model, measurements), strict=True))
     # A shared model has no drift of the phase, so what was found of it is taken out first.
-    steady = [
-        m if r.pilot_phases is None else m.turned(-r.pilot_phases) for m, r in zip(measurements, results, strict=True)
-    ]
+    drifts = list(map(drift_of, results))
+    steady = [each if drift is None else each.turned(-drift) for each, drift in zip(measurements, drifts, strict=True)]
     usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
     shared: dict[int, Estimate] = {}
     if len(usable) > 1:
-        slots, alone = [Slot(steady[i], gridless) for i in usable], [results[i] for i in usable]
-        seeds = [models[i] for i in usable]
-        rivals = filter(None, (_by_paths(slots, alone, seeds), _by_spectrum(slots, alone, seeds)))
-        outcomes: list[Outcome] = min(rivals, key=lambda each: np.log([one.left_out for one in each]).sum(), default=[])
-        for i, (result, _) in zip(usable, outcomes, strict=False):
-            shared[i] = replace(result, pilot_phases=results[i].pilot_phases)
+        slots = [Slot(steady[i], gridless) for i in usable]
+        outcomes = _best_model(slots, [results[i] for i in usable], [models[i] for i in usable])
+        shared = {i: replace(each, pilot_phases=drifts[i]) for i, (each, _) in zip(usable, outcomes, strict=False)}
     for i, measurement in enumerate(measurements):
         explained = i in shared and shared[i].paths and shared[i].bound_parts["unexplained"] < _EXPLAINED
         results[i] = results[i] if explained or first is gridless else gridless(measurement)
     return [blended(result, shared[i]) if i in shared else result for i, result in enumerate(results)]
+
+
+def _best_model(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
+    """That which predicts left-out samples best, if any does better than predicting zero."""
+
+    def misprediction(outcomes: list[Outcome]) -> float:
+        if not outcomes:
+            return 1 / (1 + 2 / sum(slot.data.samples for slot in slots) ** 0.5)
+        return geometric_mean([each.left_out / slot.data.scale**2 for each, slot in zip(outcomes, slots, strict=True)])
+
+    if stay_blind(slots, float(np.median([Alone.of(*pair).unseen for pair in zip(alone, slots, strict=True)]))):
+        return []
+    return min([], _by_paths(slots, alone, models), _by_spectrum(slots, alone, models), key=misprediction)
 
 
 def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
@@ -105,7 +115,7 @@ def _by_spectrum(slots: list[Slot], alone: list[Estimate], models: list[ChannelM
         for index, each in enumerate(seen):
             posteriors = fields.posteriors([each], [noises[index]])
             totals = totals + [posterior.statistics for posterior in posteriors]
-            noises[index] = likelier_noise(noises[index], posteriors, each)
+            noises[index] = likelier_noise(noises[index], posteriors, each, alone[index].noise_variance)
         fields = fields.updated(list(totals.astype(np.complex64)), len(seen))
     doubt, pairs = 1 + _OVERFIT / len(seen), zip(seen, noises, strict=True)
     outcomes = [fields.outcome(fields.posteriors([each], [noise]), each, noise, doubt) for each, noise in pairs]

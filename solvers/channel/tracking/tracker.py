@@ -15,7 +15,7 @@ from ..result import Estimate
 from .blend import blended
 from .checks import difference, refuse
 from .fields import affordable, may_scatter
-from .slot import Alone, Outcome, Slot
+from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 from .tracks import PathTrack, SpectrumTrack
 
 _FIRST_SLOTS = 3  # that are all estimated afresh too
@@ -32,13 +32,17 @@ _OTHER_SETTING = 1.5  # a factor in the number of pilots, after which earlier fr
 class Track:
     """What an estimate hands on to the next slot. Its size does not grow with their number."""
 
-    slot: Slot
+    slots: tuple[Slot, ...]  # the latest
     paths: PathTrack | None
     spectrum: SpectrumTrack | None
     alone: Alone  # a running mean over the fresh estimates,
     alone_pilots: int  # and the pilots that the last one had
     age: int = 1
     paths_lead: float = 0.0  # a running sum of the log of the spectrum's error of prediction over the paths'
+
+    @property
+    def slot(self) -> Slot:
+        return self.slots[-1]
 
     def __repr__(self) -> str:
         return f"<Track of {self.age} slots>"
@@ -56,7 +60,7 @@ class Tracker(Estimator):
 
     @own_threads()
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
-        refuse(self.track and difference(measurement, self.track.slot.measurement))
+        refuse(self.track and difference(self.track.slot.measurement, measurement))
         if not measurement.y.any():
             return self.gridless(measurement, callback)
         slot = Slot(measurement, self.gridless)
@@ -67,28 +71,31 @@ class Tracker(Estimator):
 
 
 def _begun(slot: Slot, alone: Estimate, model: ChannelModel) -> Estimate:
-    if alone.pilot_phases is not None:  # neither model has a drift within the slot
+    if drift_of(alone) is not None:  # neither model has a drift within the slot
         return alone
     spectrum = SpectrumTrack.begun(model, slot, alone.noise_variance) if may_scatter(slot, alone, model) else None
     figures = Alone.of(alone, slot), slot.data.pilots
-    return replace(alone, track=Track(slot, PathTrack.begun(model, slot), spectrum, *figures))
+    return replace(alone, track=Track((slot,), PathTrack.begun(model, slot), spectrum, *figures))
 
 
 def _followed(before: Track, slot: Slot) -> Estimate:
     other_setting = abs(np.log(slot.data.pilots / before.alone_pilots)) > np.log(_OTHER_SETTING)
     if before.spectrum and not affordable(slot):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
-    paths, spectrum = before.paths and before.paths.advanced(slot), before.spectrum and before.spectrum.advanced(slot)
-    track = replace(before, slot=slot, paths=paths, spectrum=spectrum, age=before.age + 1)
+    paths = before.paths.advanced(slot) if before.paths else None
+    spectrum = before.spectrum.advanced(slot, before.alone.noise) if before.spectrum else None
+    track = replace(
+        before, slots=(*before.slots[-_FIRST_SLOTS:], slot), paths=paths, spectrum=spectrum, age=before.age + 1
+    )
     best, surprise, lead = _best(track)
     if surprise > _CHANGED * slot.chance(3):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
 
     due = track.age <= _FIRST_SLOTS or track.age % _CHECK_EVERY == 0 or other_setting or surprise < 0.1 / _CHANGED
     if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone.nmse:
-        return replace(best.estimate, track=_decided(track, lead))
+        return replace(best.estimate, track=_decided(track, lead, True))
     alone, model = slot.gridless.with_model(slot.measurement)
-    if alone.pilot_phases is not None:
+    if drift_of(alone) is not None:
         return alone
     weight = 1.0 if other_setting else max(1 / track.age, 0.3)
     track = replace(
@@ -103,7 +110,8 @@ def _followed(before: Track, slot: Slot) -> Estimate:
         new = _begun(slot, alone, model).track  # the model that was dropped gets another trial
         assert new
         track, lead = replace(track, paths=track.paths or new.paths, spectrum=spectrum or new.spectrum), 0.0
-    return replace(result, track=_decided(track, lead))
+    pays = best is not None and best.estimate.expected_nmse < track.alone.nmse
+    return replace(result, track=_decided(track, lead, pays))
 
 
 def _best(track: Track) -> tuple[Outcome | None, float, float]:
@@ -115,17 +123,17 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
         if by_paths and by_spectrum
         else 0.0
     )
-    if track.spectrum and (not by_paths or lead < 0):
-        return by_spectrum, track.spectrum.surprise, lead
-    return by_paths, track.paths.surprise if track.paths else 1.0, lead
+    model, best = (track.paths, by_paths) if by_paths and lead >= 0 else (track.spectrum, by_spectrum)
+    predicts = best and best.left_out * track.slot.chance(1) < track.slot.data.scale**2  # or it has fitted noise
+    trusted = predicts and not stay_blind(track.slots, track.alone.unseen)
+    return best if trusted else None, model.surprise if model else 1.0, lead
 
 
-def _decided(track: Track, lead: float) -> Track:
-    """Without the worse model, once both have had their trial."""
+def _decided(track: Track, lead: float, pays: bool) -> Track:
+    """Without the worse model, once both have had their trial. `pays` is whether it beats fresh estimates."""
     tried = track.age % _CHECK_EVERY  # a spectrum learns slowly, so only the paths can lose early
     if track.paths and track.spectrum and (tried >= _TRIAL_SLOTS or (tried > _FIRST_SLOTS and lead < -_HOPELESS)):
-        # A few paths are cheap and precise, so they win a tie. Many are a patchwork, which a spectrum will overtake.
-        few = len(track.paths.shared.model) < TUNING.rich_paths
-        kept = lead > (-_TIE if few else _TIE)
+        # A few paths are cheap and precise, so they win a tie. Many may be a patchwork, which a spectrum overtakes.
+        kept = pays and lead > (-_TIE if len(track.paths.shared.model) < TUNING.rich_paths else _HOPELESS)
         return replace(track, paths=track.paths if kept else None, spectrum=None if kept else track.spectrum)
     return replace(track, paths_lead=lead)

@@ -66,9 +66,9 @@ class SpectrumTrack:
     @classmethod
     def begun(cls, model: ChannelModel, slot: Slot, noise: float) -> "SpectrumTrack":
         fields = Fields.around(model, slot, int(np.clip(_WINDOW_MODES // len(slot.data.modes), *_WINDOW_SLOTS)))
-        return cls(fields, (), noise).advanced(slot)
+        return cls(fields, (), noise).advanced(slot, noise)
 
-    def advanced(self, slot: Slot) -> "SpectrumTrack":
+    def advanced(self, slot: Slot, alone_noise: float) -> "SpectrumTrack":
         """The newest slot is estimated before the spectrum learns from it, so that it is a fair test."""
         unit = self.window[0].unit if self.window else slot.data.scale * sqrt(slot.data.entry_power)
         window = (*self.window, newest := self.fields.seen(slot, unit))[-self.fields.slots :]
@@ -82,10 +82,12 @@ class SpectrumTrack:
         innovations = _MEMORY * self.innovations[0] + missed / expected, _MEMORY * self.innovations[1] + 1
         surprise = posteriors[0].surprise / len(newest.y)
         surprise = max(surprise, sum(each.surprise for each in posteriors) / newest.y.size)
-        latest = fields.outcome(posteriors, newest, noise, max(innovations[0] / innovations[1], surprise, 1.0))
+        latest = fields.outcome(
+            posteriors, newest, noise, max(innovations[0] / innovations[1], surprise / slot.chance(2))
+        )
         resting = self.age >= _LEARNING_SLOTS and self.age % 2 and surprise < slot.chance(3)
         for update in range(0 if resting else min(max(fields.slots**2 // len(window) ** 2, 1), _MOST_UPDATES)):
             posteriors = fields.posteriors(window, noises()) if update else posteriors
             fields = fields.updated([each.statistics for each in posteriors])
-            noise = likelier_noise(noise, posteriors, newest)
+            noise = likelier_noise(noise, posteriors, newest, alone_noise)
         return SpectrumTrack(fields, window, noise, innovations, surprise, latest, self.age + 1)
