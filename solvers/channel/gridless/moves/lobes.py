@@ -71,7 +71,7 @@ def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
     if not (hopeful := _surprising(nats[1:], nats[0], lobes.likeness)).any():
         return None
     # A shadow makes lobes more alike, and a sample of the elements adds chance, so the best is judged again on all.
-    both = path[[0, 0]].but(geometry=ends[[0, 1 + np.argmax(nats[1:] * hopeful)]])
+    both = path[[0, 0]].but(geometry=ends[[0, 1 + int(np.argmax(nats[1:] * hopeful))]])
     stayed, moved = both.values
     own, match = np.vdot(stayed, field), np.vdot(moved, field)
     likeness = abs(np.vdot(moved, sensing_gain * stayed) / norm) ** 2
