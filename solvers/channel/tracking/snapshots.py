@@ -35,12 +35,7 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
     regions are common, as is the spectrum of a scattered channel. The order of the measurements has no meaning. Time
     and memory are linear in their number. Each result is blended with the measurement's own estimate by `gridless`.
     """
-    measurements = list(measurements)
-    if not measurements:
-        raise ValueError("there are no measurements; give a list of at least one")
     for index, each in enumerate(measurements):
-        if not isinstance(each, Measurement):
-            raise TypeError(f"item {index} is of type {type(each).__name__}, and not a measurement")
         if other := difference(measurements[0], each):
             raise ValueError(f"measurement {index} is not of the same installation as the first: {other}")
         if isinstance(each, RisMeasurement) and each.states_vary:
