@@ -155,3 +155,11 @@ def test_a_silent_user_and_a_stranger_do_not_harm_the_others():
     assert not nothing.channel.any()
     for result, (measurement, channel) in zip(results, users, strict=True):
         assert nmse(result.channel, channel) < 1.5 * nmse(estimate(measurement).channel, channel)
+
+
+@pytest.mark.parametrize("same_user", [False, True])
+def test_anything_but_measurements_is_refused(same_user):
+    with pytest.raises(ValueError, match="at least one measurement"):
+        estimate_jointly([], same_user=same_user)
+    with pytest.raises(TypeError, match="item 0 is of type ndarray"):
+        estimate_jointly([np.ones(3)], same_user=same_user)

@@ -201,8 +201,6 @@ def test_snapshots_check_their_input():
     assert np.array_equal(estimate_snapshots([first])[0].channel, estimate(first).channel)
     with pytest.raises(ValueError, match="measurement 1 is not of the same installation"):
         estimate_snapshots([first, other])
-    with pytest.raises(ValueError, match="no measurements"):
-        estimate_snapshots([])
 
 
 def test_the_window_posterior_is_the_dense_one():
