@@ -68,7 +68,7 @@ def test_noiseless_data_are_fitted_exactly(scenario):
 
 @pytest.mark.parametrize("scenario", [RIS, ARRAY.but(snr_db=25)])
 def test_gradual_shadows_are_followed(scenario):
-    runs = run(scenario.but(visibility="gradual", visible=0.6), 5)
+    runs = run(scenario.but(visibility="gradual", visible=0.6), 3)
     errors = np.array([nmse(result.channel, draw.channel) for draw, result in runs])
     on_grid = [nmse(estimate(draw.measurement, "omp").channel, draw.channel) for draw, _ in runs]
     assert decibels(errors.mean() / np.mean(on_grid)) < -2

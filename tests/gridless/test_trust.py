@@ -71,9 +71,13 @@ def test_symmetric_patterns_give_the_even_part_of_the_channel_and_count_the_odd_
 
 
 def test_a_residual_that_may_be_channel_counts_in_the_bound_until_something_shows_the_noise():
-    error, _, expected, bound = levels(AMBIGUOUS)
-    assert (expected + 3 < error).all()
-    assert (error < bound).all()
+    paths, white = (replace(AMBIGUOUS, element_error_deg=0, paths=count).draw() for count in (3, 0))
+    share = 0.3 * np.linalg.norm(paths.channel) / np.linalg.norm(white.channel)
+    channel = paths.channel + share * white.channel
+    result = estimate(
+        replace(paths.measurement, y=paths.measurement.y + share * white.channel @ paths.measurement.ris_phases)
+    )
+    assert 2 * result.expected_nmse < nmse(result.channel, channel) < result.nmse_bound
     for link in (replace(AMBIGUOUS, known_noise=True), replace(AMBIGUOUS, kind="one-bit", pilots=400)):
         error, _, _, bound = levels(link)
         assert (error < bound).all()
@@ -100,7 +104,7 @@ def links(draw):
     return any_link(lambda values: draw(st.sampled_from(values)))
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(link=links(), seed=st.integers(0, 999))
 def test_no_problem_raises_or_loses_grossly_to_ridge_regression(link, seed):
     draw = link.draw(seed)

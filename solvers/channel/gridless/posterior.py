@@ -115,9 +115,11 @@ def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
     of_bs, price = departures.powers.sum(), search.plan.score.user_path
     nats = fit.nats_per_power * np.append(user_paths.powers, user_paths.powers.sum() * departures.powers / of_bs)
     # Where several paths were only just found, about as many lie just beyond reach.
-    too_weak = (
-        np.count_nonzero(nats < 4 * price) * price / 2 / fit.nats_per_power * of_bs * data.counts.sum() * data.elements
-    )
+    unnoticed = np.count_nonzero(nats < 4 * price) * price / 2
+    if departures.shape_nats.any():  # a weaker path's amplitude has a slope of its own, which differs by about half
+        own_slopes = np.sort(nats[: len(user_paths)])[:-1] * departures.visibility.var(axis=1).max() / 4
+        unnoticed += np.minimum(own_slopes, price / 2).sum()
+    too_weak = unnoticed / fit.nats_per_power * of_bs * data.counts.sum() * data.elements
     # A weak path's uncertain phase, direction and curvature average part of it away.
     factors, users = nats / (nats + search.tuning.shrinkage_nats), len(user_paths)
     rows = (
@@ -142,11 +144,17 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
 
 
 def _with_gains(gains: ElementGains) -> ChannelPosterior:
-    """The gains also take up the paths' own error, as far as the data fix them."""
+    """Unknown gains blur the paths, but where the data fix most of them they also take up the paths' error."""
     fit = gains.fit
-    of_paths = fit.weighed_by(fit.residual.covariance).parameter_error / max(1 - gains.share, 0.1)
-    posterior = _with_diffuse(fit, fit.model.channel, of_paths + gains.error)
-    return posterior._replace(paths=gains.paths, noise=min(gains.noise, posterior.noise), elements=gains)
+    of_paths = fit.weighed_by(fit.residual.covariance).parameter_error / max(1 - gains.share, 0.5)
+    posterior = _with_diffuse(fit, fit.model.channel, of_paths)
+    return posterior._replace(
+        paths=gains.paths,
+        noise=min(gains.noise, posterior.noise),
+        diffuse_error=posterior.diffuse_error + gains.error,  # a sum over many elements, so it scatters as little
+        diffuse_limit=posterior.diffuse_limit + gains.error,
+        elements=gains,
+    )
 
 
 def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:
