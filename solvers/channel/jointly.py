@@ -5,8 +5,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from fresnelops.operators.threads import own_threads
 
 from .joint.first_hops import first_hops
@@ -20,6 +18,7 @@ from .progress import note, showing
 from .result import Estimate
 from .states import over_the_band
 from .tracking import estimate_snapshots
+from .tracking.checks import difference
 
 _estimate = partial(estimate, progress=False)
 
@@ -71,11 +70,9 @@ def _checked(given: Iterable[Measurement]) -> list[Measurement]:
     for number, measurement in enumerate(measurements):
         if not isinstance(measurement, Measurement):
             raise TypeError(f"item {number} is of type {type(measurement).__name__}, and not a measurement")
-    first = measurements[0]
-    installation = Site.of(first, np.broadcast_to(1.0, (*first.observations.shape[:2], first.aperture.elements)), 0.0)
     for number, measurement in enumerate(measurements):
-        if difference := installation.difference(measurement):
-            raise ValueError(f"measurement {number} is not of the same installation as the first: {difference}")
+        if cause := difference(measurements[0], measurement):
+            raise ValueError(f"measurement {number} is not of the same installation as the first: {cause}")
     return measurements
 
 

@@ -39,12 +39,10 @@ class Hop:
         y = y if field is None or self.rest is None else y - measurement.observe(self.rest * field)
         return self.beams.conj().mT @ y
 
-    def user_problem(
-        self, measurement: Measurement, field: Array | None = None, noise: float | None = None
-    ) -> Measurement:
+    def user_problem(self, measurement: Measurement, field: Array | None) -> Measurement:
         """The measurement whose channel is the user's field, with one pilot for each pair of a pilot and a row."""
         y = self.along_beams(measurement, field).mT.reshape(len(self.cube), -1)
-        return one_row(measurement, y, ColumnKhatriRao(measurement.sensing, self.rows), noise_variance=noise)
+        return one_row(measurement, y, ColumnKhatriRao(measurement.sensing, self.rows), noise_variance=None)
 
 
 def one_row(like: Measurement, y: Array, sensing: Operator, **changes: Any) -> Measurement:
