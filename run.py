@@ -3,7 +3,7 @@
 python run.py demo         estimate a simulated RIS channel and save a picture
 python run.py test         run the tests on two cores
 python run.py check        lint, type-check, check the direction of imports and build the manual
-python run.py benchmark    measure again what docs/performance.md shows
+python run.py benchmark    run the benchmarks and rewrite the tables of docs/performance.md
 
 Further arguments go to the demo, to pytest or to the benchmark.
 """

@@ -1,34 +1,13 @@
-"""Measure everything, or the parts named, and rewrite the tables and the plot that docs/performance.md includes."""
+"""Run all benchmarks, or the parts named, and rewrite their tables and the plot in docs/performance.md."""
 
 import argparse
-import platform
-import re
 import time
-from contextlib import suppress
-from importlib.metadata import version
-from pathlib import Path
-
-import psutil
-from numba.core.codegen import get_host_cpu_features
-
-from fresnelops.operators.threads import thread_count
 
 from . import estimates, kernels, products
+from .measure import DOCS, machine, write_into
 
-FOLDER = Path(__file__).parents[1] / "docs" / "measured"
+PAGE = "performance.md"
 PLOTTED = ["gridless", "ts-jbe", "assbl", "sbl", "OMP in fresnelops", "OMP in NumPy", "OMP in PyLops"]
-
-
-def hardware() -> str:
-    processor = platform.processor()
-    with suppress(OSError, IndexError):  # Linux names it only here
-        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    processor += " (AVX-512)" if "+avx512f" in get_host_cpu_features() else " (no AVX-512)"
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "SciPy", "Numba", "PyLops"))
-    return (
-        f"Measured on {thread_count()} cores of an {processor} with {psutil.virtual_memory().total / 1e9:.0f} GB, "
-        f"under {platform.system()}, Python {platform.python_version()}, {libraries}.\n"
-    )
 
 
 def methods() -> str:
@@ -48,14 +27,14 @@ def methods() -> str:
         axes.grid(alpha=0.3)
     peaks.set_ylim(bottom=0)
     figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(FOLDER / "scaling.png", dpi=130)
+    figure.savefig(DOCS / "images" / "scaling.png", dpi=130)
     return text
 
 
 PARTS = {
     part.__name__.replace("_", "-"): part
     for part in (
-        *(hardware, kernels.kernels, products.operators, products.floors, products.threads, products.million),
+        *(kernels.kernels, products.operators, products.floors, products.threads, products.million),
         *(estimates.sparse_solvers, methods, estimates.large, estimates.large_grids, estimates.growth),
         estimates.command_line,
     )
@@ -65,10 +44,10 @@ PARTS = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), metavar="PART", help=", ".join(PARTS))
-    FOLDER.mkdir(exist_ok=True)
     for name in parser.parse_args().only:
         start = time.perf_counter()
-        (FOLDER / f"{name}.md").write_text(PARTS[name](), encoding="utf-8")
+        # Parts may be rerun alone on another machine, so each table names its own.
+        write_into(PAGE, name, f"{PARTS[name]()}\n{machine()}")
         print(f"{name}: {time.perf_counter() - start:.0f} s\n")
 
 

@@ -14,11 +14,11 @@ from .measure import CARRIER_HZ, gaussian, phases
 
 BS_ANTENNAS, SUBARRAYS, PILOTS, PATHS = 16, 8, 64, 9
 STORED_LIMIT = 1 << 24
-"""The yardsticks store no matrix of more entries than this (0.27 GB)."""
+"""The reference implementations store no matrix of more entries than this (0.27 GB)."""
 
 
 class TooLarge(Exception):
-    """A yardstick would store too much."""
+    """A reference implementation would need too large a matrix."""
 
 
 def stored(operator: ours.Operator, limit: int = STORED_LIMIT) -> Array:
@@ -179,7 +179,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Case:
-    """Where PyLops has no structure to offer, `composed` is None and its yardstick is a stored matrix."""
+    """An operator and its PyLops equivalent. Where `composed` is None, that is a stored matrix."""
 
     build: Callable[[Link], ours.Operator]
     composed: Callable[[Link], Any] | None = None
@@ -201,13 +201,15 @@ def _uncompressed(link: Link) -> ours.Operator:
 CASES = {
     "FarFieldDictionary": Case(lambda at: at.far_field(at.n), lambda at: chirped_ffts(at.far_field(at.n))),
     "PolarDictionary": Case(lambda at: at.polar, lambda at: chirped_ffts(at.polar)),
-    "… on a square": Case(lambda at: at.planar, lambda at: chirped_ffts(at.planar)),
-    "… 9 atoms off the grid": Case(lambda at: at.polar.off_grid(at.active / at.n), Link.pylops_off_grid),
-    "… derivative": Case(lambda at: at.polar.derivative("angle"), Link.pylops_derivative),
-    "… at another subcarrier": Case(lambda at: at.polar.at_frequency(1.01 * CARRIER_HZ)),
+    "PolarDictionary, square aperture": Case(lambda at: at.planar, lambda at: chirped_ffts(at.planar)),
+    "PolarDictionary, 9 atoms off the grid": Case(lambda at: at.polar.off_grid(at.active / at.n), Link.pylops_off_grid),
+    "PolarDictionary, derivative by angle": Case(lambda at: at.polar.derivative("angle"), Link.pylops_derivative),
+    "PolarDictionary, off the carrier": Case(lambda at: at.polar.at_frequency(1.01 * CARRIER_HZ)),
     "WaveDictionary, 64 atoms": Case(lambda at: at.waves),
-    "MaskedDictionary": Case(lambda at: at.masked, lambda at: at.pylops_subarrays(at.masked.visibility)),
-    "… every atom masked": Case(
+    "MaskedDictionary, 9 atoms masked": Case(
+        lambda at: at.masked, lambda at: at.pylops_subarrays(at.masked.visibility)
+    ),
+    "MaskedDictionary, all atoms masked": Case(
         lambda at: ours.MaskedDictionary(at.polar, _random_mask(at)), lambda at: at.pylops_subarrays(_random_mask(at))
     ),
     "SubarrayDictionary": Case(lambda at: ours.SubarrayDictionary(at.polar, SUBARRAYS), Link.pylops_pieces),
@@ -223,7 +225,7 @@ CASES = {
         lambda at: kronecker(chirped_ffts(at.polar), matrix(at.far_field(4))),
         largest=4099,
     ),
-    "HStack, Q beside 4 columns": Case(lambda at: ours.HStack([at.polar, at.pilots[:, :4].copy()])),
+    "HStack of Q and 4 columns": Case(lambda at: ours.HStack([at.polar, at.pilots[:, :4].copy()])),
     "ColumnKhatriRao, Q • 4 rows": Case(
         lambda at: ours.ColumnKhatriRao(at.polar, gaussian(4, at.rings * at.n, dtype=at.dtype)),
         Link.pylops_column_khatri_rao,
@@ -235,5 +237,5 @@ CASES = {
     "GainOperator": Case(lambda at: at.gain, Link.pylops_gain),
     "UncompressedGainOperator": Case(_uncompressed, largest=64),
     "VisibilityOperator": Case(lambda at: at.visibility),
-    "RealForm of it": Case(lambda at: ours.RealForm(at.visibility)),
+    "RealForm of VisibilityOperator": Case(lambda at: ours.RealForm(at.visibility)),
 }

@@ -1,4 +1,4 @@
-"""Solvers, channel estimators and the command line."""
+"""Time and memory of the solvers, the channel estimators and the command line."""
 
 import pickle
 import subprocess
@@ -47,8 +47,8 @@ def sparse_solvers() -> str:
     names = ["OMP", "SBL", "PatternCoupledSBL", "VBI", "TurboLMMSE", "L1", "LeastSquares"]
     forms: dict[str, Callable[[Link], Any]] = {
         "Operator": lambda link: link.gain,
-        "Dense": lambda link: stored(link.gain),
-        "PyLops": Link.pylops_gain,
+        "Dense matrix": lambda link: stored(link.gain),
+        "PyLops operator": Link.pylops_gain,
     }
 
     def rows(name: str) -> Iterator[list[str]]:
@@ -73,7 +73,7 @@ def sparse_solvers() -> str:
                 yield [name, f"{n:,}", *(number(times.get(form), 1e-3) for form in forms), _decibels(error)]
 
     with threadpool_limits(1):
-        header = ["Solver", "N", *(f"{form}, ms" for form in forms), "Fit, dB"]
+        header = ["Solver", "Elements N", *(f"{form}, ms" for form in forms), "NMSE of A x, dB"]
         return table(header, (row for name in names for row in rows(name)))
 
 
@@ -88,7 +88,7 @@ def _decibels(ratio: float | None) -> str:
 
 
 def _scenario(method: str, n: int, rings: int = 2, **settings: Any) -> Scenario:
-    """The paper's link at N elements, with its users as near as `rings` rings reach."""
+    """The paper's link at N elements, with the nearest range at which the polar grid has `rings` rings."""
     nearest = Aperture(n, CARRIER_HZ).first_ring_m / (rings - 0.5)
     settings = {"elements": n, "pilots": min(n // 2, 256), "range_m": (nearest, 2 * nearest)} | settings
     on_cascade = method in YARDSTICKS or "ris" in solvers.METHODS[method].links
@@ -111,7 +111,7 @@ def _estimate(method: str, warm_up: solvers.Measurement, folder: Path) -> Run | 
 
 
 def _run(method: str, scenario: Scenario, limit_s: float = METHOD_LIMIT_S) -> Run | None:
-    """In a process that holds the measurement and never saw the simulation."""
+    """Estimate in a fresh process, so that the peak memory excludes the simulation."""
     with TemporaryDirectory() as name:
         folder, trial = Path(name), scenario.draw()
         (folder / "measurement").write_bytes(pickle.dumps(trial.measurement, protocol=5))
@@ -137,7 +137,7 @@ def scaling(method: str) -> dict[int, Run]:
     return runs
 
 
-_COLUMNS = ["Users from, m", "ms", "Peak GB", "NMSE, dB"]
+_COLUMNS = ["Nearest range, m", "Time, ms", "Peak memory, GB", "NMSE, dB"]
 
 
 def methods() -> str:
@@ -146,7 +146,7 @@ def methods() -> str:
         for method in [*solvers.METHODS, *YARDSTICKS]
         for n, run in scaling(method).items()
     )
-    return table(["Method", "N", *_COLUMNS], rows)
+    return table(["Method", "Elements N", *_COLUMNS], rows)
 
 
 def large() -> str:
@@ -169,14 +169,16 @@ def large() -> str:
         "32 × 512": surface((32, 512), 512, 3),
         "128 × 128": surface((128, 128), 512, 2),
         "256 × 256": surface((256, 256), 1024, 3),
-        "256 × 256, 2-bit codes": surface((256, 256), 1024, 3, pilot_kind="phases", phase_bits=2),
+        "256 × 256, 2-bit pilots": surface((256, 256), 1024, 3, pilot_kind="phases", phase_bits=2),
         "1,024 × 1,024": surface((1024, 1024), 4096, 15),
     }
-    return table(["Elements", "Width, m", "Pilots", *_COLUMNS, "Oracle LS, dB"], map(row, problems, problems.values()))
+    return table(
+        ["Elements", "Width, m", "Pilots", *_COLUMNS, "Oracle LS NMSE, dB"], map(row, problems, problems.values())
+    )
 
 
 def large_grids() -> str:
-    """The methods with a grid, told the range of users as near as their grids allow."""
+    """The grid-based methods, given a nearest range at which the polar grid has four rings."""
     scenarios = {method: _scenario(method, 4096, 4) for method in ("ts-jbe", "sbl", "nomp", "assbl")}
     rows = ([method, *_cells(scenario, _run(method, scenario, limit_s=90))] for method, scenario in scenarios.items())
     return table(["Method", *_COLUMNS], rows)
@@ -205,7 +207,9 @@ def growth() -> str:
 
     with threadpool_limits(1):
         mean_seconds(line, 1)
-        return table(["Size", "Count", "ms", "With ten times as many, ms"], map(row, links))
+        return table(
+            ["Quantity", "Count", "Time at this count, ms", "Time at ten times the count, ms"], map(row, links)
+        )
 
 
 # A command inherits its parent's peak of memory, so a small process stands between.
@@ -220,10 +224,13 @@ def command_line() -> str:
     program = ["-m", "fresnelops.scenarios"]
     commands = {
         "`import numpy, scipy, numba`": ["-c", "import numpy, scipy, numba"],
-        "… with `scipy.fft` and `scipy.sparse.linalg`": ["-c", "import numpy, scipy.fft, scipy.sparse.linalg, numba"],
+        "`import numpy, scipy.fft, scipy.sparse.linalg, numba`": [
+            "-c",
+            "import numpy, scipy.fft, scipy.sparse.linalg, numba",
+        ],
         "`fresnelops --help`": [*program, "--help"],
-        "`fresnelops estimate`, N = 128, users from 10 m": [*program, "estimate", "problem.npz", "--out", "result.npz"],
-        "… with `--plot`": [*program, "estimate", "problem.npz", "--plot", "result.png"],
+        "`fresnelops estimate --out`": [*program, "estimate", "problem.npz", "--out", "result.npz"],
+        "`fresnelops estimate --plot`": [*program, "estimate", "problem.npz", "--plot", "result.png"],
     }
     with TemporaryDirectory() as folder:
         save_problem(Path(folder, "problem.npz"), RisScenario().draw().measurement)
@@ -234,4 +241,4 @@ def command_line() -> str:
             peak = int(subprocess.check_output([sys.executable, "-c", _REPORT_PEAK, *command], cwd=folder)) * RSS_UNIT
             return [name, number(took), number(peak, 1e9)]
 
-        return table(["Command", "Seconds", "Peak GB"], map(row, commands))
+        return table(["Command", "Time, s", "Peak memory, GB"], map(row, commands))

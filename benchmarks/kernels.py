@@ -1,4 +1,4 @@
-"""Whether each kernel vectorises, read from the code that Numba makes for it, and how long that takes to make."""
+"""The vector width of each kernel, read from the code that Numba generates, and its compile time."""
 
 import re
 import time
@@ -38,6 +38,6 @@ def kernels() -> str:
             bits = max((int(lanes) * (64 if kind == "double" else 32) for lanes, kind in found), default=0)
             module = kernel.__module__.removeprefix("fresnelops.")
             yield [f"`{module}.{kernel.__name__}`", str(bits) if bits else "scalar", number(took)]
-        yield ["all", "", number(total)]
+        yield ["All kernels", "", number(total)]
 
-    return table(["Kernel", "Widest arithmetic, bits", "Compiling, s"], rows())
+    return table(["Kernel", "Widest vector arithmetic, bits", "Compile time, s"], rows())

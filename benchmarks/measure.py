@@ -1,20 +1,27 @@
-"""How a time, a peak of memory and a table are made."""
+"""Helpers that measure time and peak memory, and write the results into the manual."""
 
 import multiprocessing
+import platform
 import re
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+import psutil
+from numba.core.codegen import get_host_cpu_features
 from numpy.typing import DTypeLike
 
 from fresnelops.operators.arrays import Array
+from fresnelops.operators.threads import thread_count
 
+DOCS = Path(__file__).parents[1] / "docs"
 CARRIER_HZ = 28e9
 MISSING = "–"
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -31,7 +38,7 @@ def phases(*shape: int, dtype: DTypeLike = complex) -> Array:
 
 
 def seconds(work: Callable[[], object], budget: float = 0.015) -> float:
-    """The median of three or more calls after a first. A call that takes long is timed once, after the first."""
+    """The median time of three or more calls, after one warm-up call. A slow call is timed only once."""
     work()
     times: list[float] = []
     while sum(times) < budget or (len(times) < 3 and sum(times) < 4 * budget):
@@ -42,7 +49,7 @@ def seconds(work: Callable[[], object], budget: float = 0.015) -> float:
 
 
 def allocated_bytes(work: Callable[[], object]) -> int:
-    """The most that NumPy holds at once on behalf of `work`."""
+    """The peak memory that NumPy and Python allocate during `work`."""
     tracemalloc.start()
     try:
         work()
@@ -90,8 +97,21 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: in
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def machine() -> str:
+    """One sentence that names this machine's processor, memory and libraries, to stand under a measured table."""
+    processor = platform.processor()
+    with suppress(OSError, IndexError):  # Linux names it only here
+        processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    processor += " (AVX-512)" if "+avx512f" in get_host_cpu_features() else " (no AVX-512)"
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("NumPy", "SciPy", "Numba", "PyLops"))
+    return (
+        f"*Machine: {processor}, {thread_count()} cores, {psutil.virtual_memory().total / 1e9:.0f} GB; "
+        f"{platform.system()}, Python {platform.python_version()}, {libraries}.*\n"
+    )
+
+
 def write_into(page: str, name: str, text: str) -> None:
     """Replace what stands between `<!-- name -->` and the next `<!-- end -->` on a page of the manual."""
-    path = Path(__file__).parents[1] / "docs" / page
+    path = DOCS / page
     before, after = re.split(rf"<!-- {name} -->.*?<!-- end -->", path.read_text("utf-8"), flags=re.DOTALL)
     path.write_text(f"{before}<!-- {name} -->\n\n{text}\n<!-- end -->{after}", "utf-8")

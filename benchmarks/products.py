@@ -1,4 +1,4 @@
-"""Products with every operator, and how near the hot ones come to what the hardware allows."""
+"""The time of products with every operator, and of the most used ones against their FFT or BLAS core."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -50,10 +50,11 @@ def _operator_row(case: Case, n: int) -> list[str]:
 
 
 def operators() -> str:
-    header = ["Operator", "N", "A x", "Aᴴ y", "A X", "A x, single", "Aᴴ y, single", "A X, single", "Dense", "PyLops"]
+    timed = [f"{product}{precision}" for precision in ("", " in complex64") for product in ("A x", "Aᴴ y", "A X")]
+    header = ["Operator", "Elements N", *(f"{name}, µs" for name in (*timed, "Dense A x", "PyLops A x"))]
     with threadpool_limits(1):
         rows = ([name, *_operator_row(case, n)] for name, case in CASES.items() for n in SIZES if n <= case.largest)
-        return table([*header, "Peak MB"], rows)
+        return table([*header, "Peak memory, MB"], rows)
 
 
 def _floors() -> Iterator[tuple[str, str, Work, Work]]:
@@ -62,25 +63,35 @@ def _floors() -> Iterator[tuple[str, str, Work, Work]]:
 
     for n, batch in (1024, 16), (65_536, 1), (65_536, 16):
         polar, name = Link(n).polar, f"N = {n:,}, {batch} column{'s' * (batch > 1)}"
-        yield f"Q X, {name}", "its FFTs", partial(polar.matmat, gaussian(2 * n, batch)), transforms(2 * batch, n)
-        yield f"Qᴴ Y, {name}", "its FFTs", partial(polar.rmatmat, gaussian(n, batch)), transforms(2 * batch, n)
+        yield f"Q X, {name}", "FFTs alone", partial(polar.matmat, gaussian(2 * n, batch)), transforms(2 * batch, n)
+        yield f"Qᴴ Y, {name}", "FFTs alone", partial(polar.rmatmat, gaussian(n, batch)), transforms(2 * batch, n)
 
     small, large = Link(128), Link(4096)
     seen, x = stored(small.gain.a), gaussian(256, BS_ANTENNAS)
-    yield "D̃₁ x, N = 128", "its larger BLAS product", partial(small.gain.matvec, x.ravel()), lambda: seen @ x
+    yield "D̃₁ x, N = 128", "The larger BLAS product alone", partial(small.gain.matvec, x.ravel()), lambda: seen @ x
     ffts, h = transforms(2 * BS_ANTENNAS, 4096), gaussian(4096, BS_ANTENNAS)
     product = partial(large.gain.matvec, large.gains)
-    yield "D̃₁ x, N = 4,096", "its FFTs and BLAS product", product, lambda: (ffts(), large.pilots.T @ h)
+    yield "D̃₁ x, N = 4,096", "FFTs and BLAS product alone", product, lambda: (ffts(), large.pilots.T @ h)
 
     link = Link(65_536)
     h, codes = gaussian(link.n), ours.PhaseCodes(link.pilots.real > 0, 2)
-    yield "PhaseCodes, 65,536 × 64", "BLAS on the stored matrix", lambda: codes.rmatvec(h), lambda: h @ link.pilots
-    yield "SubsampledDft, 65,536", "its FFT", partial(ours.SubsampledDft(link.n, 64).rmatvec, h), transforms(link.n)
+    yield (
+        "PhaseCodes, 65,536 × 64",
+        "BLAS product with the stored matrix",
+        lambda: codes.rmatvec(h),
+        lambda: h @ link.pilots,
+    )
+    yield "SubsampledDft, 65,536", "FFT alone", partial(ours.SubsampledDft(link.n, 64).rmatvec, h), transforms(link.n)
     sources = link.waves.wavefronts[:8]
     lengths_of = partial(path_lengths, link.aperture, sources, NO_PARAMETERS)
     lengths = lengths_of()[0]
-    yield "path_lengths, 8 × 65,536", "NumPy's square root of as many", lengths_of, partial(np.sqrt, abs(lengths))
-    yield "phasors, 8 × 65,536", "a copy to complex", partial(phasors, lengths, 93.0), partial(lengths.astype, complex)
+    yield "path_lengths, 8 × 65,536", "`numpy.sqrt` on as many entries", lengths_of, partial(np.sqrt, abs(lengths))
+    yield (
+        "phasors, 8 × 65,536",
+        "Casting as many entries to complex",
+        partial(phasors, lengths, 93.0),
+        partial(lengths.astype, complex),
+    )
 
 
 def floors() -> str:
@@ -90,14 +101,16 @@ def floors() -> str:
             yield [name, floor, number(took, 1e-6), number(least, 1e-6), f"{took / least:.2f}"]
 
     with threadpool_limits(1):
-        return table(["Work", "Floor", "µs", "Floor, µs", "Ratio"], rows(), text_columns=2)
+        return table(
+            ["Operation", "Reference", "Operation, µs", "Reference, µs", "Ratio of the times"], rows(), text_columns=2
+        )
 
 
 def threads() -> str:
     link = Link(65_536)
     operators = {
         "PolarDictionary, 8 rings": Link(link.n, rings=8).polar,
-        "… on a square": Link(link.n, rings=8).planar,
+        "PolarDictionary, 8 rings, square aperture": Link(link.n, rings=8).planar,
         "GainOperator": link.gain,
         "WaveDictionary, 64 atoms": link.waves,
         "PhaseCodes": ours.PhaseCodes(link.pilots.real > 0, 2),
@@ -111,7 +124,7 @@ def threads() -> str:
             shared = seconds(lambda: operator.rmatvec(operator @ x), 0.3)
         return [name, number(alone, 1e-3), number(shared, 1e-3), f"{alone / shared:.2f}"]
 
-    header = ["Aᴴ A x at N = 65,536", "1 thread, ms", f"{thread_count()} threads, ms", "Speed-up"]
+    header = ["Operator", "1 thread, ms", f"{thread_count()} threads, ms", "Speed-up"]
     return table(header, (row(*item) for item in operators.items()))
 
 
@@ -136,5 +149,11 @@ def million() -> str:
         took, peak = in_own_process(_at_a_million, name, limit_s=120) or (None, None)
         return [name, number(took, 1e-3), number(peak, 1e9)]
 
-    names = ["PolarDictionary", "MaskedDictionary", "SubarrayDictionary", "GainOperator", "VisibilityOperator"]
-    return table(["Operator", "A Aᴴ y, ms", "Peak GB"], map(row, names))
+    names = [
+        "PolarDictionary",
+        "MaskedDictionary, 9 atoms masked",
+        "SubarrayDictionary",
+        "GainOperator",
+        "VisibilityOperator",
+    ]
+    return table(["Operator", "Time of A Aᴴ y, ms", "Peak memory, GB"], map(row, names))

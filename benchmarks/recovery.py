@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from fresnelops.scenarios import nmse
 from fresnelops.scenarios.figures import COLOURS, saved_figure
 from fresnelops.solvers import L1, OMP, SBL, VBI, Solver, TurboLMMSE
 
-from .measure import number, table, write_into
+from .measure import DOCS, machine, number, table, write_into
 from .recovery_problems import BLIND_PEERS, OPERATORS, SIGNALS, TOLD_PEERS, Peer, System, draw, planted, solved
 
 PAGE = "solver-accuracy.md"
@@ -74,26 +73,27 @@ def _summary() -> Iterator[list[str]]:
 
 
 def tables() -> None:
-    header = ["Noise", "Solver", "Mean, dB", "Worst, dB", "Over 1 dB behind", "Median speed-up", "Least", "At least 2"]
+    header = ["Noise variance", "Solver", "Mean NMSE gap, dB", "Worst NMSE gap, dB", "Cases with a gap over 1 dB"]
+    header += ["Median speed-up", "Smallest speed-up", "Cases with a speed-up of 2 or more"]
     write_into(PAGE, "summary", table(header, _summary(), 2))
 
     def worst(operator: str, signal: str) -> str:
         return _signed(max(_lag((operator, signal, snr), name, False) for snr, name in product(SNRS_DB, SOLVERS)))
 
     rows = ([operator, *(worst(operator, signal) for signal in SIGNALS)] for operator in OPERATORS)
-    write_into(PAGE, "worst", table(["Operator", *(signal.capitalize() for signal in SIGNALS)], rows))
+    write_into(PAGE, "worst", table(["Matrix", *(f"{signal.capitalize()} x, dB" for signal in SIGNALS)], rows))
 
     def timed(operator: str) -> list[str]:
         scores = [_best_peer(case := (operator, "sparse", 30), False), *(_score(case, name, False) for name in SOLVERS)]
         cells = (f"{_signed(each.nmse_db)[:-2]} dB, {number(each.seconds, 1e-3)} ms" for each in scores)
         return [operator, scores[0].name, *cells]
 
-    header = ["Operator", "Most accurate peer", "Its error and time", *(f"`{name}`" for name in SOLVERS)]
+    header = ["Matrix", "Best reference solver", "Its NMSE and time", *(f"`{name}`" for name in SOLVERS)]
     write_into(PAGE, "sparse", table(header, map(timed, OPERATORS), 2))
 
 
 def _recovered_share(method: Peer, rows: int, equal: bool, columns: int = 160) -> float:
-    """The mean, over trials, of the most entries per row that are recovered to −30 dB at 60 dB SNR, by bisection."""
+    """The largest sparsity per row that is recovered to −30 dB at 60 dB SNR: by bisection, averaged over trials."""
     limits = []
     for trial in range(12):
         low, high = 0, rows
@@ -111,7 +111,7 @@ def transition() -> None:
     methods |= {name: BLIND_PEERS[name] for name in ("scikit-learn ARD", "spgl1 BP")}
     methods["scikit-learn OMP, told the noise"] = TOLD_PEERS["scikit-learn OMP"]
     rows: Array = np.arange(16, 145, 16)
-    with saved_figure((8.6, 3.4), Path(__file__).parents[1] / "docs" / "measured" / "phase-transition.png") as figure:
+    with saved_figure((8.6, 3.4), DOCS / "images" / "phase-transition.png") as figure:
         for axes, equal in zip(figure.subplots(1, 2, sharey=True), (False, True), strict=True):
             for place, (name, method) in enumerate(methods.items()):
                 style = "o-" if name in SOLVERS else ("s:", "^--", "v--", "d--")[place - len(SOLVERS)]
@@ -125,6 +125,8 @@ def transition() -> None:
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)  # spgl1 logs every line search that fails
-    with threadpool_limits(1):
-        for part in sys.argv[1:] or ["tables", "transition"]:
+    for part in sys.argv[1:] or ["tables", "transition"]:
+        with threadpool_limits(1):
             {"tables": tables, "transition": transition}[part]()
+        if part == "tables":
+            write_into(PAGE, "machine", machine())

@@ -36,9 +36,9 @@ OPERATORS: dict[str, Callable[[Rng], Array]] = {
     "Wide, 128 × 256": _gaussian(128, 256),
     "Very wide, 64 × 512": _gaussian(64, 512),
     "Rows of a DCT, 128 × 256": lambda rng: dct(np.eye(256), norm="ortho")[rng.choice(256, 128, replace=False)],
-    "Correlated, 100 × 200": _correlated,
-    "Condition 10³, 100 × 200": _conditioned(100, 200, 1e3),
-    "Condition 10⁶, 120 × 60": _conditioned(120, 60, 1e6),
+    "Correlated columns, 100 × 200": _correlated,
+    "Condition number 10³, 100 × 200": _conditioned(100, 200, 1e3),
+    "Condition number 10⁶, 120 × 60": _conditioned(120, 60, 1e6),
 }
 
 
@@ -129,7 +129,7 @@ TOLD_PEERS: dict[str, Peer] = {
 
 
 def solved(peer: Peer, system: System) -> tuple[Array, float]:
-    """An answer and its seconds. y gets unit power and columns unit mean norm, as some have absolute thresholds."""
+    """The estimate of x and its time. y and A are normalised first, because some solvers have absolute thresholds."""
     level, norm = np.sqrt(np.mean(system.y**2)), np.linalg.norm(system.matrix) / np.sqrt(len(system.x))
     scaled = system.matrix / norm, system.y / level, system.noise_variance / level**2
     with warnings.catch_warnings(action="ignore"):

@@ -1,6 +1,6 @@
 """OMP on the cascade as it is written without fresnelops: on stored factors in NumPy, and through PyLops.
 
-Beside them is ours on the same job. All are told the number of atoms, and use a grid of one angle per element.
+They are compared with fresnelops' OMP on the same task: a given number of atoms, and one grid angle per element.
 """
 
 import numpy as np

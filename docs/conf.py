@@ -8,7 +8,6 @@ release = installed_version(project)
 copyright = "the fresnelops contributors"
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["measured/*.md"]  # tables that performance.md includes
 html_theme = "furo"
 default_role = "code"
 myst_enable_extensions = ["dollarmath"]

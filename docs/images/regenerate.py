@@ -22,6 +22,7 @@ from benchmarks.measure import write_into
 
 IMAGES = Path(__file__).absolute().parent
 VARIED = {"snr": "snr_db", "pilots": "pilots", "visibility": "visible", "assbl-snr": "snr_db"}
+HEADINGS = {"snr_db": "SNR {:g} dB", "pilots": "{:g} pilots", "visible": "Visible share {:g}"}
 PLANAR = ("elements=32x32", "pilots=384", "paths=3", "range_m=1,2", "visibility=interval", "visible=0.6", "snr_db=20")
 CLUSTERED = ("subcarriers=16", "subcarrier_spacing_hz=4e6", "k_factor_db=3")
 RIVALS = ["two-stage", "sbl", "omp"]
@@ -43,7 +44,7 @@ def markdown(rows: Iterable[Iterable[object]]) -> str:
 
 def levels_table(levels: pd.DataFrame) -> str:
     rows = [[f"`{method}`", *(f"{level:.1f}" for level in levels[method])] for method in levels]
-    return markdown([[f"`{levels.index.name}`", *(f"{value:g}" for value in levels.index)], *rows])
+    return markdown([["Method", *(HEADINGS[levels.index.name].format(value) for value in levels.index)], *rows])
 
 
 def settling(curve: pd.Series) -> int:
@@ -57,11 +58,11 @@ def span(values: pd.Series | pd.DataFrame) -> str:
 
 def worst_step(changes: pd.DataFrame) -> str:
     value, method = changes.stack().idxmax()
-    return f"The worst step is {changes.loc[value, method]:+.1f} dB, by `{method}` on reaching {value:g}"
+    return f"Worst NMSE change {changes.loc[value, method]:+.1f} dB, by `{method}` in the step to {value:g}"
 
 
 def lead(levels: pd.DataFrame, others: list[str]) -> pd.Series:
-    """How far `ts-jbe` is below the best of `others`."""
+    """By how many dB the NMSE of `ts-jbe` is lower than the best of `others`."""
     return levels[others].min(axis=1) - levels["ts-jbe"]
 
 
@@ -69,42 +70,71 @@ def claims(curves: pd.DataFrame, levels: dict[str, pd.DataFrame]) -> Iterator[tu
     """Each claim of Section V with the test that it is put to, what was measured, and whether it holds."""
     steps = {method: settling(curves[method].dropna()) for method in COMPARED}
     ours, rise = steps["ts-jbe"], max(0.0, curves["ts-jbe"].diff().max())
-    measured = f"After {ours}; as printed, after {settling(curves['ts-jbe-printed'].dropna())}"
-    yield "Fig. 5: TS-JBE has settled by about 25 iterations (30 at most)", measured, ours <= 30
-    yield "Its NMSE falls monotonically (no rise above 0.1 dB)", f"Largest rise {rise:.2f} dB", rise <= 0.1
-    yield "OMP and SBL settle sooner", f"{steps['omp']} and {steps['sbl']}", max(steps["omp"], steps["sbl"]) < ours
-    yield "The two-stage method settles later", f"{steps['two-stage']}", steps["two-stage"] > ours
+    measured = f"{ours} iterations; as printed, {settling(curves['ts-jbe-printed'].dropna())}"
+    yield "Fig. 5: TS-JBE converges in about 25 iterations (30 at most)", measured, ours <= 30
+    yield "Fig. 5: TS-JBE's NMSE never rises (by more than 0.1 dB)", f"Largest rise {rise:.2f} dB", rise <= 0.1
+    measured = f"OMP {steps['omp']} iterations, SBL {steps['sbl']}"
+    yield (
+        "Fig. 5: OMP and SBL converge in fewer iterations than TS-JBE",
+        measured,
+        max(steps["omp"], steps["sbl"]) < ours,
+    )
+    yield (
+        "Fig. 5: two-stage needs more iterations than TS-JBE",
+        f"{steps['two-stage']} iterations",
+        steps["two-stage"] > ours,
+    )
 
     snr = levels["snr"]
     ahead, second = lead(snr, RIVALS), snr[["sbl", "omp"]].min(axis=1) - snr["two-stage"]
-    yield "Fig. 6: TS-JBE beats OMP, SBL and two-stage at every SNR", f"Ahead by {span(ahead)}", ahead.min() > 0
+    yield "Fig. 6: TS-JBE beats OMP, SBL and two-stage at every SNR", f"Lead of {span(ahead)}", ahead.min() > 0
     printed = snr[RIVALS].min(axis=1) - snr["ts-jbe-printed"]
-    yield "The same for the algorithm as printed", f"Ahead by {span(printed)}", printed.min() > 0
+    yield (
+        "Fig. 6: TS-JBE as printed beats OMP, SBL and two-stage at every SNR",
+        f"Lead of {span(printed)}",
+        printed.min() > 0,
+    )
     change = snr[COMPARED].diff().iloc[1:]
-    yield "Every method improves with each step in SNR", worst_step(change), np.max(change) < 0
-    yield "Two-stage beats OMP and SBL at every SNR", f"Ahead by {span(second)}", second.min() > 0
+    yield "Fig. 6: every method improves with each step in SNR", worst_step(change), np.max(change) < 0
+    yield "Fig. 6: two-stage beats OMP and SBL at every SNR", f"Lead of {span(second)}", second.min() > 0
     late = snr.loc[15] - snr.loc[30]
     measured = f"OMP gains {late['omp']:.1f} dB, SBL {late['sbl']:.1f}, TS-JBE {late['ts-jbe']:.1f}"
-    yield "OMP and SBL saturate (under 3 dB gained from 15 to 30 dB)", measured, late[["omp", "sbl"]].max() < 3
+    yield "Fig. 6: OMP and SBL saturate (under 3 dB gained from 15 to 30 dB)", measured, late[["omp", "sbl"]].max() < 3
     gap = (snr["ts-jbe"] - snr["oracle-ls"]).loc[:15]
-    yield "TS-JBE's gap to Oracle LS is constant up to 15 dB (within 3 dB)", f"Gap of {span(gap)}", np.ptp(gap) < 3
+    yield (
+        "Fig. 6: TS-JBE's gap to Oracle LS is constant up to 15 dB SNR (within 3 dB)",
+        f"Gap of {span(gap)}",
+        np.ptp(gap) < 3,
+    )
 
     pilots = levels["pilots"]
     change, ahead = pilots[COMPARED].diff().iloc[1:], lead(pilots, COMPARED[1:]).loc[21:]
     yield "Fig. 7: every method improves with each step in pilots", worst_step(change), np.max(change) < 0
-    yield "TS-JBE beats every baseline above 20 pilots", f"Ahead by {span(ahead)}", ahead.min() > 0
+    yield "Fig. 7: TS-JBE beats every baseline above 20 pilots", f"Lead of {span(ahead)}", ahead.min() > 0
     late = pilots.loc[64] - pilots.loc[128]
-    measured = f"It gains {late['ts-jbe']:.1f} dB, and Oracle LS {late['oracle-ls']:.1f}"
-    yield "TS-JBE saturates (under 1.5 dB gained from 64 to 128 pilots)", measured, late["ts-jbe"] < 1.5
+    measured = f"TS-JBE gains {late['ts-jbe']:.1f} dB, and Oracle LS {late['oracle-ls']:.1f}"
+    yield "Fig. 7: TS-JBE saturates (under 1.5 dB gained from 64 to 128 pilots)", measured, late["ts-jbe"] < 1.5
 
     visibility = levels["visibility"]
     gained, ahead = (visibility.iloc[0] - visibility.iloc[-1])[COMPARED], lead(visibility, RIVALS)
-    yield "Fig. 8: every method is better at full visibility than at the least", f"By {span(gained)}", gained.min() > 0
-    yield "TS-JBE beats OMP, SBL and two-stage at every visibility", f"Ahead by {span(ahead)}", ahead.min() > 0
+    yield (
+        "Fig. 8: every method is better at full visibility than at the lowest",
+        f"Gain of {span(gained)}",
+        gained.min() > 0,
+    )
+    yield "Fig. 8: TS-JBE beats OMP, SBL and two-stage at every visibility", f"Lead of {span(ahead)}", ahead.min() > 0
     gain = lead(visibility, ["ts-jbe-no-vr"])
     partly, fully = gain.iloc[:-1], gain.loc[1.0]
-    yield "Estimating visibility helps where it is partial (by over 3 dB)", f"By {span(partly)}", partly.min() > 3
-    yield "That gain vanishes at full visibility (under 1 dB)", f"{fully:.1f} dB", fully < 1
+    yield (
+        "Fig. 8: estimating visibility helps when it is partial (by over 3 dB)",
+        f"Gain of {span(partly)}",
+        partly.min() > 3,
+    )
+    yield (
+        "Fig. 8: estimating visibility gains nothing at full visibility (under 1 dB)",
+        f"Gain of {fully:.1f} dB",
+        fully < 1,
+    )
 
 
 def draw_tutorial(folder: Path) -> None:
@@ -145,9 +175,9 @@ def main() -> None:
         curves = pd.read_csv(folder / "convergence" / "convergence.csv")
         failures = sum(pd.read_csv(folder / name / "summary.csv")["failures"].sum() for name in seconds)
         run = (
-            f"Measured with {options.trials} trials a point and `--jobs {options.jobs}`, on {os.cpu_count()} "
+            f"Measured with {options.trials} trials per point and `--jobs {options.jobs}`, on {os.cpu_count()} "
             f"{platform.machine()} cores under {platform.system()}. {failures or 'No'} estimates failed. "
-            f"The whole commands took {', '.join(f'{took:.0f} s (`{name}`)' for name, took in seconds.items())}."
+            f"The sweeps took {', '.join(f'{took:.0f} s (`{name}`)' for name, took in seconds.items())}."
         )
         if options.throughput:
             alone = sweep("snr", "alone", 1)
@@ -156,7 +186,7 @@ def main() -> None:
     judged = claims(curves.pivot(index="iteration", columns="method", values="nmse_db"), levels)
     verdicts = [(claim, measured, "Yes" if holds else "**No**") for claim, measured, holds in judged]
     parts = {name: levels_table(table) for name, table in levels.items()}
-    parts |= {"run": run, "claims": markdown([("Claim, and its test", "Measured", "Holds"), *verdicts])}
+    parts |= {"run": run, "claims": markdown([("Claim (and our tolerance)", "Measured", "Holds"), *verdicts])}
     for name, text in parts.items():
         write_into("paper-figures.md", name, f"{text}\n")
 
