@@ -17,7 +17,7 @@ from fresnelops.solvers.channel.configuration import configure_as_measured
 from fresnelops.solvers.channel.methods import Method
 from fresnelops.solvers.channel.pilot_design import require_designable
 from fresnelops.solvers.channel.progress import note, showing
-from fresnelops.solvers.channel.validation import did_you_mean, may_be_phase_codes
+from fresnelops.solvers.channel.validation import did_you_mean
 
 from .files import sites
 from .files.catalogue import MAX_GIGABYTES
@@ -176,9 +176,6 @@ def estimate_command(
 
     for theirs, ours in first.near_misses.items():
         print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
-    if may_be_phase_codes(first.measurement):
-        remedy = "if they are phase codes, add --set phase_bits=BITS"
-        print(f"note: the whole numbers in ris_phases were taken as coefficients; {remedy}", file=sys.stderr)
     sharing = f", at the site {prior}" if prior else _SHARING[relation]
     print(f"{describe_link(first.measurement)}\nMethod: {method_name}{sharing}\n")
     if batch_axis is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array
 from fresnelops.solvers import ArrayMeasurement, Measurement, RisMeasurement
-from fresnelops.solvers.channel.validation import did_you_mean, dimensions, numeric
+from fresnelops.solvers.channel.validation import did_you_mean, dimensions, numeric, phase_bits_of_coefficients
 
 from .catalogue import MAX_GIGABYTES
 from .reading import VariableFile
@@ -18,6 +18,7 @@ from .writing import StrPath, require_known_format, write_variables
 LINKS = {link.pilots_name: link for link in (RisMeasurement, ArrayMeasurement)}
 VARIABLES = (*dict.fromkeys(field.name for link in LINKS.values() for field in fields(link)), "digital", "truth")
 _ESSENTIAL = ("y", *LINKS, "carrier_hz")
+_FORMAT_VERSION = 2  # in version 1, whole numbers in ris_phases were coefficients unless phase_bits was given
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +58,7 @@ def load_problems(
         if name not in VARIABLES:
             raise ValueError(f"a problem has no variable {name!r}; {did_you_mean(name, VARIABLES)}")
     file = VariableFile(path, max_gigabytes)
-    if "format_version" in file.names:
-        require_known_format(numeric("format_version", file.load("format_version")).real.max(), file.path)
+    version = _format_version(file)
     located = _locate(file, names, values)
     digital = _is_digital(file, located, values)
     link = _link(file, {*located, *values} | ({"combiner"} if digital else set()), chosen={*names, *values})
@@ -68,6 +68,8 @@ def load_problems(
     variables = {name: file.load(full) for name, full in located.items() if name in taken}
     # MATLAB's [] stands for a value that is not given.
     variables = {name: value for name, value in variables.items() if value.size or name in _ESSENTIAL} | values
+    if "phase_bits" not in variables and _has_released_coefficients(file, version, located):
+        variables["phase_bits"] = np.array(0)
     unused = [name for name in VARIABLES if name in taken and name not in variables]
     near_misses = {
         full: close[0]
@@ -86,7 +88,7 @@ def load_problems(
 
 def save_problem(path: StrPath, measurement: Measurement, truth: Array | None = None) -> None:
     """Write a measurement as a `.npz` or `.mat` problem file. Pilots that are an operator are written as a matrix."""
-    write_variables(path, _variables(measurement) | {"truth": truth})
+    write_variables(path, _variables(measurement) | {"truth": truth}, _FORMAT_VERSION)
 
 
 def save_stacked(path: StrPath, measurements: Sequence[Measurement], truths: Sequence[Array]) -> None:
@@ -94,7 +96,9 @@ def save_stacked(path: StrPath, measurements: Sequence[Measurement], truths: Seq
     each = [_variables(measurement) for measurement in measurements]
     own = [name for name in ("y", measurements[0].pilots_name, "noise_variance") if each[0][name] is not None]
     stacked = {name: np.stack([variables[name] for variables in each]) for name in own}
-    write_variables(path, each[0] | stacked | {"truth": np.stack(truths)})
+    if any(variables.get("phase_bits") == 0 for variables in each):
+        stacked["phase_bits"] = np.array(0)
+    write_variables(path, each[0] | stacked | {"truth": np.stack(truths)}, _FORMAT_VERSION)
 
 
 def _variables(measurement: Measurement) -> dict[str, Any]:
@@ -103,7 +107,27 @@ def _variables(measurement: Measurement) -> dict[str, Any]:
         variables["digital"] = True
     elif not isinstance(variables[measurement.pilots_name], np.ndarray):
         variables[measurement.pilots_name] = measurement.pilots.to_dense()
+        if measurement.link == "ris" and variables["phase_bits"] is None:
+            variables["phase_bits"] = phase_bits_of_coefficients(variables["ris_phases"])
     return variables
+
+
+def _format_version(file: VariableFile) -> float | None:
+    """The version that the file states, if any. A version from a later release is refused."""
+    if "format_version" not in file.names:
+        return None
+    version = float(numeric("format_version", file.load("format_version")).real.max())
+    require_known_format(version, file.path, _FORMAT_VERSION)
+    return version
+
+
+def _has_released_coefficients(file: VariableFile, version: float | None, located: Mapping[str, str]) -> bool:
+    """Whether the pilots are those of a problem file of version 1, where they are coefficients without `phase_bits`.
+
+    Such a file always has `element_order`. The version alone would not do: a MATLAB workspace into which a result was
+    loaded has a `format_version` too.
+    """
+    return version == 1 and "element_order" in file.names and located.get("ris_phases") == "ris_phases"
 
 
 def _locate(file: VariableFile, names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:

@@ -17,12 +17,11 @@ PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
 _MAT_VARIABLE_BYTES = 2**31
 
 
-def require_known_format(version: Any, source: object) -> None:
-    """Refuse what a later release wrote."""
-    if float(version) > FORMAT_VERSION:
+def require_known_format(version: Any, source: object, latest: int = FORMAT_VERSION) -> None:
+    """Refuse a file that a later release wrote, whose format version is above `latest`."""
+    if float(version) > latest:
         raise ValueError(
-            f"{source} has format version {float(version):g} and this release reads up to {FORMAT_VERSION}; "
-            "upgrade fresnelops"
+            f"{source} has format version {float(version):g} and this release reads up to {latest}; upgrade fresnelops"
         )
 
 
@@ -49,12 +48,12 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_variables(path: StrPath, variables: Mapping[str, Any]) -> None:
+def write_variables(path: StrPath, variables: Mapping[str, Any], version: int = FORMAT_VERSION) -> None:
     """Write a `.npz` or a MAT v5 file, in which vectors are columns. Variables that are None are left out."""
     path = Path(path)
     check_output(path, ARRAY_SUFFIXES)
     arrays: dict[str, Any] = {name: np.asarray(value) for name, value in variables.items() if value is not None}
-    arrays["format_version"] = np.asarray(FORMAT_VERSION)
+    arrays["format_version"] = np.asarray(version)
     with atomic(path) as temporary, temporary.open("wb") as stream:
         if path.suffix.lower() == ".npz":
             np.savez(stream, **arrays)

@@ -14,6 +14,7 @@ from fresnelops.operators import PhaseCodes
 from fresnelops.operators.arrays import Array, power
 from fresnelops.solvers import ArrayMeasurement, Measurement, Path, RisMeasurement, estimate
 from fresnelops.solvers.channel.pilot_design import design_as_measured
+from fresnelops.solvers.channel.validation import phase_bits_of_coefficients
 
 from .clusters import Cluster, summed
 from .groups import Group
@@ -277,7 +278,8 @@ class Scenario(Hardware, Group):
         pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
         if link.cascade:
             y = np.zeros((antennas, self.pilots, *band), complex)
-            return RisMeasurement(y=y, ris_phases=pilots, phase_bits=self.phase_bits or None, **link.known)
+            bits = self.phase_bits or phase_bits_of_coefficients(pilots)
+            return RisMeasurement(y=y, ris_phases=pilots, phase_bits=bits, **link.known)
         if self.phase_bits:
             pilots = PhaseCodes(pilots, self.phase_bits).to_dense()
         combiner = pilots if self.pilot_kind == "selection" else pilots / np.sqrt(elements)

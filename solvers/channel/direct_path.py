@@ -69,7 +69,7 @@ def contrasted(measurement: RisMeasurement) -> RisMeasurement:
     y, contrasts = np.moveaxis(measurement.y, 1, -1), Contrasts(measurement.pilots.shape[1])
     phases = (measurement.pilots @ contrasts).stored(DENSE_ENTRIES // 8)
     return replace(
-        measurement, y=np.moveaxis(contrasts.rmatvec(y), -1, 1), ris_phases=phases, phase_bits=None, ris_states=None
+        measurement, y=np.moveaxis(contrasts.rmatvec(y), -1, 1), ris_phases=phases, phase_bits=0, ris_states=None
     )
 
 

@@ -142,7 +142,10 @@ class Measurement:
         """The measurement that the pilots with these indices would have given alone."""
         pilots = getattr(self, self.pilots_name)
         pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(self.pilots, kept)
-        return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **{self.pilots_name: pilots})  # type: ignore[arg-type]
+        changes: dict[str, Any] = {self.pilots_name: pilots}
+        if isinstance(self, RisMeasurement) and self.phase_bits is None:  # the columns that are kept may be all 0 or 1
+            changes["phase_bits"] = validation.phase_bits_of_coefficients(pilots)
+        return replace(self, y=self.y.take(kept, axis=self._pilot_axis), **changes)
 
     @property
     def unwhitened(self) -> Operator:
@@ -176,7 +179,9 @@ class RisMeasurement(Measurement):
 
     Attributes:
         ris_phases: N × P reflection coefficients, as a matrix or an operator.
-        phase_bits: Where given, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^bits).
+        phase_bits: With b from 1 to 16, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^b). With 0,
+            it holds coefficients. It is required if `ris_phases` holds only non-negative whole numbers, unless no
+            pilot turns on more than one element, or they are zeros and ones of a complex type.
         ris_states: With `phase_bits`, the measured coefficient of each code in place of that: 2^bits (× F).
         bs_position_m: (horizontal, vertical, toward the front) of the base station, from the surface's centre or from
             the origin of `positions_m`; a pair has no vertical. With it, paths get the user's direction and range.

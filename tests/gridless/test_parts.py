@@ -83,7 +83,7 @@ def test_scan_follows_squint_to_the_right_alias_and_delay():
 @pytest.mark.parametrize(("elements", "subarrays"), [(128, 8), (100, 7), (96, 3), (64, 1), (130, 13)])
 def test_blocks_follow_the_named_subarrays(elements, subarrays):
     measurement = RisMeasurement(
-        y=np.ones((2, 4)), ris_phases=np.ones((elements, 4)), carrier_hz=1e9, subarrays=subarrays
+        y=np.ones((2, 4)), ris_phases=np.ones((elements, 4)), phase_bits=0, carrier_hz=1e9, subarrays=subarrays
     )
     blocks = cells_of(measurement.aperture, measurement.subarray_labels, 2.3).block_of
     block_edges, named_edges = (set(np.flatnonzero(np.diff(each))) for each in (blocks, measurement.subarray_labels))

@@ -188,15 +188,6 @@ def test_visible_regions_and_zeros_are_written_plainly(elements, hidden, words):
     assert " 0.0000" in row
 
 
-def test_integers_that_may_be_codes_are_taken_as_coefficients_with_a_note(run):
-    codes = np.random.default_rng(0).integers(4, size=(8, 20))
-    for name, phases in {"codes": codes, "signs": 2 * (codes % 2) - 1, "switches": codes % 2}.items():
-        np.savez(name, y=np.ones((2, 8)) @ phases, ris_phases=phases, carrier_hz=28e9)
-        assert ("--set phase_bits" in run(f"estimate {name}.npz --method ls --out r.npz")) == (name == "codes")
-        np.testing.assert_allclose(np.load("r.npz")["channel"], 1, rtol=1e-5)
-    assert "note" not in run("estimate codes.npz --method ls --set phase_bits=2")
-
-
 def test_scattering_is_told_saved_and_drawn(run):
     run("simulate clustered-array --out rich.npz --set elements=128 --set pilots=96 --set k_factor_db=0")
     printed, result = run("estimate rich.npz --out result.mat --plot rich.svg"), loadmat("result.mat")

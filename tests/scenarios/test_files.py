@@ -231,7 +231,7 @@ def test_a_declared_size_is_refused_before_unpacking(path):
         ({"y": None, "a": {"y": 1}, "b": {"y": 2}}, {}, "a.y and b.y"),
         ({"y": np.array([np.ones(2), np.ones(3)], object)}, {}, "cell array"),
         ({"truth": RIS.channel.T}, {}, "truth is 3 x 24 x 5"),
-        ({"format_version": 2}, {}, "upgrade fresnelops"),
+        ({"format_version": 3}, {}, "upgrade fresnelops"),
         ({}, {"names": {"carier_hz": "fc"}}, "did you mean 'carrier_hz'"),
         ({}, {"names": {"y": "trut"}}, "did you mean 'truth'"),
         ({}, {"batch_axis": 3}, "no trials along axis 3"),

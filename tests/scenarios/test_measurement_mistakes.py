@@ -47,6 +47,10 @@ def spoiled(values, index, value):
         (array, {"combiner": np.linspace(0, 2 * np.pi, 288).reshape(24, 12)}, "radians"),
         (ris, {"ris_phases": CODES + 1, "phase_bits": 2}, "from 0 to 3"),
         (ris, {"phase_bits": 2}, "integers"),
+        (ris, {"ris_phases": CODES, "phase_bits": -1}, "phase_bits is -1.*from 1 to 16, or 0"),
+        (ris, {"ris_phases": CODES, "phase_bits": 1.5}, "phase_bits is 1.5"),
+        (ris, {"ris_phases": ANGLES, "phase_bits": 0}, "radians"),
+        (ris, {"ris_phases": CODES % 2, "phase_bits": 0, "ris_states": [1, -1]}, "phase_bits of 1 or more"),
         (ris, {"ris_phases": SubsampledDft(24, 12), "phase_bits": 2}, "is an operator"),
         (ris, {"ris_phases": 0 * PHASES}, "all zeros"),
         (ris, {"ris_phases": PHASES[0]}, "must be a matrix"),
@@ -92,8 +96,9 @@ def test_an_unknown_keyword_gets_the_nearest():
     "pilots",
     [
         (2 * (CODES % 2) - 1).astype(np.int8),
-        CODES > 1,
-        CODES,
+        np.eye(24, 12, dtype=bool),
+        3 * np.eye(24, 12, 1),  # the first pilot has all elements off
+        spoiled(1.0 * CODES, (23, 11), 0.5) + 0j,
         2.0 * CODES - 3,
         3.0 * (2 * (CODES % 2) - 1),
         np.cos(ANGLES),
@@ -132,5 +137,5 @@ def test_values_whose_sum_overflows_are_not_taken_for_inf():
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.float32, np.int8])
 def test_large_pilots_are_checked_without_a_copy(dtype, peak_bytes):
-    pilots = np.ones((64, 1 << 15), dtype).T
+    pilots = -np.ones((64, 1 << 15), dtype).T
     assert peak_bytes(lambda: ris(y=np.ones((4, 64)), ris_phases=pilots)) < pilots.size / 10

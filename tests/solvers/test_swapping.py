@@ -121,7 +121,7 @@ def test_a_specular_path_under_on_off_pilots_is_no_direct_path():
     phases = 1.0 * (SubsampledDft(32, 32).to_dense().real > 0)
     channel = np.outer(np.exp(1j * np.arange(4)), np.ones(32))
     y = channel @ phases + 0.01 * np.random.default_rng(0).normal(size=(4, 32))
-    result = estimate(RisMeasurement(y=y, ris_phases=phases, carrier_hz=28e9), "ts-jbe")
+    result = estimate(RisMeasurement(y=y, ris_phases=phases, phase_bits=0, carrier_hz=28e9), "ts-jbe")
     assert result.direct_path is None
     assert nmse(result.channel, channel) < 1e-4
 

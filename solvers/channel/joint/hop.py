@@ -53,4 +53,4 @@ def one_row(like: Measurement, y: Array, sensing: Operator, **changes: Any) -> M
     pilots: Any = sensing.to_dense().astype(complex).T if small else sensing.T
     if like.link == "array":
         return ArrayMeasurement(combiner=pilots.conj(), **given)
-    return RisMeasurement(ris_phases=pilots, **given | {"y": given["y"][None]})
+    return RisMeasurement(ris_phases=pilots, phase_bits=0, **given | {"y": given["y"][None]})
