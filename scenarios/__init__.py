@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .simulation.clusters import Cluster
     from .simulation.hardware import Hardware
     from .simulation.links import ArrayScenario, RisScenario
+    from .simulation.localisation import position_bound, position_error
+    from .simulation.rates import achievable_rate
     from .simulation.recorded import FileScenario
     from .simulation.references import cramer_rao_bound, oracle_ls
     from .simulation.scenario import Scenario, Trial
@@ -38,6 +40,7 @@ __all__ = [
     "Scenario",
     "Sweep",
     "Trial",
+    "achievable_rate",
     "beamforming_gain",
     "cramer_rao_bound",
     "holdout",
@@ -50,6 +53,8 @@ __all__ = [
     "oracle_ls",
     "plot_estimate",
     "plot_sweep",
+    "position_bound",
+    "position_error",
     "run_sweep",
     "save_problem",
     "save_result",
@@ -63,7 +68,7 @@ __all__ = [
 _MODULES = (
     *("metrics", "files.problems", "files.results", "files.configurations", "files.sites"),
     *("simulation.hardware", "simulation.references", "simulation.links"),
-    *("simulation.clustered", "simulation.recorded"),
+    *("simulation.clustered", "simulation.recorded", "simulation.rates", "simulation.localisation"),
     *("sweeps.description", "sweeps.summary", "sweeps.running", "pictures", "sweeps.plots"),
 )
 

@@ -24,7 +24,7 @@ def resolve_method(use: Any, options: Mapping[str, Any], folders: Iterable[Path]
     """
     method = use
     if isinstance(use, str):
-        method = _imported(use, folders) if ":" in use else named_method(use)
+        method = imported(use, folders) if ":" in use else named_method(use)
     if not callable(method):
         raise ValueError(f"{use} is not callable; give a function from a measurement to a channel or an Estimate")
     if options or inspect.isclass(method):
@@ -32,8 +32,14 @@ def resolve_method(use: Any, options: Mapping[str, Any], folders: Iterable[Path]
     return use if isinstance(use, str) and ":" not in use else method
 
 
-def _imported(reference: str, folders: Iterable[Path]) -> Any:
-    sys.path += [str(folder) for folder in folders if str(folder) not in sys.path]
+def search_also(folders: Iterable[Path]) -> None:
+    """Let Python import the user's modules from these folders, after all its usual places."""
+    sys.path += [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
+
+
+def imported(reference: str, folders: Iterable[Path] = ()) -> Any:
+    """The object that `module:object` names. The module may also be in `folders`."""
+    search_also(folders)
     try:
         return resolve_name(reference)
     except Exception as error:  # importing runs the user's code
@@ -99,7 +105,7 @@ def _solver(name: str, value: Any, folders: Iterable[Path], optional: bool) -> S
             f"{name} cannot be {use!r}; {did_you_mean(use, SOLVERS)} Choose from {', '.join(SOLVERS)}, "
             "or give your own as module:object"
         )
-    solver = _imported(use, folders) if ":" in use else known[use.lower()]
+    solver = imported(use, folders) if ":" in use else known[use.lower()]
     if not (issubclass(solver, Solver) if inspect.isclass(solver) else isinstance(solver, Solver)):
         raise ValueError(f"{name} cannot be {use}, which is not a Solver; derive it from fresnelops.solvers.Solver")
     return _configured(use, solver, options, folders)

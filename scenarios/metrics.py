@@ -7,7 +7,7 @@ import numpy as np
 
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.solvers import Estimate, Measurement, Path, RisMeasurement, estimate
-from fresnelops.solvers.channel.configuration import configure_as_measured
+from fresnelops.solvers.channel.configuration import Configuration, configure_as_measured
 from fresnelops.solvers.channel.gridless.noise import least_noise
 from fresnelops.solvers.channel.methods import Method
 
@@ -42,33 +42,53 @@ def beamforming_gain(
     """
     if not channel.any() and direct_path is None:
         return 0.0
-    chosen = configure_as_measured(measurement, Estimate(channel=channel, direct_path=direct_path))
-    if true_states is not None and isinstance(measurement, RisMeasurement):
-        measurement = replace(measurement, ris_states=true_states)
-        chosen = replace(chosen, ris_phases=true_states[chosen.codes])
-    best = configure_as_measured(measurement, Estimate(channel=truth, direct_path=true_direct_path))
+    chosen = applied_configuration(measurement, channel, direct_path, true_states)
+    best = ideal_configuration(measurement, truth, true_direct_path, true_states)
     return _ratio(chosen.power_on(truth, true_direct_path), best.power)
 
 
-def visibility_error(measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> float:
-    """The share of elements on the wrong side of half amplitude, averaged over the true paths by their power.
+def applied_configuration(
+    measurement: Measurement, channel: Array, direct_path: Array | None, true_states: Array | None
+) -> Configuration:
+    """The configuration for an estimated channel, with the coefficients that the real surface gives its codes."""
+    chosen = configure_as_measured(measurement, Estimate(channel=channel, direct_path=direct_path))
+    return chosen if true_states is None else replace(chosen, ris_phases=true_states[chosen.codes])
 
-    Each true path is compared with the estimated one that is nearest in beamwidths. NaN where either has no paths.
+
+def ideal_configuration(
+    measurement: Measurement, truth: Array, true_direct_path: Array | None, true_states: Array | None
+) -> Configuration:
+    """The configuration for the true channel and the true states of the surface."""
+    if true_states is not None and isinstance(measurement, RisMeasurement):
+        measurement = replace(measurement, ris_states=true_states)
+    return configure_as_measured(measurement, Estimate(channel=truth, direct_path=true_direct_path))
+
+
+def visibility_error(measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> float:
+    """The share of elements that are misclassified as inside or outside a path's visibility region.
+
+    An element is inside if its relative amplitude exceeds 0.5. Each true path is compared with the estimated path that
+    is nearest in angle, and the shares are averaged with the true paths' powers as weights. NaN if either has no paths.
     """
     if not paths or not true_paths:
         return np.nan
-    squared_distances = np.zeros((len(true_paths), len(paths)))
+    wrong = [
+        np.mean((true.visibility > 0.5) != (paths[nearest].visibility > 0.5))
+        for true, nearest in zip(true_paths, separations(measurement, true_paths, paths).argmin(axis=1), strict=True)
+    ]
+    return float(np.average(wrong, weights=[path_energy(path) for path in true_paths]))
+
+
+def separations(measurement: Measurement, true_paths: Sequence[Path], paths: Sequence[Path]) -> Array:
+    """True paths × paths: the angular distance in beamwidths, over both axes of the aperture and the base station."""
+    squares = np.zeros((len(true_paths), len(paths)))
     for prefix, aperture in (("", measurement.aperture), ("bs_", measurement.bs_aperture)):
         axes = (1, 0) if aperture.planar and measurement.element_order == "F" else (0, 1)
         for name, axis in zip((f"{prefix}angle", f"{prefix}vertical_angle"), axes, strict=True):
-            side = (aperture.shape[1 - axis] - 1) * aperture.pitches_m[axis] / aperture.pitches_m[0]
+            side = (aperture.shape[1 - axis] - 1) * aperture.pitches_m[axis] / aperture.wavelength_m
             true, found = ([getattr(path, name) or 0.0 for path in group] for group in (true_paths, paths))
-            squared_distances += (side * aperture.wrapped(np.subtract.outer(true, found), axis)) ** 2
-    wrong = [
-        np.mean((true.visibility > 0.5) != (paths[nearest].visibility > 0.5))
-        for true, nearest in zip(true_paths, squared_distances.argmin(axis=1), strict=True)
-    ]
-    return float(np.average(wrong, weights=[path_energy(path) for path in true_paths]))
+            squares += (side * aperture.wrapped(np.subtract.outer(true, found), axis)) ** 2
+    return np.sqrt(squares)
 
 
 def path_energy(path: Path) -> float:

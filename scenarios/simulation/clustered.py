@@ -124,7 +124,8 @@ class ClusteredScenario(ApertureScenario):
             rays = (row, slice(None if row else 1))
             waves = _waves(aperture, cosines[rays], sources_m[row])
             cluster = Cluster(waves, gains[rays], delays_s[rays], float(sources_m[row]), corners[row], self.roll_off)
-            clusters.append(replace(cluster, at_bs=_waves(bs[0], bs_cosines[rays], np.inf)) if bs else cluster)
+            at_bs = _waves(bs[0], bs_cosines[rays], np.inf) if bs else None
+            clusters.append(replace(cluster, at_bs=at_bs, line_of_sight=not row))
         return tuple(clusters)
 
     def _profile(self, rng: Generator) -> tuple[Array, Array]:

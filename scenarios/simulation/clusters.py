@@ -24,6 +24,7 @@ class Cluster:
         corner: The share of the width and of the height that is fully lit, negative if from the last element.
         roll_off: The power beyond that corner falls to exp(−roll_off) at the farthest element.
         at_bs: How the rays arrive at the base station, on that hop of a cascade.
+        line_of_sight: Whether this is the direct ray between the two ends of the hop.
     """
 
     waves: Waves
@@ -33,6 +34,7 @@ class Cluster:
     corner: Array
     roll_off: float
     at_bs: Waves | None = None
+    line_of_sight: bool = False
 
     @property
     def visibility(self) -> Array:

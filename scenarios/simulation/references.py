@@ -41,16 +41,8 @@ def cramer_rao_bound(trial: Trial | Sequence[Trial], relation: Relation | None =
     "users" share the paths to the base station. The antennas of the "same-user" share all but the user paths' gains.
     A "track" shares everything, with an unknown Doppler frequency for each user path, and its last slot is scored.
     """
-    trials = [trial] if isinstance(trial, Trial) else list(trial)
-    if not trials or (relation not in get_args(Relation) and (relation or len(trials) > 1)):
-        raise ValueError(f"give one trial, or several with their relation: {', '.join(get_args(Relation))}")
-    triangles, maps = [_triangles(each) for each in trials], _parameter_maps(trials, relation)
-    moved, shown = ([pair[side] @ own for pair, own in zip(triangles, maps, strict=True)] for side in (0, 1))
-    # Only the ratios of the noises weigh the measurements, so that a noiseless trial has a bound of zero.
-    noise = trials[0].noise_variance
-    seen = np.vstack(
-        [np.sqrt(noise / each.noise_variance if noise else 1) * part for each, part in zip(trials, shown, strict=True)]
-    )
+    trials = as_group(trial, relation)
+    moved, seen, _ = _jacobians(trials, relation)
     moved = [part / np.sqrt(energy(each.channel)) for each, part in zip(trials, moved, strict=True)]
     norms = np.maximum(np.linalg.norm(np.vstack(moved), axis=0), np.finfo(float).tiny)
     # In parameters that move the channels orthonormally, the ambiguities are gone.
@@ -61,7 +53,55 @@ def cramer_rao_bound(trial: Trial | Sequence[Trial], relation: Relation | None =
     if len(roots) < kept.sum() or roots[-1] <= _ROUNDING * roots[0]:
         return np.inf
     errors = [energy(part / norms @ basis @ axes.T / roots) for part in (moved[-1:] if relation == "track" else moved)]
-    return float(noise / 2 * np.mean(errors))
+    return float(trials[0].noise_variance / 2 * np.mean(errors))
+
+
+def wavefront_covariances(trials: Sequence[Trial], relation: Relation | None, paths: Sequence[int]) -> list[Array]:
+    """For each trial, the Cramér-Rao covariance of one user path's direction cosines and curvature.
+
+    `paths` has that path's index in each trial. The unknowns are those of `cramer_rao_bound`, except that on a cascade
+    the direction and curvature of the line of sight to the base station are known. A covariance is infinite if the
+    pilots do not identify these parameters.
+    """
+    _, seen, maps = _jacobians(trials, relation)
+    propagation = _propagation(trials[0])
+    band, count = propagation.frequencies_hz, len(propagation.user.gains)
+    if onward := propagation.onward:
+        first = count * len(list(propagation.user.log_derivatives(band))) + 2  # after its amplitude and phase
+        known = maps[0][first : first + len(list(onward.waves.log_derivatives(band)))].any(axis=0)
+        seen, maps = seen[:, ~known], [own[:, ~known] for own in maps]
+    norms = np.maximum(np.linalg.norm(seen, axis=0), np.sqrt(np.finfo(float).tiny))
+    _, roots, axes = np.linalg.svd(seen / norms, full_matrices=False)
+    kept = roots > _ROUNDING * roots[0]
+    rows = count * (2 + np.arange(len(list(propagation.user.waves.log_derivatives(band)))))
+    covariances = []
+    for own, path in zip(maps, paths, strict=True):
+        wanted = own[rows + path] / norms
+        along = wanted @ axes[kept].T
+        identified = np.allclose(np.linalg.norm(along, axis=1) / np.linalg.norm(wanted, axis=1), 1, rtol=1e-8)
+        covariance = trials[0].noise_variance / 2 * (along / roots[kept] ** 2) @ along.T
+        covariances.append(covariance if identified else np.full_like(covariance, np.inf))
+    return covariances
+
+
+def as_group(trial: Trial | Sequence[Trial], relation: Relation | None) -> list[Trial]:
+    """One trial or several as a list, after checking that several come with their relation."""
+    trials = [trial] if isinstance(trial, Trial) else list(trial)
+    if not trials or (relation not in get_args(Relation) and (relation or len(trials) > 1)):
+        raise ValueError(f"give one trial, or several with their relation: {', '.join(get_args(Relation))}")
+    return trials
+
+
+def _jacobians(trials: Sequence[Trial], relation: Relation | None) -> tuple[list[Array], Array, list[Array]]:
+    """By the parameters of the whole group: each trial's J, the stacked A J of all, and the `_parameter_maps`."""
+    triangles, maps = [_triangles(each) for each in trials], _parameter_maps(trials, relation)
+    moved, shown = ([pair[side] @ own for pair, own in zip(triangles, maps, strict=True)] for side in (0, 1))
+    # Only the ratios of the noises weigh the measurements, so that a noiseless trial has a bound of zero.
+    noise = trials[0].noise_variance
+    seen = np.vstack(
+        [np.sqrt(noise / each.noise_variance if noise else 1) * part for each, part in zip(trials, shown, strict=True)]
+    )
+    return moved, seen, maps
 
 
 def _triangles(trial: Trial) -> tuple[Array, Array]:

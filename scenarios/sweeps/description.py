@@ -17,6 +17,7 @@ from ..simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
 from ..simulation.links import ArrayScenario, RisScenario
 from ..simulation.recorded import FileScenario
 from ..simulation.scenario import Scenario
+from .columns import check_metrics
 
 SCENARIOS: dict[str, type[Scenario]] = {
     "ris": RisScenario,
@@ -80,6 +81,8 @@ class Sweep(Settings):
         methods: Names, tables with `use`, `label` and `options`, or from Python any estimators.
         settings: The scenario's settings that differ from its defaults.
         vary: The values of each setting that varies.
+        metrics: Further columns: "rate", "position_error", or a function f(trial, result) -> float, given as
+            `module:function` or from Python as itself.
         convergence: Whether to record the NMSE after each iteration.
         folder: Where relative paths start, and where modules are looked for; a sweep file's own folder.
     """
@@ -92,6 +95,7 @@ class Sweep(Settings):
     seed: NonNegativeInt = 0
     settings: dict[str, Any] = {}  # noqa: RUF012
     vary: dict[str, Any] = {}  # noqa: RUF012
+    metrics: list[Any] = []  # noqa: RUF012
     convergence: bool = False
     title: str = ""
     format_version: PositiveInt = 1
@@ -126,6 +130,7 @@ class Sweep(Settings):
         names = [entry.name for entry in self.methods]
         for name in {name for name in names if names.count(name) > 1}:
             raise ValueError(f"two methods are called {name!r}; give one of them a label")
+        check_metrics(self.metrics, self.vary)
         for point in self.points():
             if self.scenario_at(point).relation:
                 self._check_for_groups()

@@ -16,15 +16,12 @@ from fresnelops.solvers import METHODS
 from ..files.options import with_contents
 from ..files.writing import FORMAT_VERSION, atomic, require_known_format
 from ..simulation.hardware import Hardware
+from .columns import OUTCOMES, metric_columns
 from .description import Entry, Sweep
-from .jobs import Row
+from .scores import Row
 from .table import TextRow, as_lines, cell, read_table, write_table
 
 RECORD, RESULTS = "sweep.json", "results.csv"
-_OUTCOMES = (
-    *("nmse", "seconds", "iterations", "converged", "expected_nmse", "nmse_bound"),
-    *("visibility_error", "beamforming_gain", "error"),
-)
 
 Record: TypeAlias = dict[str, Any]
 Key: TypeAlias = tuple[str, ...]
@@ -67,7 +64,8 @@ def opened(folder: Path, sweep: Sweep, *, retry_failed: bool) -> Iterator[tuple[
         if (folder / RECORD).exists():
             record = _extended(read_record(folder), record, folder)
         columns, rows = read_results(folder, record) if (folder / RESULTS).exists() else ([], [])
-        own = ["method", *sweep.vary, "trial", *_OUTCOMES, *["nmse_by_iteration"] * sweep.convergence]
+        own = ["method", *sweep.vary, "trial", *OUTCOMES, *metric_columns(sweep.metrics)]
+        own += ["nmse_by_iteration"] * sweep.convergence
         # The version comes last, which is how a row that was cut short is recognised.
         columns = [*(name for name in dict.fromkeys([*columns, *own]) if name != "format_version"), "format_version"]
         if retry_failed:

@@ -1,33 +1,45 @@
 """The unit of work: one trial of one point, drawn once and given to each method."""
 
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from time import perf_counter
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from fresnelops.solvers import METHODS, Estimate, Estimator, estimate
 from fresnelops.solvers.channel.methods import Method, require_applicable
 
-from ..lookup import resolve_method
-from ..metrics import beamforming_gain, nmse, visibility_error
+from ..lookup import resolve_method, search_also
+from ..metrics import nmse
 from ..simulation.links import ArrayScenario, RisScenario
 from ..simulation.references import UNRESOLVED, cramer_rao_bound, oracle_ls
 from ..simulation.scenario import Scenario, Trial
 from ..together import estimate_together
+from .columns import metric_name
 from .description import REFERENCES, Entry
-
-Row: TypeAlias = dict[str, Any]
+from .scores import Row, Scorer, check_metric, standard_scores
 
 _warm: set[tuple[str, str]] = set()
 
 
 @dataclass(frozen=True)
+class Stage:
+    """What a job does next, so that a failure of that step can be recorded even if the process does not survive it.
+
+    Attributes:
+        kind: "draw" for the trial; then for each method "load", "estimate", and "metric" for each metric.
+        scores: During a metric, the figures that the method has so far.
+    """
+
+    kind: str
+    metric: str = ""
+    scores: Row = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Job:
-    """Everything that a worker needs. `folders` are where users' modules are looked for."""
+    """Everything that a worker needs. Users' modules are also looked for in `folders`."""
 
     scenario: Scenario
     point: dict[str, Any]
@@ -36,10 +48,13 @@ class Job:
     entries: tuple[Entry, ...]
     convergence: bool
     folders: tuple[Path, ...]
+    metrics: tuple[Any, ...] = ()
 
     def check(self) -> None:
-        """Raise whatever would fail on every trial, and compile the kernels before the workers each would."""
+        """Raise any error that every trial would have, and compile the kernels once for all workers."""
         trial = self.scenario.draw(self.seed, self.trial)
+        for metric in self.metrics:
+            check_metric(metric, trial, self.folders)
         for entry in self.entries:
             if entry.use not in REFERENCES:
                 self._prepared(entry, trial)
@@ -48,16 +63,46 @@ class Job:
             elif trial.propagation is None:
                 raise ValueError(f"{entry.use} needs the true paths, which this scenario does not have; remove it")
 
-    def run(self) -> list[Row]:
-        """A row for each method. One that raises gets a row with the error."""
-        trials, rows = self.scenario.draw_group(self.seed, self.trial), []
+    def steps(self) -> Iterator[Stage | Row]:
+        """Each stage before it starts, and each method's row when it is complete. An exception goes into the row."""
+        search_also(self.folders)
+        yield (stage := Stage("draw"))
+        try:
+            trials = self.scenario.draw_group(self.seed, self.trial)
+        except (Exception, SystemExit) as error:
+            yield from self.failed(stage, _described(error))
+            return
+        scorer = Scorer(trials, self.scenario.relation, self.folders)
         for entry in self.entries:
             try:
-                outcome = self._outcome(entry, trials)
+                yield Stage("load")
+                method = None if entry.use in REFERENCES else self._prepared(entry, trials[0])
+                yield Stage("estimate")
+                results, scores = self._estimated(entry, method, scorer)
             except (Exception, SystemExit) as error:
-                outcome = {"error": " ".join(f"{type(error).__name__}: {error}".split())[:500]}
-            rows.append({"method": entry.name, **self.point, "trial": self.trial, **outcome})
-        return rows
+                yield self._row(entry, {"error": _described(error)})
+                continue
+            for metric in self.metrics:
+                yield (stage := Stage("metric", metric_name(metric), scores))
+                try:
+                    scores = scores | scorer.evaluate(metric, results, entry.together)
+                except (Exception, SystemExit) as error:
+                    scores = _with_metric_error(stage, _described(error))
+            yield self._row(entry, scores)
+
+    def run(self) -> list[Row]:
+        """A row for each method, computed in this process."""
+        return [step for step in self.steps() if not isinstance(step, Stage)]
+
+    def failed(self, stage: Stage, cause: str) -> list[Row]:
+        """The rows that record a failure in this stage of the first method, or of all methods if it is the draw."""
+        if stage.kind == "draw":
+            return [self._row(entry, {"error": f"the trial could not be drawn: {cause}"}) for entry in self.entries]
+        return [self._row(self.entries[0], _with_metric_error(stage, cause) if stage.metric else {"error": cause})]
+
+    def _row(self, entry: Entry, scores: Row) -> Row:
+        evaluated = {"metrics": " ".join(map(metric_name, self.metrics))} if self.metrics else {}
+        return {"method": entry.name, **self.point, "trial": self.trial, **scores, **evaluated}
 
     def _prepared(self, entry: Entry, trial: Trial) -> Method:
         method, link = resolve_method(entry.use, entry.options, self.folders), trial.measurement.link
@@ -70,66 +115,46 @@ class Job:
             _warm.add((entry.use, link))
         return method
 
-    def _outcome(self, entry: Entry, trials: list[Trial]) -> Row:
-        """The mean over a trial's measurements; of a track, the last one."""
-        relation = self.scenario.relation
-        scored = trials[-1:] if relation == "track" else trials
-        if not (relation and entry.together):
-            return _mean([self._alone(entry, trial) for trial in scored])
-        if entry.use != "crb":
-            self._prepared(entry, trials[0])
+    def _estimated(self, entry: Entry, method: Method | None, scorer: Scorer) -> tuple[list[Estimate], Row]:
+        """The estimates of the measurements that are scored, and their mean figures. "crb" has no estimates."""
+        trials, scored, relation = scorer.trials, scorer.scored, self.scenario.relation
         start = perf_counter()
         if entry.use == "crb":
-            return {"nmse": cramer_rao_bound(trials, relation), "seconds": (perf_counter() - start) / len(trials)}
-        results = estimate_together([replace(trial.measurement) for trial in trials], relation, False).estimates
-        seconds = (perf_counter() - start) / len(trials)
-        return _mean([_scores(*pair, seconds) for pair in zip(scored, results[-len(scored) :], strict=True)])
-
-    def _alone(self, entry: Entry, trial: Trial) -> Row:
+            groups = [trials] if entry.together else [[trial] for trial in scored]
+            bounds = [cramer_rao_bound(group, relation if entry.together else None) for group in groups]
+            return [], {"nmse": sum(bounds) / len(bounds), "seconds": (perf_counter() - start) / sum(map(len, groups))}
+        if relation and entry.together:
+            results = estimate_together([replace(trial.measurement) for trial in trials], relation, False).estimates
+            results, seconds = list(results[-len(scored) :]), (perf_counter() - start) / len(trials)
+            return results, standard_scores(scored, results) | {"seconds": seconds}
         history: list[float] = []
+        timed = [self._alone(method, trial, history) for trial in scored]
+        results, seconds = [result for result, _ in timed], sum(seconds for _, seconds in timed) / len(timed)
+        curve = {"nmse_by_iteration": " ".join(f"{value:.6g}" for value in history)} if history else {}
+        return results, standard_scores(scored, results) | {"seconds": seconds} | curve
+
+    def _alone(self, method: Method | None, trial: Trial, history: list[float]) -> tuple[Estimate, float]:
+        """The estimate and its seconds. None stands for Oracle LS."""
 
         def record(step: Estimate) -> None:
             history.append(nmse(step.channel, trial.channel))
 
-        method = None if entry.use in REFERENCES else self._prepared(entry, trial)
         measurement = replace(trial.measurement)  # with nothing cached by the method before
         if not isinstance(method, str | None):
             measurement = deepcopy(measurement)  # in case it writes to its input
-        start = perf_counter()
-        if entry.use == "crb":
-            return {"nmse": cramer_rao_bound(trial), "seconds": perf_counter() - start}
-        callback = record if self.convergence else None
+        callback, start = record if self.convergence else None, perf_counter()
         result = (
             oracle_ls(trial) if method is None else estimate(measurement, method, callback=callback, progress=False)
         )
-        outcome = _scores(trial, result, perf_counter() - start)
-        return outcome | ({"nmse_by_iteration": " ".join(f"{value:.6g}" for value in history)} if history else {})
+        return result, perf_counter() - start
 
 
-def _scores(trial: Trial, result: Estimate, seconds: float) -> Row:
-    measurement = trial.measurement
-    if not np.isfinite(result.channel).all():
-        raise FloatingPointError("the estimate holds NaN or Inf")
-    return {
-        "nmse": nmse(result.channel, trial.channel),
-        "seconds": seconds,
-        "iterations": result.iterations,
-        "converged": result.converged,
-        "expected_nmse": result.expected_nmse,
-        "nmse_bound": result.nmse_bound,
-        "visibility_error": visibility_error(measurement, result.paths, trial.paths if result.paths else ()),
-        "beamforming_gain": beamforming_gain(
-            measurement,
-            result.channel,
-            trial.channel,
-            direct_path=result.direct_path,
-            true_direct_path=trial.direct_path,
-            true_states=trial.ris_states,
-        ),
-    }
+def _described(error: BaseException) -> str:
+    """On one line of printable text."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())[:500]
+    return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _mean(rows: list[Row]) -> Row:
-    if len(rows) == 1:
-        return rows[0]
-    return {name: (all if name == "converged" else fmean)([row[name] for row in rows]) for name in rows[0]}
+def _with_metric_error(stage: Stage, cause: str) -> Row:
+    causes = (stage.scores.get("metric_error"), f"{stage.metric}: {cause}")
+    return stage.scores | {"metric_error": " | ".join(filter(None, causes))}

@@ -36,7 +36,7 @@ def run_sweep(
         raise ValueError("jobs is 0; give the number of workers, or -1 for one a core")
     entries, folders = tuple(sweep.methods), (sweep.folder, Path.cwd())
     first_trials = [
-        Job(sweep.scenario_at(point), point, sweep.seed, 0, entries, sweep.convergence, folders)
+        Job(sweep.scenario_at(point), point, sweep.seed, 0, entries, sweep.convergence, folders, tuple(sweep.metrics))
         for point in sweep.points()
     ]
     with threadpool_limits(1):  # as in the workers, so that every digit is the same

@@ -7,7 +7,8 @@ from threading import Thread
 
 from threadpoolctl import threadpool_limits
 
-from .jobs import Job, Row
+from .jobs import Job
+from .scores import Row
 
 
 def run_locally(jobs: Sequence[Job], workers: int) -> Generator[list[Row], None, None]:
