@@ -1,4 +1,4 @@
-"""What each move of `gridless` is worth: the table of docs/gridless.md.
+"""The error of `gridless` with each of its moves disabled: the table of docs/gridless-accuracy.md.
 
 python -m benchmarks.ablation [--trials N]
 """
@@ -21,26 +21,36 @@ MIRRORED = Link(shape=(16, 16), antennas=1, pilots=256, kind="symmetric", bs_pat
 
 # The moves that are left out together, a link that needs them, and its share of the trials.
 ABLATIONS = [
-    ("restart", "16 pilots", RIS.but(pilots=16), 1),
-    ("restart_from_coincidences", "12 pilots, all visible", RIS.but(pilots=12, visible=1), 0.5),
-    ("restart_at_random", "16 pilots", RIS.but(pilots=16), 1),
-    ("change_lit_blocks", "16 pilots", RIS.but(pilots=16), 1),
-    ("reassign_between_hops", "half visible", RIS.but(visible=0.5), 2),
-    ("replace_patches", "half visible", RIS.but(visible=0.5), 2),
-    ("untangle_clusters", "array", ARRAY, 2),
-    ("add_partly_visible_path", "array", ARRAY, 2),
-    ("runners_up", "array", ARRAY, 2),
-    ("redraw_regions close_slivers", "edges anywhere", RIS.but(visibility="interval", visible=0.6), 0.2),
-    ("fit_tapers", "array, gradual shadows", ARRAY.but(visibility="gradual"), 0.2),
-    ("learn_spectrum", "clustered array", LINE, 0.2),
-    ("free_bs_curvatures", "curved BS paths, 40 dB", RIS.but(bs_curved=True, snr_db=40), 0.1),
-    ("free_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
-    ("reverse_source_directions", "32 × 32, 10 dB", PLANAR, 0.5),
-    ("restart_from_other_directions", "32 × 32, 10 dB", PLANAR, 0.5),
-    ("free_bs_response free_bs_response_early", "BS errors of 10°", Link(antenna_error_deg=10, snr_db=30), 0.1),
-    ("begin_with_direct_path add_direct_path", "direct path", RIS.but(direct_path_db=20), 0.1),
-    ("take_freedom_back", "specular, one element at a time", Link(pilots=128, kind="identity", specular=True), 0.1),
-    ("move_to_aliases", "point-symmetric patterns", MIRRORED, 0.2),
+    ("restart", "Cascade, 16 pilots", RIS.but(pilots=16), 1),
+    ("restart_from_coincidences", "Cascade, 12 pilots, paths fully visible", RIS.but(pilots=12, visible=1), 0.5),
+    ("restart_at_random", "Cascade, 16 pilots", RIS.but(pilots=16), 1),
+    ("change_lit_blocks", "Cascade, 16 pilots", RIS.but(pilots=16), 1),
+    ("reassign_between_hops", "Cascade, paths 50% visible", RIS.but(visible=0.5), 2),
+    ("replace_patches", "Cascade, paths 50% visible", RIS.but(visible=0.5), 2),
+    ("untangle_clusters", "Array", ARRAY, 2),
+    ("add_partly_visible_path", "Array", ARRAY, 2),
+    ("runners_up", "Array", ARRAY, 2),
+    (
+        "redraw_regions close_slivers",
+        "Cascade, region edges inside subarrays",
+        RIS.but(visibility="interval", visible=0.6),
+        0.2,
+    ),
+    ("fit_tapers", "Array, gradual shadows", ARRAY.but(visibility="gradual"), 0.2),
+    ("learn_spectrum", "Clustered array", LINE, 0.2),
+    ("free_bs_curvatures", "Cascade, spherical BS paths, SNR 40 dB", RIS.but(bs_curved=True, snr_db=40), 0.1),
+    ("free_source_directions", "Cascade, 32 × 32 elements, SNR 10 dB", PLANAR, 0.5),
+    ("reverse_source_directions", "Cascade, 32 × 32 elements, SNR 10 dB", PLANAR, 0.5),
+    ("restart_from_other_directions", "Cascade, 32 × 32 elements, SNR 10 dB", PLANAR, 0.5),
+    (
+        "free_bs_response free_bs_response_early",
+        "Cascade, BS phase errors of 10°",
+        Link(antenna_error_deg=10, snr_db=30),
+        0.1,
+    ),
+    ("begin_with_direct_path add_direct_path", "Cascade with a direct path", RIS.but(direct_path_db=20), 0.1),
+    ("take_freedom_back", "Specular, one element at a time", Link(pilots=128, kind="identity", specular=True), 0.1),
+    ("move_to_aliases", "Point-symmetric patterns", MIRRORED, 0.2),
 ]
 
 
@@ -74,7 +84,7 @@ def rows(parallel, trials):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=200)
-    header = ["Move", "Link", "Trials", "Mean with", "Mean without", "Trials 3 dB worse, better"]
+    header = ["Disabled moves", "Link", "Trials", "NMSE with, dB", "NMSE without, dB", "Trials worse, better"]
     with Parallel(n_jobs=-1) as parallel:
         text = table(header, rows(parallel, parser.parse_args().trials), text_columns=2)
-    write_into("gridless.md", "ablation", text)
+    write_into("gridless-accuracy.md", "ablation", text)

@@ -1,4 +1,4 @@
-"""Mean errors on simulated links: the tables of docs/gridless.md, scattering.md and choosing-a-method.md.
+"""Mean errors on simulated links: the tables of docs/gridless-accuracy.md, scattering.md and choosing-a-method.md.
 
 python -m benchmarks.accuracy [--trials N]
 """
@@ -30,34 +30,44 @@ PLANE = {"subarrays": (2, 2), "range_m": (1, 2), "visibility": "interval", "visi
 # Each link, and the share of the trials that it gets.
 LINKS = {
     "Cascade": (RIS, 1),
-    "path loss": (RisScenario(), 1),
-    "half visible": (RIS.but(visible=0.5), 1),
-    "0 dB": (RIS.but(snr_db=0), 0.2),
-    "60 dB": (RIS.but(snr_db=60), 0.2),
-    "16 pilots": (RIS.but(pilots=16), 0.2),
-    "up to endfire": (RIS.but(max_angle_deg=90), 0.2),
-    "no hints": (RIS.but(hints=False), 0.1),
-    "direct path 20 dB stronger": (RIS.but(direct_path_db=20), 0.1),
-    "on/off pilots": (RIS.but(pilot_kind="on-off"), 0.1),
-    "half the DFT rows": (RIS.but(pilot_kind="dft"), 0.04),
-    "gradual shadows": (RIS.but(visibility="gradual", visible=0.6), 0.02),
-    "8 subcarriers over 700 MHz": (RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8), 0.04),
-    "32 × 32, user at 1–2 m": (RIS.but(elements=(32, 32), bs_antennas=(4, 4), pilots=128, **PLANE), 0.04),
+    "Cascade, gains with 28 GHz path loss": (RisScenario(), 1),
+    "Cascade, paths 50% visible": (RIS.but(visible=0.5), 1),
+    "Cascade, SNR 0 dB": (RIS.but(snr_db=0), 0.2),
+    "Cascade, SNR 60 dB": (RIS.but(snr_db=60), 0.2),
+    "Cascade, 16 pilots": (RIS.but(pilots=16), 0.2),
+    "Cascade, angles up to endfire": (RIS.but(max_angle_deg=90), 0.2),
+    "Cascade, `min_range_m` and `subarrays` not given": (RIS.but(hints=False), 0.1),
+    "Cascade, direct path 20 dB above the RIS signal": (RIS.but(direct_path_db=20), 0.1),
+    "Cascade, on/off pilots": (RIS.but(pilot_kind="on-off"), 0.1),
+    "Cascade, half of the DFT rows as pilots": (RIS.but(pilot_kind="dft"), 0.04),
+    "Cascade, gradual shadows": (RIS.but(visibility="gradual", visible=0.6), 0.02),
+    "Cascade, 8 subcarriers over 700 MHz": (RIS.but(subcarriers=8, subcarrier_spacing_hz=1e8), 0.04),
+    "Cascade, 32 × 32 elements, 128 pilots, user at 1–2 m": (
+        RIS.but(elements=(32, 32), bs_antennas=(4, 4), pilots=128, **PLANE),
+        0.04,
+    ),
     "Array": (ARRAY, 1),
-    "with gradual shadows": (ARRAY.but(visibility="gradual"), 0.05),
-    "with half the DFT rows": (ARRAY.but(pilot_kind="dft"), 0.02),
+    "Array, gradual shadows": (ARRAY.but(visibility="gradual"), 0.05),
+    "Array, half of the DFT rows as pilots": (ARRAY.but(pilot_kind="dft"), 0.02),
 }
 LINE, CASCADE = ClusteredArrayScenario(), ClusteredRisScenario()
-COMPARED = {"Cascade": RIS, "Array": ARRAY, "Clustered": LINE}
+COMPARED = {"Cascade": RIS, "Array": ARRAY, "Clustered array": LINE}
 BAND = {"subcarriers": 32, "subcarrier_spacing_hz": 2.88e6}
 CLUSTERED = {
-    "Line": LINE,
-    "Plane": LINE.but(elements=(16, 16)),
-    "Line, band": LINE.but(**BAND),
-    "Plane, band": LINE.but(elements=(16, 16), **BAND),
+    "Linear array": LINE,
+    "Planar array": LINE.but(elements=(16, 16)),
+    "Linear array, wideband": LINE.but(**BAND),
+    "Planar array, wideband": LINE.but(elements=(16, 16), **BAND),
     "Cascade": CASCADE,
 }
-RIVALS = {"`gridless`": "gridless", "White": Gridless(spectrum_solver=None), "`sbl`": "sbl", "`lmmse`": "lmmse"}
+RIVALS = {
+    "`gridless`": "gridless",
+    "`gridless` without spectrum": Gridless(spectrum_solver=None),
+    "`sbl`": "sbl",
+    "`lmmse`": "lmmse",
+}
+NMSE_HEADS = "Mean NMSE, dB", "Median NMSE, dB", "Worst NMSE, dB"
+PREDICTION_AND_TIME_HEADS = "Prediction within 4 dB", "Median time, ms"
 
 
 def decibels(value):
@@ -86,10 +96,9 @@ def gridless(parallel, trials):
         runs = parallel(delayed(gridless_trial)(scenario, trial) for trial in range(count))
         errors, seconds, expected, bound, oracle = np.transpose(runs)
         levels = (errors.mean(), np.median(errors), errors.max(), bound.mean(), oracle.mean())
-        honest = np.mean(abs(np.log10(expected / errors)) <= 0.4)
-        label = f"**{name}**" if name in COMPARED else name
-        rows.append([label, f"{count:,}", *map(decibels, levels), f"{honest:.0%}", f"{1e3 * np.median(seconds):.0f}"])
-    return table(["Link", "Trials", "Mean", "Median", "Worst", "CRB", "Oracle LS", "Honest", "Median ms"], rows)
+        predicted = np.mean(abs(np.log10(expected / errors)) <= 0.4)
+        rows.append([name, f"{count:,}", *map(decibels, levels), f"{predicted:.0%}", f"{1e3 * np.median(seconds):.0f}"])
+    return table(["Link", "Trials", *NMSE_HEADS, "CRB, dB", "Oracle LS, dB", *PREDICTION_AND_TIME_HEADS], rows)
 
 
 def off_the_model_trial(link, trial):
@@ -101,14 +110,16 @@ def off_the_model_trial(link, trial):
 
 def off_the_model(parallel, trials):
     rows = []
-    for name, link in (OFF_THE_MODEL | {"Anything": None}).items():
+    for name, link in (OFF_THE_MODEL | {"Random settings": None}).items():
         count = max(2, trials // (50 if link else 2))
         errors, ridge, expected, bound = np.transpose(
             parallel(delayed(off_the_model_trial)(link, t) for t in range(count))
         )
         levels = errors.mean(), ridge.mean(), (errors / ridge).max(), expected.mean(), bound.mean()
         rows.append([name, str(count), *map(decibels, levels), f"{np.mean(errors <= bound):.0%}"])
-    return table(["Link", "Trials", "Mean", "Ridge", "Worst over ridge", "Expected", "Bound", "Bounded"], rows)
+    measured = "Mean NMSE, dB", "Ridge NMSE, dB", "Worst loss to ridge, dB"
+    predictions = "Mean `expected_nmse`, dB", "Mean `nmse_bound`, dB", "Bound holds"
+    return table(["Link", "Trials", *measured, *predictions], rows)
 
 
 def comparison(parallel, trials):
@@ -122,7 +133,7 @@ def comparison(parallel, trials):
             runs = parallel(delayed(method_trial)(scenario, trial, method) for trial in range(max(2, trials // 20)))
             errors, seconds, _ = np.transpose(runs)
             rows[-1] += [decibels(errors.mean()), f"{1e3 * np.median(seconds):.1f}"]
-    return table(["Method", *(head for name in COMPARED for head in (f"{name} NMSE, dB", "Median ms"))], rows)
+    return table(["Method", *(head for name in COMPARED for head in (f"{name} NMSE, dB", f"{name} time, ms"))], rows)
 
 
 def clustered(parallel, trials):
@@ -145,8 +156,8 @@ if __name__ == "__main__":
     trials = parser.parse_args().trials
     with Parallel(n_jobs=-1) as parallel:
         for page, part in (
-            ("gridless.md", gridless),
-            ("gridless.md", off_the_model),
+            ("gridless-accuracy.md", gridless),
+            ("gridless-accuracy.md", off_the_model),
             ("choosing-a-method.md", comparison),
             ("scattering.md", clustered),
         ):

@@ -10,7 +10,7 @@ from joblib import Parallel, delayed
 
 from fresnelops.scenarios import RisScenario
 
-from .accuracy import RIS, decibels, timed
+from .accuracy import NMSE_HEADS, PREDICTION_AND_TIME_HEADS, RIS, decibels, timed
 from .measure import table, write_into
 
 TESTBED = RisScenario(
@@ -18,16 +18,16 @@ TESTBED = RisScenario(
     phase_bits=1, direct_path_db=30,
 )  # fmt: skip
 LINKS = {
-    "**Cascade**": RIS,
-    "a walk of 3° a pilot": RIS.but(phase_walk_deg=3),
-    "an offset of two turns": RIS.but(carrier_offset_deg=720),
-    "element errors of 20° and 1 dB": RIS.but(element_phase_error_deg=20, element_gain_error_db=1),
-    "a tenth of the elements dead": RIS.but(dead_share=0.1),
-    "**Testbed**": TESTBED,
-    "an offset of 5°": TESTBED.but(carrier_offset_deg=5),
-    "a walk of 1° a pilot": TESTBED.but(phase_walk_deg=1),
-    "element errors of 10°": TESTBED.but(element_phase_error_deg=10),
-    "a twentieth of the elements dead": TESTBED.but(dead_share=0.05),
+    "Cascade, ideal hardware": RIS,
+    "Cascade, phase walk of 3° per pilot": RIS.but(phase_walk_deg=3),
+    "Cascade, carrier offset of 720°": RIS.but(carrier_offset_deg=720),
+    "Cascade, element errors of 20° and 1 dB": RIS.but(element_phase_error_deg=20, element_gain_error_db=1),
+    "Cascade, 10% of the elements dead": RIS.but(dead_share=0.1),
+    "Testbed, ideal hardware": TESTBED,
+    "Testbed, carrier offset of 5°": TESTBED.but(carrier_offset_deg=5),
+    "Testbed, phase walk of 1° per pilot": TESTBED.but(phase_walk_deg=1),
+    "Testbed, element errors of 10°": TESTBED.but(element_phase_error_deg=10),
+    "Testbed, 5% of the elements dead": TESTBED.but(dead_share=0.05),
 }
 
 
@@ -42,10 +42,17 @@ if __name__ == "__main__":
     with Parallel(n_jobs=-1) as parallel:
         for name, scenario in LINKS.items():
             errors, seconds, expected = np.transpose(parallel(delayed(run)(scenario, t) for t in range(trials)))
-            levels, honest = (errors.mean(), np.median(errors), errors.max()), abs(np.log10(expected / errors)) <= 0.4
-            rows.append(
-                [name, str(trials), *map(decibels, levels), f"{honest.mean():.0%}", f"{1e3 * np.median(seconds):,.0f}"]
+            levels, predicted = (
+                (errors.mean(), np.median(errors), errors.max()),
+                abs(np.log10(expected / errors)) <= 0.4,
             )
-    write_into(
-        "hardware.md", "hardware", table(["Link", "Trials", "Mean", "Median", "Worst", "Honest", "Median ms"], rows)
-    )
+            rows.append(
+                [
+                    name,
+                    str(trials),
+                    *map(decibels, levels),
+                    f"{predicted.mean():.0%}",
+                    f"{1e3 * np.median(seconds):,.0f}",
+                ]
+            )
+    write_into("hardware.md", "hardware", table(["Link", "Trials", *NMSE_HEADS, *PREDICTION_AND_TIME_HEADS], rows))

@@ -1,4 +1,4 @@
-"""Links off the papers' model, for tests and benchmarks: rich or faint channels, codebooks and imperfect hardware."""
+"""Links that violate the papers' model: rich scattering, low SNR, structured pilots and calibration errors."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Draw(NamedTuple):
     noise_variance: float
 
     def ridge(self):
-        """The LMMSE estimate of a white channel, told its power and the noise."""
+        """The LMMSE estimate of a white channel, given its true power and the noise variance."""
         measurement, damping = self.measurement, self.noise_variance / np.mean(abs(self.channel) ** 2)
         sensing = measurement.sensing.to_dense()
         inverse = np.linalg.inv(sensing @ sensing.conj().T + damping * np.eye(len(sensing)))
@@ -99,28 +99,32 @@ class Link:
 ARRAY = Link(shape=(1, 256), antennas=0, pilots=128, paths=4)
 TESTBED = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, range_m=1)
 OFF_THE_MODEL = {
-    "256 BS antennas, 24 pilots": Link(antennas=256, pilots=24),
-    "Array at −10 dB": replace(ARRAY, snr_db=-10, pilots=256),
-    "Cascade at −18 dB": Link(snr_db=-18),
-    "Rayleigh array": replace(ARRAY, paths=0),
-    "Rayleigh hops, 2 N pilots": Link(paths=0, bs_paths=0, pilots=256),
-    "30 BS paths, 4 antennas": Link(shape=(1, 64), antennas=4, pilots=128, bs_paths=30, snr_db=30),
-    "BS errors of 10°": Link(snr_db=30, antenna_error_deg=10),
-    "BS errors of 120°": Link(snr_db=30, antenna_error_deg=120, bs_paths=2),
-    "Element errors of 20°, 2 N pilots": replace(TESTBED, kind="one-bit", pilots=512, snr_db=30, element_error_deg=20),
-    "Element errors of 20°, Hadamard pilots": replace(TESTBED, snr_db=30, element_error_deg=20),
-    "Element errors of 90°, 16 subcarriers": replace(
+    "Cascade, 256 BS antennas, 24 pilots": Link(antennas=256, pilots=24),
+    "Array, SNR −10 dB, 256 pilots": replace(ARRAY, snr_db=-10, pilots=256),
+    "Cascade, SNR −18 dB": Link(snr_db=-18),
+    "Array, i.i.d. Rayleigh fading": replace(ARRAY, paths=0),
+    "Cascade, i.i.d. Rayleigh fading, 256 pilots": Link(paths=0, bs_paths=0, pilots=256),
+    "Cascade, 64 elements, 30 BS paths, 4 BS antennas, 128 pilots, SNR 30 dB": Link(
+        shape=(1, 64), antennas=4, pilots=128, bs_paths=30, snr_db=30
+    ),
+    "Cascade, BS phase errors of 10°, SNR 30 dB": Link(snr_db=30, antenna_error_deg=10),
+    "Cascade, BS phase errors of 120°, 2 BS paths, SNR 30 dB": Link(snr_db=30, antenna_error_deg=120, bs_paths=2),
+    "Planar RIS, element errors of 20°, 512 one-bit pilots, SNR 30 dB": replace(
+        TESTBED, kind="one-bit", pilots=512, snr_db=30, element_error_deg=20
+    ),
+    "Planar RIS, element errors of 20°, SNR 30 dB": replace(TESTBED, snr_db=30, element_error_deg=20),
+    "Array, 64 elements with errors of 90°, 16 pilots, 16 subcarriers": replace(
         ARRAY, shape=(1, 64), pilots=16, subcarriers=16, element_error_deg=90
     ),
     "Specular, one element at a time": Link(shape=(1, 64), antennas=8, kind="identity", specular=True),
-    "Half the DFT beams": replace(ARRAY, shape=(1, 48), pilots=24, kind="dft"),
-    "A quarter of a Hadamard matrix": replace(TESTBED, pilots=64),
+    "Array, 48 elements, 24 DFT beams as pilots": replace(ARRAY, shape=(1, 48), pilots=24, kind="dft"),
+    "Planar RIS, 64 Hadamard pilots": replace(TESTBED, pilots=64),
     "Point-symmetric patterns": replace(TESTBED, kind="symmetric"),
 }
 
 
 def any_link(pick):
-    """With each setting chosen by `pick` from a tuple. Orthogonal pilots come with the noise, which they may hide."""
+    """A link whose settings `pick` chooses from tuples. With orthogonal pilots the noise variance is always given."""
     shape, kind = pick(((1, 16), (1, 32), (1, 64), (4, 8), (8, 8))), pick(KINDS)
     orthogonal = kind in ("dft", "hadamard", "identity")
     return Link(

@@ -27,16 +27,16 @@ LINKS = OFF_THE_MODEL | {
     "Rayleigh hop behind a DFT": Link(paths=1, bs_paths=0, antennas=64, pilots=128, kind="dft", known_noise=True),
     "Half the elements": replace(ARRAY, shape=(1, 128), pilots=64, kind="identity", paths=30, known_noise=True),
 }
-AMBIGUOUS = LINKS.pop("Element errors of 20°, Hadamard pilots")
+AMBIGUOUS = LINKS.pop("Planar RIS, element errors of 20°, SNR 30 dB")
 # By how many dB every trial must beat ridge regression that is told the noise. It may otherwise trail by 1 dB.
 LEADS = {
-    "256 BS antennas, 24 pilots": 35,
-    "BS errors of 10°": 36,
+    "Cascade, 256 BS antennas, 24 pilots": 35,
+    "Cascade, BS phase errors of 10°, SNR 30 dB": 36,
     "BS errors of 40°": 25,
-    "BS errors of 120°": 36,
+    "Cascade, BS phase errors of 120°, 2 BS paths, SNR 30 dB": 36,
     "Specular, one element at a time": 10,
-    "Half the DFT beams": -3,
-    "A quarter of a Hadamard matrix": -3,
+    "Array, 48 elements, 24 DFT beams as pilots": -3,
+    "Planar RIS, 64 Hadamard pilots": -3,
     "Half the elements": -2,
 }
 
@@ -49,7 +49,14 @@ def test_every_trial_keeps_up_with_ridge_regression_and_within_its_own_figures(n
     assert (error < bound + 1).all()
 
 
-@pytest.mark.parametrize("name", ["Rayleigh array", "Rayleigh hops, 2 N pilots", "BS errors of 10°"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "Array, i.i.d. Rayleigh fading",
+        "Cascade, i.i.d. Rayleigh fading, 256 pilots",
+        "Cascade, BS phase errors of 10°, SNR 30 dB",
+    ],
+)
 def test_the_figures_are_tight_where_the_data_show_the_noise(name):
     error, _, expected, bound = levels(LINKS[name])
     assert (abs(expected - error) < 3).all()
