@@ -22,11 +22,7 @@ def mat73_catalogue(path: Path, allowance: Allowance) -> Catalogue:
             return
         if "MATLAB_sparse" in item.attrs:
             found[name] = refusal(name, "a sparse matrix", "save full() of it, or use -v7")
-        elif not isinstance(item, h5py.Dataset):
-            return
-        elif item.dtype.hasobject or "MATLAB_object_decode" in item.attrs or item.external or item.is_virtual:
-            found[name] = refusal(name, "a cell array, struct array or object")
-        else:
+        elif isinstance(item, h5py.Dataset):
             found[name] = partial(_load, path, key, allowance)
 
     with h5py.File(path, "r", locking=False) as file:
@@ -37,6 +33,8 @@ def mat73_catalogue(path: Path, allowance: Allowance) -> Catalogue:
 def _load(path: Path, key: str, allowance: Allowance) -> Array:
     with h5py.File(path, "r", locking=False) as file:
         dataset = file[key]
+        if dataset.dtype.hasobject or "MATLAB_object_decode" in dataset.attrs or dataset.external or dataset.is_virtual:
+            return refusal(key.replace("/", "."), "a cell array, struct array or object")()
         if dataset.attrs.get("MATLAB_empty"):
             return np.zeros((0, 0))
         allowance.spend(key, prod(dataset.shape) * dataset.dtype.itemsize)
@@ -49,5 +47,5 @@ def _load(path: Path, key: str, allowance: Allowance) -> Array:
             raise RefusedError(f"{key} is a table of {', '.join(dataset.dtype.names)}; save a plain array")
         values = np.asarray(dataset[()]).T
         if dataset.attrs.get("MATLAB_class") in (b"char", "char"):
-            return np.array(values.astype("<u2").tobytes().decode("utf-16-le"))
+            return np.array(values.astype("<u2").tobytes().decode("utf-16-le", "replace"))
         return values

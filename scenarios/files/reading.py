@@ -88,6 +88,8 @@ def _catalogue(path: Path, header: bytes, allowance: Allowance) -> Catalogue:
     if header.startswith(b"PK"):
         with ZipFile(path) as archive:
             members = [member for member in archive.namelist() if member.endswith(".npy")]
+            for member in archive.namelist():
+                archive.open(member).close()  # compares the name's two copies, so that damage cannot hide a variable
         if not members:
             raise RefusedError("it is a zip file with no arrays in it; give a .npz or .mat file")
         return {member.removesuffix(".npy"): partial(_load_npy, path, member, allowance) for member in members}
@@ -101,6 +103,8 @@ def _catalogue(path: Path, header: bytes, allowance: Allowance) -> Catalogue:
         if len(header) < 128:
             raise EOFError("it ends inside its header")
         return mat5_catalogue(path, allowance)
+    if len(header) > 8 and not any(header[8:]):
+        raise EOFError("its header is zeros")
     kinds = [kind for magic, kind in _OTHER_KINDS.items() if header.startswith(magic)]
     foreign = "is neither a .npz nor a MAT file of version 5 or later; use numpy.savez or save -v7"
     unknown = foreign if header else "is empty; save it again"
@@ -119,4 +123,7 @@ def _load_npy(path: Path, member: str, allowance: Allowance) -> Array:
             )
         allowance.spend(name, prod(shape) * dtype.itemsize)
         stream.seek(0)
-        return npy.read_array(stream, allow_pickle=False)
+        values = npy.read_array(stream, allow_pickle=False)
+        if stream.read(1):  # the checksum is compared only at the end
+            raise ValueError(f"{name} is longer than it declares")
+        return values

@@ -112,6 +112,12 @@ def test_own_names_given_values_and_near_misses(path, write):
 
 
 @every_format
+def test_a_name_outside_the_locale_is_read(path, write):
+    write(path, variables(RIS))
+    assert_same(load_problem(path.rename(path.with_name("caf\udce9.mat"))), RIS)
+
+
+@every_format
 def test_single_precision_and_integer_signs(path, write):
     signs = np.sign(ARRAY.measurement.combiner.real).astype(np.int8)
     write(path, {"y": ARRAY.measurement.y.astype(np.complex64), "combiner": signs, "carrier_hz": np.float32(28e9)})
@@ -214,9 +220,12 @@ def test_a_declared_size_is_refused_before_unpacking(path):
         np.lib.format.write_array_header_1_0(stream, {"descr": "<c16", "fortran_order": False, "shape": (10**6, 10**6)})
     with pytest.raises(ValueError, match="ris_phases it declares 16,000 GB"):
         load_problem(path)
-    savemat(path, {"data": {"ris_phases": np.zeros((1000, 1000))}}, do_compression=True)
+    large = np.zeros((1000, 1000))
+    savemat(path, {"data": variables(ARRAY) | {"unused": large}}, do_compression=True)
+    assert_same(load_problem(path, max_gigabytes=0.001), ARRAY)
+    savemat(path, {"data": variables(ARRAY) | {"combiner": large}}, do_compression=True)
     assert path.stat().st_size < 1e5
-    with pytest.raises(ValueError, match="with data it declares"):
+    with pytest.raises(ValueError, match=r"with data\.combiner it declares"):
         load_problem(path, max_gigabytes=0.001)
 
 
