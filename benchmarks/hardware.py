@@ -42,17 +42,7 @@ if __name__ == "__main__":
     with Parallel(n_jobs=-1) as parallel:
         for name, scenario in LINKS.items():
             errors, seconds, expected = np.transpose(parallel(delayed(run)(scenario, t) for t in range(trials)))
-            levels, predicted = (
-                (errors.mean(), np.median(errors), errors.max()),
-                abs(np.log10(expected / errors)) <= 0.4,
-            )
-            rows.append(
-                [
-                    name,
-                    str(trials),
-                    *map(decibels, levels),
-                    f"{predicted.mean():.0%}",
-                    f"{1e3 * np.median(seconds):,.0f}",
-                ]
-            )
+            levels = map(decibels, (errors.mean(), np.median(errors), errors.max()))
+            predicted = np.mean(abs(np.log10(expected / errors)) <= 0.4)
+            rows.append([name, str(trials), *levels, f"{predicted:.0%}", f"{1e3 * np.median(seconds):,.0f}"])
     write_into("hardware.md", "hardware", table(["Link", "Trials", *NMSE_HEADS, *PREDICTION_AND_TIME_HEADS], rows))
