@@ -1,7 +1,8 @@
-"""The search for the setting of a surface that brings the most power to a receiver.
+"""The search for the RIS setting that maximises the received power.
 
-The power Σ_f ‖H_f x_f + d_f‖² is convex in the coefficients x. So it never falls if each element takes the state that
-adds most along what is received now, and repeating that ends in a local optimum. Many starts ascend side by side.
+The power Σ_f ‖H_f x_f + d_f‖² is convex in the coefficients x. It therefore never falls if each element takes the state
+with the largest projection on the current received vector, and repeating this step converges to a local optimum. Many
+starting points are iterated in parallel.
 """
 
 from collections.abc import Iterator
@@ -13,20 +14,20 @@ import numpy as np
 from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.budget import TILE_ENTRIES, tiles
 
-_DIRECTIONS = 8  # the channel's strongest, from which starts are mixed
-_STAGES = ((64, 4), (16, 8), (4, 40))  # how many of the best starts go on, and for how many passes at most
-_SAMPLED_ELEMENTS = 8192  # of a larger surface, on which the starts compete
+_DIRECTIONS = 8  # the number of leading singular vectors from which starting points are mixed
+_STAGES = ((64, 4), (16, 8), (4, 40))  # for each stage: the number of starts kept, and the most passes
+_SAMPLED_ELEMENTS = 8192  # on a much larger surface, the starts are compared on a sample of this size
 _LAST_PASSES = 20
-_SETTLED = 1e-5  # the relative rise in power over one pass
+_SETTLED = 1e-5  # the relative rise in power per pass below which the iteration stops
 _GOLDEN_TURN = (5**0.5 - 1) / 2  # its multiples fill a circle evenly, and so any sector of it
 
 
 @dataclass(frozen=True, eq=False)
 class Alphabet:
-    """What an element can be set to. A setting holds codes, or for continuous phases the coefficients themselves.
+    """The states that an element can take. A setting holds codes, or the coefficients if phases are continuous.
 
     Attributes:
-        states: Codes × subcarriers, with one column where they are the same on all; None for continuous phases.
+        states: Codes × subcarriers, with one column if they do not depend on frequency; None for continuous phases.
         evenly_spaced: Whether they are exp(j2π code / count).
     """
 
@@ -45,7 +46,7 @@ class Alphabet:
 
     @cached_property
     def factors(self) -> tuple[Array, Array]:
-        """Terms × codes and terms × subcarriers, whose few products sum to the states."""
+        """A low-rank factorisation of the states, as terms × codes and terms × subcarriers."""
         if self.states is None or self.states.shape[1] == 1:
             return np.ones((1, 1)) if self.states is None else self.states.T, np.ones((1, 1))
         by_code, values, by_subcarrier = np.linalg.svd(self.states, full_matrices=False)
@@ -57,7 +58,7 @@ class Alphabet:
         return 1 if self.evenly_spaced else sum(self.factors[0].shape)
 
     def best(self, worth: Array) -> Array:
-        """The setting (…) that maximises Re Σ worth · term, for `worth` of terms × …."""
+        """The setting (…) that maximises Re Σ `worth` · `terms`(setting), for weights `worth` of terms × …."""
         if self.states is None:
             size = abs(worth[0])
             return np.divide(worth[0].conj(), size, out=np.ones_like(worth[0]), where=size > 0)
@@ -71,7 +72,7 @@ class Alphabet:
         return setting[None] if self.states is None else self.factors[0][:, setting]
 
     def coefficients(self, setting: Array) -> Array:
-        """Elements × subcarriers, or × 1."""
+        """The reflection coefficients of a setting: elements × subcarriers, or elements × 1."""
         return setting[:, None] if self.states is None else self.states[setting]
 
 
@@ -79,7 +80,7 @@ class Alphabet:
 class Surface:
     """A channel (M × N × F), a direct path (M × F), and the states of the elements.
 
-    What is received is kept as starts × M F, and settings as starts × N.
+    Received signals have the shape starts × M F, and settings the shape starts × N.
     """
 
     cube: Array
@@ -112,21 +113,21 @@ class Surface:
         return np.sum(self._weights * (self.alphabet.terms(settings) @ rows.T), axis=0)
 
     def improved(self, received: Array) -> tuple[Array, Array]:
-        """The settings that add most along `received`, and what is received with them, in one pass."""
+        """One pass: the settings with the largest projection on `received`, and their received signals."""
         along, direct = received.conj() * self._weights, self.direct.ravel()
         parts, reflected = [], np.zeros_like(received)
         for _, rows in self.blocks(len(received) * self.alphabet.entries_per_choice):
             parts.append(self.alphabet.best(along @ rows))
             reflected += self._reflected(parts[-1], rows)
         settings = np.concatenate(parts, axis=1)
-        if self.alphabet.states is None:  # by itself, the common phase only creeps toward that of a weak direct path
+        if self.alphabet.states is None:  # align the common phase, which converges slowly for a weak direct path
             turns = self.alphabet.best((reflected @ direct.conj())[None, :, None])
             settings, reflected = settings * turns, reflected * turns
         return settings, reflected + direct
 
 
 def best_setting(surface: Surface) -> tuple[Array, Array]:
-    """The best setting that is found (N), and what the receiver gets with it (M × F)."""
+    """The best setting found (N), and its received signal (M × F). Each pass costs O(starts · M N F)."""
     rng = np.random.default_rng(0)
     sample = _sampled(surface, rng)
     received = _starts(sample, rng)
@@ -138,7 +139,7 @@ def best_setting(surface: Surface) -> tuple[Array, Array]:
 
 
 def _ascended(surface: Surface, received: Array, passes: int) -> tuple[Array, Array]:
-    """Settings and what they bring, best first."""
+    """Iterate to convergence or for `passes`, and return the settings and their received signals, best first."""
     powers = np.zeros(len(received))
     for _ in range(passes):
         settings, received = surface.improved(received)
@@ -150,25 +151,25 @@ def _ascended(surface: Surface, received: Array, passes: int) -> tuple[Array, Ar
 
 
 def _distinct(received: Array) -> Array:
-    """Without starts that have met the one before them."""
+    """Drop each start that has converged to the same power as the previous one."""
     powers = power(received).sum(axis=1)
     return received[np.r_[True, abs(np.diff(powers)) > 1e-12 * powers[1:]]]
 
 
 def _sampled(surface: Surface, rng: np.random.Generator) -> Surface:
-    """Fewer elements that bring a receiver about as much: strong ones are drawn more often, and count less each."""
+    """A smaller surface with about the same received signal, by importance sampling of the elements."""
     if surface.cube.shape[1] <= 2 * _SAMPLED_ELEMENTS:
         return surface
     sizes = np.concatenate([np.sqrt(power(rows).sum(axis=0)) for _, rows in surface.blocks()])
     chances = sizes / sizes.sum() if sizes.any() else np.full(len(sizes), 1 / len(sizes))
-    # One draw from each equal share of the total has less variance than independent draws.
+    # Stratified sampling has less variance than independent draws.
     levels = (np.arange(_SAMPLED_ELEMENTS) + rng.random(_SAMPLED_ELEMENTS)) / _SAMPLED_ELEMENTS
     drawn = np.searchsorted((totals := np.cumsum(chances)), levels * totals[-1])
     return replace(surface, cube=surface.cube[:, drawn] / (_SAMPLED_ELEMENTS * chances[drawn, None]))
 
 
 def _starts(surface: Surface, rng: np.random.Generator) -> Array:
-    """What is received with settings that follow the strongest singular vectors, at many phases, and mixtures."""
+    """Initial received signals: of settings matched to the leading singular vectors at many phases, and to mixtures."""
     count, (vectors, values) = _STAGES[0][0] - 1, _strongest_directions(surface, rng)
     mixtures = rng.normal(size=(count, len(values), 2)).view(complex)[..., 0] * values
     pure = np.r_[np.zeros(count // 4, int), np.arange(count // 4) % len(values)]
@@ -186,7 +187,7 @@ def _starts(surface: Surface, rng: np.random.Generator) -> Array:
 
 
 def _strongest_directions(surface: Surface, rng: np.random.Generator) -> tuple[Array, Array]:
-    """About the leading right singular vectors (N × a few) and their values, by subspace iteration."""
+    """Approximate leading right singular vectors (N × a few) and singular values, by subspace iteration."""
     elements = surface.cube.shape[1]
     vectors = rng.normal(size=(elements, min(_DIRECTIONS, elements, surface.direct.size)))
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""How an estimate's channel moves with the parameters of its paths: what a Fisher information is made of."""
+"""The derivatives of an estimated channel by its path parameters, for the Fisher information of pilot design."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,24 +12,24 @@ from fresnelops.operators.waves import ANGLE, CURVATURE, VERTICAL_ANGLE, path_le
 from .result import Estimate, Path, Sounding
 
 _MOST_SUBCARRIERS = 5  # enough to follow beam squint, and to tell most delays apart
-_MOST_STREAMS = 6  # of a hop that has no paths
+_MOST_STREAMS = 6  # for a hop that is not described by paths
 _MOST_PATHS = 16  # on each hop
-_DESCRIBED = 0.9  # of the channel's power: where the paths' waves span less, the hop is taken from the channel
-_FAINT = 0.01  # of the mean power of a field, or of the strongest stream's
-_DISTINCT = 1e-5  # of the largest eigenvalue: a smaller one is an ambiguity between the hops, or rounding
+_DESCRIBED = 0.9  # if the paths span less than this fraction of the power, the hop is taken from the channel
+_FAINT = 0.01  # a negligible power, relative to a field's mean or to the strongest stream
+_DISTINCT = 1e-5  # a smaller relative eigenvalue is an ambiguity between the hops, or rounding
 
 
 def sensitivities(result: Estimate, sounding: Sounding, cube: Array) -> Array:
-    """Parameters × streams × N: the derivatives of the estimate's `cube` (M × N × F), orthonormal over the reals.
+    """The derivatives of the estimate's `cube` (M × N × F), orthonormalised over the reals: parameters × streams × N.
 
-    A stream is one BS path on one subcarrier, and BS paths are taken to arrive in orthogonal beams. Where the array
+    A stream is one BS path on one subcarrier, and BS paths are assumed to arrive in orthogonal beams. If the result
     would be too large, it covers fewer subcarriers, and then only the stronger paths. It is in single precision.
     """
     table, elements = _by_hop(result.paths), sounding.aperture.elements
     described = _share_in_paths(result, sounding, cube) > _DESCRIBED
     hops = min(len(table), _MOST_PATHS) if described or len(table) > 1 else min(len(cube), _MOST_STREAMS)
     hops, users, count = _affordable(hops, len(table[0]), cube.shape[2], elements)
-    # Unevenly over the band, so that no two delays look alike on all of them.
+    # Space the subcarriers unevenly, so that no two delays are aliases on all of them.
     places = np.linspace(0, 1, count) ** 1.3 if count > 1 else np.array([0.5])
     chosen = sounding.frequencies_hz.argsort()[np.unique(np.rint(places * (cube.shape[2] - 1)).astype(int))]
     frequencies_hz = sounding.frequencies_hz[chosen]
@@ -48,7 +48,7 @@ def sensitivities(result: Estimate, sounding: Sounding, cube: Array) -> Array:
 
 
 def weakest_share(paths: Sequence[Path]) -> float:
-    """The power of the weakest path on either hop, as a share of that hop's."""
+    """The smallest ratio, over both hops, of a path's power to the total power of its hop."""
     table = _by_hop(paths)
     hops = [
         np.array([energy(path.gain * path.visibility) for path in hop]) for hop in (table[0], [row[0] for row in table])
@@ -57,7 +57,7 @@ def weakest_share(paths: Sequence[Path]) -> float:
 
 
 def _affordable(hops: int, users: int, subcarriers: int, elements: int) -> tuple[int, int, int]:
-    """How many BS paths, user paths and subcarriers there is room for. A path has about six parameters."""
+    """The numbers of BS paths, user paths and subcarriers that fit in memory, at about six parameters per path."""
     users, subcarriers = min(users, _MOST_PATHS), min(subcarriers, _MOST_SUBCARRIERS)
     while 6 * (hops + users) * hops * subcarriers * elements > 4 * DENSE_ENTRIES:
         if subcarriers > 1:
@@ -72,7 +72,7 @@ def _affordable(hops: int, users: int, subcarriers: int, elements: int) -> tuple
 
 
 def _share_in_paths(result: Estimate, sounding: Sounding, cube: Array) -> float:
-    """The share of the channel that the waves of the paths span, on the subcarrier nearest to the carrier."""
+    """The fraction of the channel's energy in the span of the paths' waves, on the subcarrier nearest the carrier."""
     central = abs(sounding.frequencies_hz - sounding.aperture.carrier_hz).argmin()
     waves = _waves(result.paths[: 2 * _MOST_PATHS], result, sounding, sounding.frequencies_hz[[central]])[:, 0].T
     rows = cube[..., central].T.astype(complex)
@@ -80,7 +80,7 @@ def _share_in_paths(result: Estimate, sounding: Sounding, cube: Array) -> float:
 
 
 def _by_hop(paths: Sequence[Path]) -> list[list[Path]]:
-    """BS paths × user paths, strongest first. Paths that are no such product make one row."""
+    """The paths as a table of BS paths × user paths, strongest first, or as one row if they form no such table."""
     rows: dict[tuple[float | None, float | None], list[Path]] = {}
     for path in paths:
         rows.setdefault((path.bs_angle, path.bs_vertical_angle), []).append(path)
@@ -99,10 +99,11 @@ def _waves(paths: Sequence[Path], result: Estimate, sounding: Sounding, frequenc
 
 
 def _behind_hop(waves: Array, cube: Array, most: int) -> Array:
-    """Streams × paths × F × N, where the channel is the sum of these waves times a hop that the paths do not describe.
+    """Streams × paths × F × N, for a channel that is the sum of these waves times a hop that no paths describe.
 
-    Such are the hop of a site, and the tilt toward the front that a hop adds on a curved surface. The streams are the
-    channel's principal directions at the base station, and each wave has its share of them on each element.
+    Examples are the hop of a `Site`, and the depth tilt that a hop adds on a curved surface. The streams are the
+    channel's principal directions at the base station. On each element they are divided among the waves in proportion
+    to the waves' values.
     """
     field, rows = waves.sum(axis=0), cube.transpose(2, 0, 1).astype(complex)
     _, values, directions = np.linalg.svd(rows, full_matrices=False)
@@ -115,7 +116,10 @@ def _behind_hop(waves: Array, cube: Array, most: int) -> Array:
 def _derivatives(
     pairs: Array, user_paths: Sequence[Path], bs_paths: int, sounding: Sounding, frequencies_hz: Array
 ) -> Iterator[Array]:
-    """Streams × F × N for each real parameter, each up to a real factor. The first `bs_paths` streams can move."""
+    """Each real parameter's derivative (streams × F × N), up to a real factor.
+
+    Only the first `bs_paths` streams have parameters of their own.
+    """
     aperture = sounding.aperture
     columns = np.array([ANGLE, *[VERTICAL_ANGLE] * aperture.planar, CURVATURE])
     slopes = path_lengths(aperture, np.array([path.wavefront for path in user_paths]), columns)[1]

@@ -1,4 +1,4 @@
-"""A path's amplitude may vary smoothly over the band, as antennas, reflections and diffraction make it."""
+"""Smooth variation of a path's amplitude with frequency, as caused by antennas, reflection and diffraction."""
 
 from functools import lru_cache
 
@@ -10,17 +10,17 @@ from fresnelops.operators.waves import DELAY
 from .channel import ChannelModel, Smoothing
 from .fit import Fit
 
-_VARIANCES = np.geomspace(1e-10, 1, 31)  # of the slope, relative to the path's gain
-_DECAYS = np.array([1, 0.6, 0.25, 0.03])  # from the variance of one degree to that of the next
+_VARIANCES = np.geomspace(1e-10, 1, 31)  # candidate variances of the linear coefficient, relative to the path's gain
+_DECAYS = np.array([1, 0.6, 0.25, 0.03])  # candidate ratios of the variances of successive polynomial degrees
 _HIGHEST_DEGREE = 32
-_CHOICE_NATS = 2.5  # what the best of those priors gains by chance
+_CHOICE_NATS = 2.5  # the log-evidence that the best of these priors gains on pure noise
 
 
 def with_smooth_gains(fit: Fit) -> ChannelModel:
-    """The model with the spectra of the user's paths at their posterior mean.
+    """The model with each user path's frequency response at its posterior mean.
 
-    A spectrum is 1 plus polynomials over the band with Gaussian weights, under the prior that the evidence favours.
-    A path gets a free gain on each subcarrier if its spectrum is not smooth. Costs O(paths · F N).
+    The response is 1 plus polynomials in frequency with Gaussian weights, under the prior with the highest evidence. A
+    path whose response is not smooth gets an independent gain on each subcarrier. Costs O(paths · F N).
     """
     model, paths, (field, sensing_gain) = fit.model, fit.model.user_paths, fit.matched_field
     polynomials, count = _polynomials(model.band.offsets_hz.tobytes()), len(field)
@@ -48,7 +48,7 @@ def with_smooth_gains(fit: Fit) -> ChannelModel:
 
 @lru_cache(maxsize=4)
 def _polynomials(packed_offsets_hz: bytes) -> Array:
-    """F × degrees from the first: of mean power one, and orthogonal to each other and to a constant."""
+    """F × degrees: polynomials from degree one up, of unit mean power, orthogonal to each other and to a constant."""
     offsets_hz = np.frombuffer(packed_offsets_hz)
     places = 2 * (offsets_hz - offsets_hz.min()) / np.ptp(offsets_hz) - 1
     basis = np.polynomial.legendre.legvander(places, min(len(np.unique(places)) - 1, _HIGHEST_DEGREE))

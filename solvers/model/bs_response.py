@@ -1,4 +1,4 @@
-"""A base station that is not calibrated: each BS path's response deviates from its plane wave, antenna by antenna."""
+"""An uncalibrated base station, where each antenna's response to a BS path deviates from the steering vector."""
 
 import numpy as np
 
@@ -7,22 +7,22 @@ from fresnelops.operators.arrays import power
 from .channel import ChannelModel
 from .fit import Fit
 
-_VARIANCES = np.geomspace(1e-7, 1e2, 46)  # of the relative deviation, 2 dB apart
+_VARIANCES = np.geomspace(1e-7, 1e2, 46)  # candidate variances of the relative deviation, 2 dB apart
 
 
 def with_free_bs_response(fit: Fit) -> tuple[ChannelModel, float]:
-    """The model with the deviations at their posterior mean, and the nats that this gains over plane waves.
+    """The model with the deviations at their posterior mean, and its gain in log-evidence over a calibrated BS.
 
-    The deviations are Gaussian, the same over the band, and have the variance that the evidence favours. With the
-    other parts held they are linear, and independent along the groups of antennas and the eigenvectors of the BS
-    paths' Gram matrix. Costs O(F M P L) for L BS paths.
+    The deviations are Gaussian, the same on all subcarriers, and have the variance with the highest evidence. With the
+    rest of the model fixed, the observations are linear in them. They decouple along the groups of antennas and the
+    eigenvectors of the BS paths' Gram matrix. Costs O(F M P L) for L BS paths.
     """
     data, arrivals, received = fit.data, fit.model.arrivals, fit.whiten_pilots(fit.received)
     central, sizes = arrivals.responses[:, data.subcarriers // 2], data.counts / data.subcarriers
     strengths, mixing = np.linalg.eigh((received @ received.conj().mT).sum(axis=0))
     squint = (arrivals.responses * central.conj()[:, None]).transpose(1, 2, 0)
     gradient = (squint.conj() * (fit.weighted_residual @ fit.received.conj().mT)).sum(axis=0)
-    # In units of each coordinate's own error, the least-squares deviation has variance 1 + ratio.
+    # Normalised by its standard error, each coordinate of the least-squares deviation has variance 1 + ratio.
     roots = fit.covariance.kronecker_roots[0] * np.sqrt(strengths.clip(1e-100))
     scores = (
         data.split((central * (arrivals.visibility - 1)).T @ mixing) * roots + data.split(gradient @ mixing) / roots

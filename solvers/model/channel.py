@@ -19,18 +19,18 @@ from fresnelops.operators.waves import BEARING, BEARINGS, CURVATURE, DELAY
 
 from .paths import AMPLITUDE, PARAMETERS, PHASE, Band, PathSet
 
-_TAIL = 1.5  # half the power of the curvature with which the rings of a plane grow
+_TAIL = 1.5  # rings on a plane grow as curvature ** (2 * _TAIL)
 
 
 class LowRank(NamedTuple):
-    """A channel as `beams` (F × M × rank) times `rows` (F × rank × N)."""
+    """A channel (F × M × N) stored as the product of `beams` (F × M × rank) and `rows` (F × rank × N)."""
 
     beams: Array
     rows: Array
 
     @classmethod
     def of(cls, cube: Array) -> "LowRank":
-        """Any channel (F × M × N), with an identity on its shorter side."""
+        """Any channel (F × M × N) in this form, with an identity matrix as the smaller factor."""
         subcarriers, antennas, elements = cube.shape
         identity = np.tile(np.eye(min(antennas, elements), dtype=complex), (subcarriers, 1, 1))
         return cls(identity, cube) if antennas <= elements else cls(cube, identity)
@@ -46,7 +46,7 @@ class LowRank(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    """What the smooth spectra of a model's paths cost: their Occam factor, and complex degrees of freedom."""
+    """The log Occam factor and the complex degrees of freedom of the paths' smooth frequency responses."""
 
     nats: float = 0.0
     unknowns: float = 0.0
@@ -54,28 +54,28 @@ class Smoothing(NamedTuple):
 
 @dataclass(eq=False)
 class ChannelModel:
-    """The unknowns. It holds no data, and is never changed in place.
+    """The unknown parameters of a channel. It holds no data, and is never changed in place.
 
-    Paths are numbered through the user's and on through the BS paths. Only sums over the two hops show, so the first
-    departure is held as the reference.
+    Paths are numbered with the user paths first and the BS paths after them. Only sums of the two hops' parameters are
+    identifiable, so the first departure is fixed as the reference.
     """
 
     user_paths: PathSet
     departures: PathSet
     arrivals: PathSet
-    direct: bool = False  # whether a term is constant over the pilots
-    response_unknowns: float = 0.0  # complex degrees of freedom of the BS response; none where it is calibrated
+    direct: bool = False  # whether there is a direct path, which is constant over the pilots
+    response_unknowns: float = 0.0  # complex degrees of freedom of the BS response; zero if it is calibrated
     smoothing: Smoothing = Smoothing()  # noqa: RUF009
 
     def __post_init__(self) -> None:
-        self.blocks = self.user_paths, self.departures, self.arrivals  # what descent moves, in its parameters' order
+        self.blocks = self.user_paths, self.departures, self.arrivals  # in the order of the parameter vector
         self.band, self.tapered = self.user_paths.space.band, self.user_paths.visibility.dtype == complex
 
     def __len__(self) -> int:
         return len(self.user_paths.gains) + len(self.departures.gains)
 
     def but(self, *blocks: PathSet, **changes: Any) -> "ChannelModel":
-        """A copy with the leading blocks, and these fields, changed."""
+        """A copy in which the first blocks and the named fields are replaced."""
         values = *blocks, *self.blocks[len(blocks) :], self.direct, self.response_unknowns, self.smoothing
         fields = list(map(changes.pop, self.__match_args__, values))
         return ChannelModel(*fields, **changes)
@@ -86,17 +86,17 @@ class ChannelModel:
         of_user, of_bs = kept[: len(self.user_paths)], kept[len(self.user_paths) :]
         departures = self.departures[of_bs]
         departures.free[0, :BEARING] = departures.free[0, DELAY:] = False
-        departures.free[0, BEARINGS] &= departures.space.aperture.curved  # where it holds part of the depth's tilt
+        departures.free[0, BEARINGS] &= departures.space.aperture.curved  # on a curved aperture it sets the depth tilt
         return self.but(self.user_paths[of_user], departures, self.arrivals[of_bs])
 
     def with_other_squint(self) -> "ChannelModel":
-        """With responses that all follow the carrier, as many simulators make them; or back again."""
+        """The model with beam squint switched off or on. Many simulators use the carrier's wavelength throughout."""
         band = Band(self.band.carrier_hz, self.band.offsets_hz, not self.band.squints)
         return self.but(*(block.but(space=replace(block.space, band=band)) for block in self.blocks))
 
     @cached_property
     def free(self) -> Array:
-        """The `free` tables of all blocks, one below the other."""
+        """Flags of the parameters that are optimised: the `free` tables of all blocks, stacked."""
         return np.concatenate((self.user_paths.free, self.departures.free, self.arrivals.free))
 
     def with_free(self, free: Array) -> "ChannelModel":
@@ -113,10 +113,10 @@ class ChannelModel:
         return model
 
     def prior(self, entry_power: float) -> tuple[float, Array]:
-        """The prior's nats, and its shares of the Hessian's diagonal and the gradient, laid out as `free`.
+        """The negative log prior, and its terms in the Hessian's diagonal and the gradient, each shaped like `free`.
 
-        The gain of each pair of paths has variance `entry_power`. That matters only for paths that cancel each other
-        or hide from the pilots.
+        The gain of each pair of paths has variance `entry_power`. This matters only for paths that cancel each other or
+        that the pilots hardly observe.
         """
         user_paths, departures, arrivals = self.blocks
         geometries = user_paths.geometry, departures.geometry, arrivals.geometry
@@ -125,12 +125,12 @@ class ChannelModel:
 
     @cached_property
     def selective(self) -> Array:
-        """Which paths have a gain of their own on each subcarrier, in place of a delay."""
+        """Flags of the paths that have an independent gain on each subcarrier in place of a delay."""
         return _selective(self.user_paths.spectra, self.departures.spectra, self.free)
 
     @cached_property
     def unknowns(self) -> float:
-        """Complex degrees of freedom on the large aperture, without those of tapers."""
+        """The complex degrees of freedom of the paths, excluding those of tapers."""
         spectra = np.count_nonzero(self.selective) * (len(self.band.offsets_hz) - 1)
         return float(np.count_nonzero(self.free) / 2 + spectra + self.smoothing.unknowns)
 
@@ -146,15 +146,15 @@ class ChannelModel:
 
     @property
     def channel(self) -> LowRank:
-        """The beams, and what each BS path carries."""
+        """The channel as the beams times, for each BS path, its departure multiplied by the user's channel."""
         return LowRank(self.beams, _carried(self.departures.values, self.incident))
 
 
 @kernel
 def _heavy_tailed(nats: float, gaussian: bool) -> tuple[float, float]:
-    """What a curvature costs, from what it would under a Gaussian prior, and the derivative of the one by the other.
+    """A curvature's negative log prior, given its value `nats` under a Gaussian, and the derivative by `nats`.
 
-    Beyond one nat the cost grows only as the logarithm of the number of rings, so that the data can overrule a range.
+    Above one nat it grows only as the logarithm of the number of rings, so that the data can overrule `min_range_m`.
     """
     if gaussian or nats <= 1:
         return nats, 1.0
@@ -163,7 +163,7 @@ def _heavy_tailed(nats: float, gaussian: bool) -> tuple[float, float]:
 
 @kernel
 def curvature_nats(precisions: Array, curvatures: Array) -> Array:
-    """The prior's cost of each curvature in 1/m, under the `precisions` of a `PathSpace`."""
+    """The negative log prior of each curvature (in 1/m), for the `precisions` of a `PathSpace`."""
     nats, (positive, negative) = np.empty(len(curvatures)), (precisions[0, CURVATURE], precisions[1, CURVATURE])
     for i, curvature in enumerate(curvatures):
         precision = negative if curvature < 0 else positive
@@ -173,7 +173,7 @@ def curvature_nats(precisions: Array, curvatures: Array) -> Array:
 
 @kernel
 def _prior(geometries: Any, precisions: Any, of_user: Array, of_bs: Array, entry_power: float) -> tuple[float, Array]:
-    """`of_user` and `of_bs` are the paths' powers on each hop."""
+    """The kernel of `ChannelModel.prior`. `of_user` and `of_bs` are the powers of the paths on each hop."""
     users, bs_paths, row = sum(of_user), sum(of_bs), 0
     nats, terms = users * bs_paths / entry_power, np.zeros((2, len(of_user) + 2 * len(of_bs), PARAMETERS))
     for block in range(3):

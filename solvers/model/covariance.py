@@ -1,11 +1,12 @@
-"""Noise and diffuse power: the one place where they are learned, and the likelihood that they give.
+"""Estimation of the noise variance and the diffuse powers, and the likelihood of a residual.
 
-What the paths leave over is noise plus a diffuse channel that is white over the elements, with a power of its own in
-each group of BS directions. In group g and pilot mode p it is Gaussian, with variance
+The residual of the paths is noise plus a diffuse channel that is white over the elements, with a separate power in each
+group of BS directions. In group g and pilot mode p it is Gaussian, with variance
 
     noise · noise_gains[g] + powers[g] · strengths[p]
 
-Spare pilots, spare BS directions and the spread of the strengths each tell the two terms apart.
+The two terms can be separated if there are more pilots than their rank, BS directions without signal, or unequal
+strengths.
 """
 
 from functools import cached_property
@@ -19,15 +20,15 @@ from fresnelops.operators.jit import kernel
 
 from .observations import Observations
 
-DIFFUSE_NATS = 3.0  # the prior odds against diffuse power in a group, as a logarithm
-_LEAST_LEFT = 0.05  # of the noise, however many unknowns were fitted
+DIFFUSE_NATS = 3.0  # the log prior odds against diffuse power in a group
+_LEAST_LEFT = 0.05  # the smallest fraction of the noise assumed to remain after fitting
 
-# The energies (groups × modes), and of the data: counts, noise_gains, strengths, spare_energy and spare_count.
+# The residual energies (groups × modes), then the data's counts, noise_gains, strengths, spare_energy, spare_count.
 Statistics: TypeAlias = tuple[Array, Array, Array, Array, float, int]
 
 
 class Covariance:
-    """The variances above, none of which counts as less than `floor`. Powers are per sample, as the noise is."""
+    """The residual variances of the formula above, each at least `floor`. `noise` and `powers` are per sample."""
 
     def __init__(self, data: Observations, noise: float, powers: Array, floor: float = 0.0) -> None:
         self.data, self.noise, self.powers, self.floor = data, noise, powers, floor
@@ -45,9 +46,10 @@ class Covariance:
         return Covariance(self.data, self.noise, self.powers, floor)
 
     def floor_for(self, contrast: float) -> float:
-        """The floor at which no weight exceeds a direction's by more than `contrast`.
+        """The variance floor at which no weight exceeds that of any group by more than the factor `contrast`.
 
-        A weak direction allows less: it is known only roughly, so its true beam has a part in the last group.
+        The factor is smaller for a weak signal direction. That direction is estimated only roughly, so part of its true
+        beam leaks into the last group.
         """
         data = self.data
         rest = data.antennas - data.rank
@@ -60,14 +62,14 @@ class Covariance:
 
     @cached_property
     def kronecker_roots(self) -> tuple[Array, Array]:
-        """Factors for the rows of `split` and for the modes, whose product is √`weights` for a typical wave.
+        """Factors for the rows of `split` and for the modes, whose outer product approximates √`weights`.
 
-        They keep the Gram matrix of derivatives a Hadamard product of two small ones.
+        With this Kronecker approximation, the Gram matrix of the derivatives is a Hadamard product of two small ones.
         """
         return _kronecker_roots(self.weights, self.data.modes.strengths, self.powers, self.data.group_of)
 
     def weigh(self, parts: Array) -> Array:
-        """C⁻¹ times F × (rank + M) × modes."""
+        """C⁻¹ times `parts` (F × (rank + M) × modes), where C is this covariance."""
         return _weigh(parts, self.weights)
 
     def constant_part(self, parts: Array) -> Array:
@@ -77,7 +79,10 @@ class Covariance:
 
 
 class Residual:
-    """What a model leaves of the observations, in the `parts` of `split`, once each group has `spent` some unknowns."""
+    """The observations minus a model, as `parts` from `Observations.split`.
+
+    `spent` is the number of complex unknowns that were fitted in each group.
+    """
 
     def __init__(self, data: Observations, parts: Array, spent: Array) -> None:
         self.data, self.parts, self.spent, self.energies = data, parts, spent, _group_energies(parts, len(spent))
@@ -90,7 +95,10 @@ class Residual:
 
     @cached_property
     def covariance(self) -> Covariance:
-        """The likeliest. Unless the noise is given, the last group gets diffuse power only if that pays for itself."""
+        """The maximum-likelihood covariance.
+
+        Unless the noise variance is given, the last group has diffuse power only if that gains over `DIFFUSE_NATS`.
+        """
         data, powers = self.data, np.zeros(len(self.spent))
         return Covariance(data, _learn(self.statistics, data.given_noise, data.least_noise, powers), powers)
 
@@ -100,7 +108,7 @@ class Residual:
 
     @cached_property
     def excess(self) -> float:
-        """By how many standard deviations it is more than white noise; zero where nothing shows the noise."""
+        """By how many standard deviations the residual exceeds white noise; zero if the noise is not identifiable."""
         data, terms, own, none = self.data, self.statistics, self.covariance, 0 * self.spent
         white = data.given_noise or (terms[0].sum(axis=1) @ (1 / data.noise_gains) + data.spare_energy) / data.samples
         nats = _nats(terms, none, max(white, data.least_noise), none, 0.0)
@@ -108,13 +116,13 @@ class Residual:
 
     @cached_property
     def likeliest(self) -> "Residual":
-        """Itself, or the same `across_band` where that is likelier by `DIFFUSE_NATS` for each group."""
+        """This residual, or its `across_band` form if that is more likely by `DIFFUSE_NATS` for each group."""
         if (joint := self.data.across_band) is None:
             return self
         along, price = min(self.spent.sum() / joint.rank, 0.9 * joint.snapshots), DIFFUSE_NATS * (joint.rank + 1)
         spent = np.array([along] * joint.rank + [self.spent.sum() - along * joint.rank])
         other = Residual(joint, joint.split(self.data.joined(self.parts).reshape(joint.y.shape)), spent)
-        # Directions that were picked from more antennas fit noise better, so it must also gain more over white noise.
+        # Directions chosen from a larger space overfit noise more, so the gain over white noise must be larger too.
         return other if other.nats() + price < self.nats() and other.excess**2 > self.excess**2 + 2 * price else self
 
     @cached_property
@@ -126,19 +134,19 @@ class Residual:
 
     @cached_property
     def band_correlation(self) -> float:
-        """By how many standard deviations the subcarriers of the first group are more alike than noise would be."""
+        """The correlation between the subcarriers of the first group, in standard deviations above that of noise."""
         rows = self.parts[:, : 1 if self.data.rank else None].reshape(len(self.parts), -1)
         return likeness(rows, len(rows))
 
     @property
     def independent_samples(self) -> float:
-        """Of the first group over the band: the pilots, times how many subcarriers' worth of them differ."""
+        """The effective number of samples in the first group: pilots times effectively independent subcarriers."""
         subcarriers, _, modes = self.parts.shape
         return subcarriers * modes**2 / max(self.band_correlation * sqrt(2) + modes, modes)
 
 
 def likeness(rows: Array, rank: int) -> float:
-    """By how many standard deviations rows that span `rank` dimensions are more alike than those of noise would be."""
+    """The correlation between rows that span `rank` dimensions, in standard deviations above that of noise."""
     gram = rows @ rows.conj().T if len(rows) < rows.shape[1] else rows.conj().T @ rows
     spread = energy(gram) / (energy(rows) ** 2 + 1e-300)
     return (spread * rank * rows.shape[1] - rank - rows.shape[1]) / sqrt(2) * (rank > 1)
@@ -201,9 +209,9 @@ def _group_energies(parts: Array, groups: int) -> Array:
 
 @kernel
 def _restored(energies: Array, counts: Array, spent: Array, direction_energies: Array) -> Array:
-    """Put back the noise that fitting took out, and that the choice of directions took out of the last group.
+    """Correct the energies for the noise that was absorbed by fitted unknowns and by the choice of directions.
 
-    A model puts the latter back by itself, as far as it explains those directions.
+    The second correction applies to the last group, and shrinks as the model explains the signal directions.
     """
     energies, absorbed = energies.copy(), 0.0
     for g in range(len(counts)):
@@ -231,9 +239,10 @@ def _nats(statistics: Statistics, spent: Array, noise: float, powers: Array, flo
 
 @kernel
 def _scoring(statistics: Statistics, noise: float, least: float, most: float, groups: int, powers: Array) -> float:
-    """Fisher's scoring on the powers of the first `groups`, and within its limits on the noise, which is returned.
+    """Fisher scoring of the first `groups` powers (in place) and of the noise variance, which is returned.
 
-    Each step is weighted least squares of the energies on the two terms of the variance.
+    The noise variance stays between `least` and `most`. Each step is a weighted least-squares regression of the
+    energies on the two terms of the variance.
     """
     energies, counts, noise_gains, strengths, spare_energy, spare_count = statistics
     intercepts, slopes = np.zeros(len(powers)), np.zeros(len(powers))
@@ -254,7 +263,7 @@ def _scoring(statistics: Statistics, noise: float, least: float, most: float, gr
                 )
             if g < groups:
                 intercepts[g], slopes[g] = on_power / (counts[g] * of_power), noise_gains[g] * mixed / of_power
-            if intercepts[g] > slopes[g] * noise:  # the power takes up its share
+            if intercepts[g] > slopes[g] * noise:  # the group's power is positive, so eliminate it
                 of_noise, on_noise = of_noise - mixed**2 / of_power, on_noise - mixed * on_power / of_power
             information, score = (
                 information + counts[g] * noise_gains[g] ** 2 * of_noise,
@@ -269,7 +278,7 @@ def _scoring(statistics: Statistics, noise: float, least: float, most: float, gr
             change, powers[g] = change + counts[g] * len(strengths) * step**2, power
         if change < 0.02:
             break
-    for g in range(groups):  # no signal direction has less than the rest
+    for g in range(groups):  # a signal direction has at least the diffuse power of the last group
         powers[g] = max(powers[g], powers[-1])
     return noise
 
@@ -289,7 +298,7 @@ def _learn(statistics: Statistics, given: float, least: float, powers: Array) ->
 
 @kernel
 def profile(statistics: Statistics, noises: Array, powers: Array, gains: Array, nats: Array) -> None:
-    """For each noise variance: the likeliest powers, the nats that each gains, and the negative log-likelihood."""
+    """For each noise variance, write the best powers, the nats that each gains, and the negative log-likelihood."""
     own, none = np.zeros(powers.shape[1]), np.zeros(powers.shape[1])
     for i, noise in enumerate(noises):
         _scoring(statistics, noise, noise, noise, len(own), own)

@@ -1,4 +1,4 @@
-"""The posterior of what no path explains, averaged over how the residual may divide into noise and channel."""
+"""The posterior of the white diffuse channel, averaged over the divisions of the residual into noise and channel."""
 
 import numpy as np
 from scipy.special import expit
@@ -12,20 +12,21 @@ from .fit import Fit
 
 _CONFIDENCE, _DEVIATIONS = 0.95, 1.645
 
-# The last group's diffuse power over the noise is zero, or else uniform in decibels. The likeliest noise comes last.
+# Prior of the last group's diffuse-to-noise ratio: zero, or else uniform in dB. The last hypothesis is the
+# maximum-likelihood noise variance.
 _RATIOS_DB = np.r_[-24:-15:3, -15:15:1.5, 15:46:5]
 _NOISE_SHARES = np.r_[1, 1 / (1 + 10 ** (_RATIOS_DB / 10))]
 _IMPARTIAL = np.r_[3, np.gradient(_RATIOS_DB), 1.5] / np.ptp(_RATIOS_DB)
-_ODDS = [np.r_[1, odds * _IMPARTIAL[1:]] for odds in (0.03, 0.005)]  # lower where some BS directions stand out
-SNR_DB, SNR_SPREAD_DB = 15.0, 15.0  # the prior of the SNR, which decides only where nothing shows the noise
+_ODDS = [np.r_[1, odds * _IMPARTIAL[1:]] for odds in (0.03, 0.005)]  # the second applies with signal directions
+SNR_DB, SNR_SPREAD_DB = 15.0, 15.0  # Gaussian prior of the SNR; it matters only if the noise is not identifiable
 
 
 class DiffusePosterior:
-    """The diffuse channel beside the paths of a fit.
+    """The posterior of the diffuse channel, given the paths of a fit.
 
-    Each hypothesis is a noise variance with its likeliest diffuse powers, and makes an LMMSE estimate. Energies and
-    errors are sums over the whole channel. A limit holds 95 times in 100, and does not favour the hypothesis that the
-    residual is all noise, as the means do.
+    Each hypothesis is a noise variance with its maximum-likelihood diffuse powers, and gives an LMMSE estimate.
+    Energies and errors are sums over the whole channel. Means use a prior that favours a residual of pure noise. The
+    95% limits (`error_limit`, `least_energy`, `least_noise`) use a prior that does not.
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -34,7 +35,7 @@ class DiffusePosterior:
         self._noises, powers, likely_powers, beliefs, self._impartial = self._hypotheses()
         likely_gains = self._wiener_gains(likely_powers)
         self._gains = (beliefs @ likely_gains.reshape(len(beliefs), -1)).reshape(likely_gains.shape[1:])
-        # A direct path has taken up whatever is constant over the pilots.
+        # A direct path absorbs the component that is constant over the pilots.
         self._seen = modes.strengths * (1 - power(data.constant) / data.pilots) if fit.model.direct else modes.strengths
         self.noise = float(np.exp(beliefs @ np.log(self._noises) / beliefs.sum()))
         self.error = float(beliefs @ self._errors(likely_powers, likely_gains))
@@ -48,10 +49,11 @@ class DiffusePosterior:
         errors, seen = self._errors(powers, self._wiener_gains(powers)), self._gains[0] * modes.strengths
         self.error_limit = max(self._quantile(errors, _CONFIDENCE), float(errors[best]), self.error)
         self.least_noise = self._quantile(self._noises, 1 - _CONFIDENCE)
-        self.share_left = max(1 - float(seen @ (2 - seen)) / data.elements, 0.0)  # of an error in the paths
+        # Fraction of a path error that remains.
+        self.share_left = max(1 - float(seen @ (2 - seen)) / data.elements, 0.0)
 
     def _hypotheses(self) -> tuple[Array, ...]:
-        """The plausible noise variances, their powers, those times their probability, and two sets of weights."""
+        """The plausible hypotheses: noise variances, powers, probability-weighted powers, and weights by each prior."""
         residual, data, likeliest = self.residual, self.residual.data, self.residual.covariance
         level = (residual.statistics[0][-1].sum() + data.spare_energy) / (
             data.counts[-1] * len(data.modes) + data.spare_count
@@ -62,7 +64,7 @@ class DiffusePosterior:
         profile(residual.statistics, noises, powers, gains, nats)
         if data.given_noise:
             return noises, powers, powers * expit(gains - 2 * DIFFUSE_NATS), np.ones(1), np.ones(1)
-        powers[0, -1], nats[0], gains[:, -1] = 0, nats[0] + gains[0, -1], np.inf  # the odds decide on the last group
+        powers[0, -1], nats[0], gains[:, -1] = 0, nats[0] + gains[0, -1], np.inf  # _ODDS covers the last group
         share, information = residual.diffuse_share
         nats += information / 2 * (share - powers[:, -1] / (powers[:, -1] + noises)) ** 2
         signal = LowRank(self.fit.model.beams, self.fit.received).energy + powers @ data.counts * len(data.modes)
@@ -75,15 +77,15 @@ class DiffusePosterior:
         return noises[kept], powers[kept], likely_powers[kept], beliefs[kept], impartial[kept]
 
     def _wiener_gains(self, powers: Array) -> Array:
-        """Hypotheses × groups × modes."""
+        """The Wiener gains, as hypotheses × groups × modes."""
         data = self.residual.data
         return _wiener_gains(self._noises, powers, data.noise_gains, data.modes.strengths)
 
     def _errors(self, powers: Array, gains: Array) -> Array:
-        """Of the averaged estimate under each hypothesis, whose own Wiener gains these are."""
+        """The squared error of the averaged estimate under each hypothesis, given its powers and Wiener gains."""
         data, modes = self.residual.data, self.residual.data.modes
         misses = _misses(gains, self._gains, self.residual.energies, modes.strengths)
-        # What the pilots do not see keeps its prior variance.
+        # The part of the channel outside the pilots' span keeps its prior variance.
         return (powers * np.maximum(data.elements - gains @ self._seen, 0) @ data.counts + misses) / modes.mean_strength
 
     def _quantile(self, values: Array, level: float) -> float:
@@ -91,7 +93,7 @@ class DiffusePosterior:
         return float(values[order[self._impartial[order].cumsum().searchsorted(level)]])
 
     def added_to(self, paths: LowRank, negligible: float) -> LowRank:
-        """These paths plus the LMMSE estimate of what they leave, in the groups where that is not `negligible`."""
+        """`paths` plus the LMMSE estimate of their residual, omitting groups where its energy is `negligible`."""
         data, y = self.residual.data, self.fit.data.y
         energies = self._gains**2 * self.residual.energies @ data.modes.strengths / data.modes.mean_strength
         if not len(rows := np.flatnonzero((energies * len(energies) > negligible)[data.group_of])):
@@ -116,7 +118,7 @@ def _wiener_gains(noises: Array, powers: Array, noise_gains: Array, strengths: A
 
 @kernel
 def _misses(gains: Array, mean_gains: Array, energies: Array, strengths: Array) -> Array:
-    """The energy by which each hypothesis's estimate differs from the mean one."""
+    """The squared distance between each hypothesis's estimate and the averaged estimate."""
     misses = np.zeros(len(gains))
     for i in range(len(gains)):
         for g in range(len(energies)):

@@ -1,8 +1,8 @@
 """Errors of the elements: channel[f, m, n] = gain[n] · paths[f, m, n], with the gains under a `GainPrior`.
 
-With the paths held, the observations are linear in the gains through a Khatri-Rao product of the pilots and the paths.
-Vector approximate message passing alternates between that product, along its eigenmodes, and the prior of each gain.
-The modes cost O(N³) at most, and each pass two products.
+With the paths fixed, the observations are linear in the gains through a Khatri-Rao product of the pilots and the paths.
+Vector approximate message passing (VAMP) alternates between an LMMSE step in that product's eigenmodes and a denoising
+step under the prior. The eigenmodes cost up to O(N³), and each iteration costs two operator products.
 """
 
 from math import log
@@ -20,21 +20,23 @@ from .pilots import PilotModes
 
 _MOST_PASSES, _SETTLED_NATS, _DAMPING = 150, 0.02, 0.3
 _MOST_WORK = 1 << 34  # multiplications for the modes' Gram matrix
-_MOST_SPREAD = 0.2  # of the modes' strengths, up to which they may be taken as equal where that work is too much
-_ROWS_AN_ELEMENT = 6  # more add little to the strongest
-_PRIOR_NATS = 7.0  # the price of the prior's own parameters
+_MOST_SPREAD = 0.2  # the largest variance of the strengths that is neglected when that work is too much
+_ROWS_AN_ELEMENT = 6  # the most observations used per element; weaker ones add little
+_PRIOR_NATS = 7.0  # the penalty for the prior's hyperparameters
 
 
 class ElementGains(NamedTuple):
-    """A fit whose departures carry the gains, and whose `shape_nats` make its score their evidence.
+    """The estimated gains of the elements.
 
     Attributes:
-        paths: The fit without them.
-        values: The posterior means, with a mean of about one over the live elements.
+        fit: The fit with the gains in its departures, whose `shape_nats` make its score the negative log-evidence.
+        paths: The fit without the gains.
+        values: The posterior means, which average about one over the live elements.
         dead: Each element's probability of being dead.
         ideal: The factor on the paths for a live element without error.
-        error: The channel's squared error from the gains' variances.
-        share: That of the gains' degrees of freedom which the data fix.
+        noise: The noise variance.
+        error: The channel's squared error due to the gains' posterior variances.
+        share: The fraction of the gains' degrees of freedom that the data determine.
     """
 
     fit: Fit
@@ -52,12 +54,12 @@ class _Passed(NamedTuple):
     prior: GainPrior
     noise: float
     unknowns: float
-    nats: float  # the negative log-evidence of the observations that took part
-    left: float  # the energy that the mean leaves of them
+    nats: float  # the negative log-evidence of the observations that were used
+    left: float  # their residual energy at the posterior mean
 
 
 def with_element_gains(fit: Fit) -> ElementGains | None:
-    """The gains that the fit's residual shows, or None where their modes would take too long."""
+    """The element gains estimated from the fit's residual, or None if the eigenmodes would take too long."""
     data, (rows, residuals) = fit.data, _strongest_rows(fit)
     sensing, constant = data.modes.sensing, data.constant[:, None] / np.sqrt(data.pilots)
     if fit.model.direct:
@@ -76,11 +78,11 @@ def with_element_gains(fit: Fit) -> ElementGains | None:
     gains, departures = passed.gains, fit.model.departures
     model = fit.model.but(departures=departures.but(visibility=departures.visibility * gains.mean))
     plain, sizes = Fit.of(model, fit.covariance), data.counts * len(data.modes)
-    taken = (sizes - plain.residual.energies.sum(axis=1) / passed.noise).clip(1e-9)  # by each group
+    taken = (sizes - plain.residual.energies.sum(axis=1) / passed.noise).clip(1e-9)  # unknowns in each group
     earlier = (fit.residual.spent - plain.residual.spent) * (1 - passed.unknowns / count)
     residual = Fit.of(model, fit.covariance, earlier + passed.unknowns * taken / taken.sum()).residual
 
-    others = data.samples - count  # the samples that took no part have a variance of their own
+    others = data.samples - count  # the samples that were not used have a separate variance
     level = max((residual.energies.sum() + data.spare_energy - passed.left) / max(others, 1), data.least_noise)
     nats = passed.nats + others * (1 + log(level)) + _PRIOR_NATS - residual.likeliest.nats()
     departures = model.departures.but(shape_nats=departures.shape_nats + nats / len(departures))
@@ -108,7 +110,7 @@ def _strongest_rows(fit: Fit) -> tuple[Array, Array]:
 
 
 def _passed(fit: Fit, modes: PilotModes, y: Array, norms: Array, count: int) -> _Passed:
-    """`y` is the modes' operator times `norms` · (gain − 1), and with the data's spare samples has `count` of noise."""
+    """VAMP on y = operator @ (`norms` · (gain − 1)) + noise. `count` is the number of samples, with the spare ones."""
     data, seen, observed = fit.data, norms > 0, modes.to_modes(y)
     strengths, sizes = modes.strengths * modes.mean_strength, norms[seen]
     spare, spare_count = max(energy(y) - energy(observed), 0) + data.spare_energy, count - len(modes)
@@ -130,7 +132,7 @@ def _passed(fit: Fit, modes: PilotModes, y: Array, norms: Array, count: int) -> 
         if len(history) > 4 and np.ptp(history[-4:]) < _SETTLED_NATS * max(1, len(sizes) / 64):
             break
         if not data.given_noise:
-            # Where nothing shows the noise, the usual SNR decides.
+            # The SNR prior determines the noise variance if the data do not.
             pull = log(usual_noise / noise) / (SNR_SPREAD_DB * log(10) / 10) ** 2
             above = noise * power(left) @ weights**2 + spare / noise + max(pull, 0)
             below = max(noise * weights.sum() + spare_count, 1e-9) + max(-pull, 0)

@@ -1,4 +1,4 @@
-"""The atoms of a scattered field over the aperture: a few rings of the polar grid, and tapers on a wave of each."""
+"""The dictionary of a scattered field: a few rings of the polar grid, and taper functions on one wave per ring."""
 
 from dataclasses import replace
 
@@ -17,15 +17,16 @@ from .observations import Observations
 from .pilots import SINGLE
 from .tapers import WIDE_FUNCTIONS, radial_basis
 
-_TAPER_SHARE = 0.025  # of the residual's power, at the start
-_FUNCTIONS_AN_ELEMENT, _FUNCTIONS = 0.36, (60, 220)  # for each taper: finer ones would repeat the grid
+_TAPER_SHARE = 0.025  # the tapers' initial share of the residual's power
+_FUNCTIONS_AN_ELEMENT, _FUNCTIONS = 0.36, (60, 220)  # per taper; finer functions would duplicate the grid
 
 
 class FieldAtoms:
-    """`fields` maps gains to the elements, and `seen` to the pilots' modes. The `grid` takes the first columns.
+    """The atoms of a scattered field. The polar `grid` gives the first columns, and the tapers give the rest.
 
-    Each of the `waves` (count × 5) gets a ring with its curvature, and tapers. On a curved cascade all atoms also
-    have the tilt toward the front of the fit's first departure.
+    `fields` maps the atoms' gains to the elements, and `seen` maps them to the pilots' modes. Each of the `waves`
+    (count × 5) contributes a ring with its curvature, and taper functions. On a cascade over a curved surface, all
+    atoms also have the depth tilt of the fit's first departure.
     """
 
     def __init__(self, fit: Fit, waves: Array, solver: DiffuseSBL) -> None:
@@ -53,7 +54,7 @@ class FieldAtoms:
         self._solver = replace(solver, grid=None, bumps=self.bumps)
 
     def through(self, data: Observations, direct: bool) -> tuple[Operator, Operator]:
-        """The modes of any pilots, less what a `direct` path would take up, and the atoms as those see them."""
+        """The sensing operator of `data` with any `direct` path projected out, and its product with the atoms."""
         sensing: Operator = Dense(data.modes.matrices[SINGLE]) if data.modes.matrices else data.modes.sensing
         if direct:
             sensing = _Without(data.constant) @ sensing
@@ -65,26 +66,27 @@ class FieldAtoms:
         return sensing, seen
 
     def spectra(self, x: Array, prior: Array) -> Array:
-        """Fields × the grid's atoms, from gains and their variances (fields × columns). Each adds up to its mean power.
+        """Power spectra (fields × grid atoms), from gains `x` and variances `prior` (both fields × columns).
 
-        The widest taper is the path's own shadow. Finer ones hold the rays around it, and join the first ring.
+        Each spectrum sums to its field's mean power. The widest taper functions are the path's own shadowing, and are
+        left out. The finer ones represent rays around the path, and their power is added to the first ring.
         """
         cells, angles, x = self.grid.shape[1], self.grid.angles, x.astype(SINGLE)
         x[:, cells : cells + self._wide] = 0
         spectra, rays = prior[:, :cells].copy(), self.fields.blocks[1].matmat(x[:, cells:].T)
-        # The penalty keeps the variances below the powers that they let through.
+        # The solver's penalty biases the variances low, so rescale them to the power of the estimate.
         spectra *= (power(self.grid.matmat(x[:, :cells].T)).mean(axis=0) / spectra.sum(axis=1))[:, None]
         spectra[:, :angles] += power(self.fields.blocks[0].rmatmat(rays)[:angles]).T / (angles * len(rays))
         return spectra * (power(self.fields.matmat(x.T)).mean(axis=0) / (spectra.sum(axis=1) + 1e-300))[:, None]
 
     def observed(self, rows: Array) -> Array:
-        """Fields (count × N) as `seen` has them."""
+        """Fields (count × N) through the sensing operator of `seen`."""
         return self._sensing.matmat(rows.T).T
 
     def solve(
         self, operator: Operator, y: Array, noise: float | None, start: Solution | None = None, iterations: int = 0
     ) -> DiffuseSolution:
-        """On `seen`, or on a Kronecker product with it; to the end, or for some `iterations`."""
+        """Run the solver on `seen` or a Kronecker product with it, for `iterations` or by default to convergence."""
         solver = replace(self._solver, max_iterations=iterations or self._solver.max_iterations)
         solution = solver.solve(operator, y, noise_variance=noise, start=start)
         assert isinstance(solution, DiffuseSolution)
@@ -92,7 +94,7 @@ class FieldAtoms:
 
 
 class _Without(Operator):
-    """The projection that removes a vector."""
+    """The orthogonal projection onto the complement of a vector."""
 
     def __init__(self, vector: Array) -> None:
         self.unit = (vector / np.linalg.norm(vector))[:, None]

@@ -1,4 +1,4 @@
-"""A model beside the data: its residual, and the step that lowers it."""
+"""A model fitted to the data: its residual, its cost and its Gauss-Newton normal equations."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +16,13 @@ from .jacobian import Jacobian
 
 @dataclass(eq=False)
 class Fit:
-    """A model, and the covariance under which its residual is weighed. Make one with `of`."""
+    """A model, and the covariance that weights its residual. Construct it with `of`."""
 
     model: ChannelModel
     covariance: Covariance
-    received: Array  # what each BS path delivers, F × BS paths × modes
+    received: Array  # the signal of each BS path through the pilots, F × BS paths × modes
     residual: Residual
-    direct_parts: Array | float = 0.0  # the direct path, F × (rank + M), which is solved for along with the residual
+    direct_parts: Array | float = 0.0  # the direct path, F × (rank + M), solved by weighted least squares
 
     def __post_init__(self) -> None:
         data = self.data = self.covariance.data
@@ -33,7 +33,7 @@ class Fit:
 
     @classmethod
     def of(cls, model: ChannelModel, covariance: Covariance, spent: Array | float = 0.0) -> "Fit":
-        """`spent` is the unknowns that tapers have taken from each group."""
+        """The fit of a model. `spent` is the number of unknowns that tapers use in each group."""
         data, (beams, rows) = covariance.data, model.channel
         received = data.modes.observe(rows)
         share = model.direct + model.response_unknowns / (data.subcarriers * data.antennas)
@@ -42,7 +42,7 @@ class Fit:
 
     @cached_property
     def observations(self) -> int:
-        """How many hold signal."""
+        """The number of complex observations in the BS directions that contain signal."""
         return self.data.snapshots * max(min(len(self.model.departures), self.data.antennas), self.data.rank)
 
     def with_model(self, model: ChannelModel) -> "Fit":
@@ -69,11 +69,11 @@ class Fit:
         return self.data.joined(self.covariance.weigh(self.residual.parts))
 
     def antenna_gram(self, columns: Array) -> Array:
-        """The products (F × K × K) of columns (F × M × K), weighed so that a typical wave's energy counts in nats."""
+        """The Gram matrices (F × K × K) of columns (F × M × K), weighted by the antenna factor of C⁻¹."""
         return self.data.gram(columns, self.covariance.kronecker_roots[0])
 
     def whiten_pilots(self, rows: Array) -> Array:
-        """Rows over the modes, weighed to go with `antenna_gram`, less what a direct path would take up."""
+        """Rows over the modes, whitened by the pilot factor of C⁻¹ and with any direct path projected out."""
         return self.beside_direct_path(rows, self.covariance.kronecker_roots[1])
 
     def beside_direct_path(self, rows: Array, roots: Array) -> Array:
@@ -85,26 +85,29 @@ class Fit:
 
     @cached_property
     def beam_gram(self) -> Array:
-        """F × BS paths × BS paths: the products of the whitened beams."""
+        """The Gram matrices of the whitened beams, F × BS paths × BS paths."""
         return self.antenna_gram(self.model.beams)
 
     @cached_property
     def nats_per_power(self) -> float:
-        """What a user path of unit power explains, through pilots that see it as they see a typical one."""
+        """The log-likelihood gain of a user path of unit power, at the pilots' average gain."""
         return _weighted_trace(self.beam_gram, self.model.departures.powers) * self.data.modes.total_gain + 1e-300
 
     @cached_property
     def matched_field(self) -> tuple[Array, Array]:
-        """The weighted residual carried back to the user's side of the aperture, and the sensing gain there: F × N.
+        """The weighted residual back-projected to the user's side of the aperture, and the sensing gain: each F × N.
 
-        Adding δ to the user's channel gains about Σ 2 Re(δ* · field) − |δ|² · sensing_gain nats.
+        Adding δ to the user's channel raises the log-likelihood by about Σ 2 Re(δ* · field) − |δ|² · sensing_gain.
         """
         modes = self.data.modes
         returned = modes.back_project(self.model.beams.conj().mT @ self.weighted_residual)
         return _matched_field(self.model.departures.values, returned, self.beam_gram, modes.element_gains)
 
     def linearised(self, model: ChannelModel) -> tuple[Array, Array]:
-        """Re JᴴC⁻¹J with C as a Kronecker product, and Re JᴴC⁻¹r exactly, for this model or one with more freedom."""
+        """Re JᴴC⁻¹J with a Kronecker approximation of C, and the exact Re JᴴC⁻¹r.
+
+        `model` is this fit's model, or the same channel with more free parameters.
+        """
         jacobian = Jacobian(model, self.model.incident)
         if self.data.averages_out:
             return self._typically_linearised(jacobian)
@@ -113,9 +116,9 @@ class Fit:
         return hessian, jacobian.match(self.weighted_residual, seen)
 
     def _typically_linearised(self, jacobian: Jacobian) -> tuple[Array, Array]:
-        """The Hessian that such pilots give on average, from a sample of the elements; and still the exact gradient.
+        """The exact gradient, and the expected Hessian for random pilots, from a sample of the elements.
 
-        That takes one product with the pilots for each BS path's column, and none for the derivatives.
+        This needs one product with the pilots for each antenna column, and none for the derivatives.
         """
         data, columns = self.data, jacobian.antenna_columns
         rows = np.concatenate(list(jacobian.element_rows(data.sample)), axis=1, dtype=complex)
@@ -128,15 +131,15 @@ class Fit:
 
     @cached_property
     def inverse_hessian(self) -> Array:
-        """Twice the parameters' covariance, with directions that the data do not fix held by a slight damping."""
+        """Twice the parameters' posterior covariance. Slight damping regularises unidentifiable directions."""
         hessian = self.normal_equations[0]
         return (whitener := inverse_cholesky(hessian + np.diag(1e-9 * hessian.diagonal() + 1e-200))).T @ whitener
 
     def score_test(self, wider: ChannelModel, new: Array) -> tuple[Array, Array]:
-        """The normal equations of the `new` parameters (flags) of a wider model, with this one's free to follow."""
+        """The normal equations of the parameters of `wider` that `new` flags, with the existing ones eliminated."""
         hessian, gradient = self.linearised(wider)
         added, own = new.nonzero()[0], (~new).nonzero()[0]
-        # This model's equations are part of the wider one's.
+        # This model's normal equations are a submatrix of the wider model's.
         own_equations = hessian.take(own, 0).take(own, 1), gradient[own]
         self.normal_equations = _with_prior(*own_equations, self.prior[1], self.model.free)
         coupling = (rows := hessian.take(added, 0)).take(own, 1)
@@ -154,7 +157,7 @@ class Fit:
 
 @kernel
 def _unknowns_by_group(counts: Array, of_each_row: float, of_paths: float) -> Array:
-    """Those of the paths are shared among the signal's directions, where there are any."""
+    """The unknowns fitted in each group. Those of the paths are divided among the signal directions, if any."""
     unknowns, sharing = np.empty(len(counts)), max(len(counts) - 1, 1)
     for g in range(len(counts)):
         unknowns[g] = counts[g] * of_each_row + (g < sharing) * of_paths / sharing
@@ -188,7 +191,7 @@ def _matched_field(departures: Array, returned: Array, beam_gram: Array, element
 
 @kernel
 def _with_prior(hessian: Array, gradient: Array, terms: Array, free: Array) -> tuple[Array, Array]:
-    """In place, with the `terms` of `ChannelModel.prior`."""
+    """Add the `terms` of `ChannelModel.prior` to the normal equations, in place."""
     parameter = 0
     for path in range(len(free)):
         for column in range(free.shape[1]):

@@ -1,4 +1,4 @@
-"""The prior of each element's gain relative to the paths: dead, or Gaussian along the amplitude and the phase."""
+"""The prior of each element's gain: zero if it is dead, and otherwise Gaussian in amplitude and phase."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from scipy.special import expit, logit
 
 from fresnelops.operators.arrays import Array, power
 
-_MOST_DEAD = 0.45  # beyond it, the dark elements are more likely in a shadow
+_MOST_DEAD = 0.45  # a larger fraction of silent elements is more likely a shadow
 
 
 class GainPosterior(NamedTuple):
@@ -20,14 +20,14 @@ class GainPosterior(NamedTuple):
 
 
 class GainPrior(NamedTuple):
-    """A share `dead` of the gains is zero. The others have a real `mean`, and variances of real and imaginary part."""
+    """A fraction `dead` of the gains is zero. The rest have a real `mean`, and real and imaginary `variances`."""
 
     mean: float
     variances: Array
     dead: float
 
     def given(self, measured: Array, noises: Array) -> tuple[GainPosterior, "GainPrior"]:
-        """From gains measured in circular noise of these variances; and a prior of higher evidence (MacKay's rule)."""
+        """The posterior of gains measured in circular noise of these variances, and the prior after a MacKay update."""
         offsets, totals = np.stack([measured.real - self.mean, measured.imag]), self.variances[:, None] + noises / 2
         if_live = (offsets**2 / totals + np.log(2 * totals)).sum(axis=0) / 2
         if_dead = power(measured) / noises + np.log(noises)

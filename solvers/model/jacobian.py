@@ -17,7 +17,7 @@ from .pilots import SINGLE
 
 
 class Terms(NamedTuple):
-    """Which derivatives a Jacobian has. Parameters whose derivatives differ by a factor share one."""
+    """The structure of a Jacobian. Parameters whose derivatives differ only by a factor share one derivative."""
 
     moving: list[range]  # for each block, the paths that have rows
     columns: list[Array]  # for each block, the parameters of the wavefront that have rows
@@ -26,10 +26,11 @@ class Terms(NamedTuple):
 
 
 class Jacobian:
-    """Every derivative of the channel is a sum of a few terms (row over the antennas) ⊗ (row over the elements).
+    """The Jacobian J of the channel, in factored form. `incident` is the user's channel, F × N.
 
-    So JᴴJ is a sum of entries of the Hadamard product of two small Gram matrices, and J itself is never formed. A new
-    kind of unknown needs only its rows, its `Terms` and its `scales`. The BS paths carry `incident`.
+    Every derivative is a sum of a few terms (row over the antennas) ⊗ (row over the elements). JᴴJ is therefore a sum
+    of entries of the Hadamard product of two small Gram matrices, and J is never formed. A new kind of unknown needs
+    only its rows, its `Terms` and its `scales`.
     """
 
     def __init__(self, model: ChannelModel, incident: Array) -> None:
@@ -43,8 +44,8 @@ class Jacobian:
         turning = user_paths.geometry, user_paths.gains, user_paths.spectra
         self.scales = _scales(band.scales, self.terms.parameters, narrow, *turning)
         if narrow:
-            # The central subcarrier's rows, turned by each path's delay, stand for the others'. The residual stays
-            # exact, so the slight squint that this leaves out costs a fraction of a percent in variance.
+            # Use the central subcarrier's rows for all subcarriers, rotated by each path's delay. The residual stays
+            # exact, so neglecting this slight squint raises the variance by a fraction of a percent.
             central = np.ascontiguousarray(user_paths.responses[:, centre] * user_paths.visibility)[:, None]
             self.sides = [(user_paths, central, np.ascontiguousarray(departures.values[:, :1]))]
         else:
@@ -68,7 +69,7 @@ class Jacobian:
         return _gradient(combined, rows, self.terms.terms, self.terms.parameters[0], self.scales)
 
     def match_each(self, values: Array, rows: Array) -> Array:
-        """The terms of `match` before their sum along the rows: their length × parameters."""
+        """The terms of `match` before they are summed along the rows: row length × parameters."""
         combined, (left, right, derivative) = self.antenna_columns.conj().mT @ values, self.terms.terms.T
         firsts, matches = np.flatnonzero(np.diff(derivative, prepend=-1)), np.zeros((len(self.scales), rows.shape[2]))
         for f, scales in enumerate(self.scales.T):
@@ -77,7 +78,7 @@ class Jacobian:
         return matches.T
 
     def match_returned(self, returned: Array) -> Array:
-        """The same from the back-projected residual along each of the `antenna_columns`, which is overwritten."""
+        """Re Jᴴr, from the back-projected residual along each of the `antenna_columns`. It overwrites `returned`."""
         conjugate = np.conj(returned, out=returned).mT
         matches = np.concatenate([rows @ conjugate for rows in self.element_rows()], axis=1, dtype=complex)
         units = np.tile(np.eye(returned.shape[1], dtype=complex), (len(returned), 1, 1))
@@ -85,7 +86,7 @@ class Jacobian:
 
 
 def _antenna_columns(model: ChannelModel, columns: Array) -> Array:
-    """F × M × (BS paths · (1 + columns)): each beam, and then it times each path-length gradient."""
+    """F × M × (BS paths · (1 + columns)): each beam, followed by its product with each path-length gradient."""
     if not len(columns):
         return model.beams
     arrivals, columns = model.arrivals, model.arrivals.space.gradient_columns(columns)
@@ -121,7 +122,10 @@ def _terms(*packed_free: bytes) -> Terms:
 
 @kernel
 def _scales(by_column: Array, parameters: Array, turned: bool, geometry: Array, gains: Array, spectra: Array) -> Array:
-    """Parameters × F. If `turned`, times what each user path has over its response on the central subcarrier."""
+    """The factor on each derivative, parameters × F.
+
+    If `turned`, it includes each user path's gain and its phase relative to the central subcarrier.
+    """
     subcarriers, by_delay = by_column.shape[1], by_column[DELAY]
     scales = np.empty((parameters.shape[1], subcarriers), np.complex128)
     for f in range(subcarriers):

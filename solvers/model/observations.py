@@ -1,4 +1,4 @@
-"""The data, along the pilots' modes and the directions at the base station that hold signal."""
+"""The observations, transformed to the pilots' modes and the signal directions at the base station."""
 
 from collections.abc import Callable
 from copy import copy
@@ -15,11 +15,11 @@ from .pilots import PilotModes
 
 
 class Observations:
-    """`y` (F × M × modes), divided by `scale` to unit power a sample, with what it shows before any path is fitted.
+    """The data `y` (F × M × modes), divided by `scale` to unit power per sample, and their signal subspace.
 
-    The antennas fall into `rank` + 1 groups: each principal direction that stands above the others, and the rest.
-    `least_noise` is that of noiseless data, which is their rounding. Only `thorough` observations have what a diffuse
-    channel alone needs: the exact modes of any pilots, and directions across the band.
+    The antenna space has `rank` + 1 groups: one for each signal direction, and one for all the others. `least_noise` is
+    the variance of rounding errors, a floor on the noise variance. Only `thorough` observations include what a diffuse
+    channel needs: the exact modes of any pilots, and joint directions over antennas and subcarriers.
     """
 
     def __init__(
@@ -30,8 +30,8 @@ class Observations:
         self.scale, self.least_noise = float(np.sqrt(energy(y) / y.size)), least_noise
         self.given_noise = 0.0 if noise_variance is None else max(noise_variance / self.scale**2, least_noise)
         self.constant = modes.to_modes(np.ones(self.pilots, complex))
-        self.entry_power = self.pilots / modes.total_gain  # of the channel, if `y` were all signal
-        self.averages_out = False  # whether the pilots see the products of any waves as they see typical ones
+        self.entry_power = self.pilots / modes.total_gain  # the channel's power per entry if `y` had no noise
+        self.averages_out = False  # whether Gram matrices through the pilots may be replaced by their expectations
         self._take(y / self.scale)
 
     def with_values(self, y: Array) -> Self:
@@ -50,21 +50,22 @@ class Observations:
     def _find_groups(self) -> None:
         y, (self.subcarriers, self.antennas, modes) = self.y, self.y.shape
         if energy(mean := y @ self.constant.conj() / self.pilots) * self.pilots * (modes + 3) > 4 * energy(y):
-            y = y - mean[..., None] * self.constant  # a direct path has directions of its own
+            y = y - mean[..., None] * self.constant  # remove a direct path, which has other directions
         self.snapshots, rows = self.subcarriers * modes, y.transpose(1, 0, 2).reshape(self.antennas, -1)
         self.directions, self.direction_energies, picked = signal_subspace(rows, self.least_noise)  # M × rank
         self.rank, self.rest_energy = len(picked), energy(rows) - self.direction_energies.sum()
-        self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank], float)  # a mode
-        self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # each row of `split`
-        self.noise_gains = np.append(1 + picked / self.snapshots, 1)  # a direction was picked partly for its noise
-        self.shows_noise = bool(self.given_noise or self.rank or 2 * self.spare_count > y.size)  # whatever a fit misses
+        self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank], float)  # per mode
+        self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # for each row of `split`
+        self.noise_gains = np.append(1 + picked / self.snapshots, 1)  # selecting a direction also selects noise
+        # Is the noise identifiable?.
+        self.shows_noise = bool(self.given_noise or self.rank or 2 * self.spare_count > y.size)
 
     @cached_property
     def across_band(self) -> Self | None:
-        """The same with each subcarrier of each antenna as an antenna of its own, if that shows any direction.
+        """These data with each (subcarrier, antenna) pair as one antenna, or None if they show no signal direction.
 
-        What paths miss is often the same on all subcarriers but for a factor, as errors of the elements are. Many
-        subcarriers then hold no more evidence than one.
+        The residual is often the same on all subcarriers up to a factor, as with element errors. Many subcarriers then
+        give no more evidence than one.
         """
         if self.subcarriers == 1 or not self.thorough:
             return None
@@ -75,11 +76,11 @@ class Observations:
 
     @cached_property
     def sample(self) -> Array | slice:
-        """Enough elements to measure the channel's energy on."""
+        """A random subset of the elements that is large enough to estimate the channel's energy."""
         return slice(None) if self.elements <= 4096 else np.random.default_rng(0).choice(self.elements, 4096, False)
 
     def split(self, values: Array) -> Array:
-        """(F ×) M × K to (F ×) (rank + M) × K: the coordinates along the directions, and then what is left."""
+        """(F ×) M × K to (F ×) (rank + M) × K: the coordinates along the signal directions, then the remainder."""
         return self._on_cube(_split, values) if self.rank else values
 
     def joined(self, parts: Array) -> Array:
@@ -91,26 +92,26 @@ class Observations:
         return apply(self.directions, values) if values.ndim == 3 else apply(self.directions, values[None])[0]
 
     def left_by(self, beams: Array, received: Array) -> Array:
-        """The `split` of what beams (F × M × K) leave of `y` when they deliver `received` (F × K × modes)."""
+        """`split` of `y` − `beams` @ `received`, for beams of F × M × K and signals of F × K × modes."""
         return _left_by(self.directions, self.y, beams, received)
 
     def gram(self, columns: Array, roots: Array) -> Array:
-        """F × K × K: the products of columns (F × M × K), once each row of their `split` is scaled by its root."""
+        """The Gram matrices (F × K × K) of columns (F × M × K), with each row of their `split` scaled by `roots`."""
         return _gram(self.directions, columns, roots)
 
 
 def signal_subspace(rows: Array, least: float) -> tuple[Array, Array, Array]:
-    """The directions that hold signal, their energies, and the noise that each gained by being picked, in variances."""
+    """The signal directions (M × rank), their energies, and the selection bias of each energy in noise variances."""
     antennas, snapshots = rows.shape
     if antennas == 1:
         return np.zeros((1, 0), complex), np.zeros(0), np.zeros(0)
     values, vectors = np.linalg.eigh(rows @ rows.conj().T if antennas <= snapshots else rows.conj().T @ rows)
     energies = np.append(values[::-1].clip(0), np.zeros(antennas - len(values))) + least * max(antennas, snapshots)
-    # How far each eigenvalue lies beyond the Marchenko-Pastur edge of those after it.
+    # The ratio of each eigenvalue to the Marchenko-Pastur edge of the smaller ones.
     ranks = np.arange(1, min(antennas - 1, snapshots // 2) + 1)
     noises = np.cumsum(energies[::-1])[::-1][ranks] / ((antennas - ranks) * (snapshots - ranks))
     heights = energies[ranks - 1] / (noises * (np.sqrt(antennas - ranks + 1) + np.sqrt(snapshots - ranks + 1)) ** 2)
-    # Many equal signals hide each other, so one that stands far out counts even after one that does not.
+    # Many equal signals mask each other, so a very large ratio counts even if an earlier one is below the threshold.
     rank = int(ranks[np.logical_and.accumulate(heights > 1.5) | (heights > 2 + 8 / (antennas - ranks))].max(initial=0))
     leading, others = vectors[:, ::-1][:, :rank].copy(), antennas - rank
     strengths = np.maximum(energies[:rank] / (snapshots * noises[rank - 1 : rank]) - 1, np.sqrt(others / snapshots))

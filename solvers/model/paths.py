@@ -24,40 +24,40 @@ from fresnelops.operators.waves import (
     path_lengths,
 )
 
-# Two relative changes of a path's gain follow the six parameters of its geometry.
+# A path has six geometric parameters, followed by the relative changes of its amplitude and phase.
 AMPLITUDE, PHASE, PARAMETERS = range(DELAY + 1, DELAY + 4)
 
-CLOSEST = 0.6  # of the aperture's diameter: a source any nearer to the centre could lie on an element
-DEPTH_TILTS = 0.03, 0.999  # on a curved cascade: at either end, the bearing no longer sets them smoothly
+CLOSEST = 0.6  # the least range, in aperture diameters; a nearer source could lie on an element
+DEPTH_TILTS = 0.03, 0.999  # limits on a curved cascade; near 0 and 1 the tilt is not smooth in the bearing
 _PROJECTION_STEPS = 8
 
 
 class Band:
-    """Subcarriers, as offsets from the carrier. Array responses follow each one's wavelength only if it `squints`."""
+    """Subcarriers, as offsets from the carrier. If `squints`, steering vectors use each one's own wavelength."""
 
     def __init__(self, carrier_hz: float, offsets_hz: Array, squints: bool = True) -> None:
         self.carrier_hz, self.offsets_hz, self.squints = carrier_hz, offsets_hz, squints
         self.response_hz = tuple((carrier_hz + squints * offsets_hz).tolist())
         self.cycles_per_m, self.width_hz = np.array(self.response_hz) / speed_of_light, float(np.ptp(offsets_hz))
-        # Parameters × F: a path's derivative, over the path times the gradient of its length.
+        # Parameters × F: a path's derivative is this scale times the path times the gradient of its length.
         self.scales = -2j * np.pi * np.array([self.cycles_per_m] * DELAY + [offsets_hz] * 3)
         self.scales[AMPLITUDE], self.scales[PHASE] = 1, 1j
 
     def squint_beamwidths(self, aperture: Aperture) -> float:
-        """How far a path near endfire would move over the band."""
+        """The beam squint of a path near endfire over the band, in beamwidths."""
         return self.width_hz / speed_of_light * float(aperture.sides_m.max())
 
 
 @dataclass(frozen=True, eq=False)
 class PathSpace:
-    """What the paths of one set have in common."""
+    """The aperture, band and priors that the paths of one set share."""
 
     aperture: Aperture
     band: Band
-    free: Array  # which of a new path's parameters may move
+    free: Array  # which parameters of a new path are optimised
     precisions: Array  # 2 × 6: the prior's 1/(2 variance) of the geometry, for positive and for negative values
-    point_sources: bool = False  # whether a wave comes from where it tilts; on a cascade the other hop adds a tilt
-    spreading: bool = False  # whether the amplitude of such a wave falls with the distance from its source
+    point_sources: bool = False  # whether the bearing equals the tilt; on a cascade the other hop adds a tilt
+    spreading: bool = False  # whether the amplitude falls with the distance from the source
 
     def paths(self, geometry: Array, gains: Array | complex = 1.0) -> "PathSet":
         """Fully visible paths with these geometries (count × 6)."""
@@ -81,10 +81,10 @@ class PathSpace:
         return _advanced(geometry, np.ones(len(steps), complex), free, steps.ravel(), *self.limits)[0]
 
     def scanned(self, geometry: Array, window: Aperture) -> Array:
-        """The wave of this space that is most like an atom (6) of a scan of the aperture, or of a window of it.
+        """The geometry (6) in this space that best matches an atom from a scan of the aperture or of a window.
 
-        An atom has its ring's bearing, and makes up for a wrong one with its tilt and curvature. On a curved aperture
-        or a ring of elements, it may then be nothing like the point source that has those.
+        An atom has the bearing of its ring, and its tilt and curvature compensate for an error in that bearing. On a
+        curved or circular aperture, it can therefore differ greatly from the point source with that tilt and curvature.
         """
         if not (window.curved or self._turns_bearing):
             return geometry
@@ -100,17 +100,17 @@ class PathSpace:
         return wave[0]
 
     def gradient_columns(self, columns: Array) -> Array:
-        """As `path_lengths` takes them."""
+        """These parameter columns, encoded as `path_lengths` expects them."""
         return columns + TURNING * (columns < CURVATURE) if self._turns_bearing else columns
 
     @property
     def _turns_bearing(self) -> bool:
-        """On a uniform aperture, a bearing that follows its tilt changes the wave too little to count."""
+        """Whether derivatives by the tilt include the change of bearing, which is negligible on a uniform aperture."""
         return self.point_sources and not self.aperture.uniform
 
     @cached_property
     def limits(self) -> tuple[bool, bool, bool, float, float, int, int, float, float]:
-        """What a step must respect: `point_sources`, the layout, its periods and shape, a range and a weight."""
+        """The constraints on a step, as the arguments of `_advanced` from `tied` onward."""
         aperture, band = self.aperture, self.band
         across, up = (np.inf, np.inf) if band.width_hz else aperture.periods * aperture.carrier_hz / band.response_hz[0]
         nearest_m, weight = CLOSEST * aperture.diameter_m, aperture.axis_weights[0]
@@ -119,18 +119,16 @@ class PathSpace:
 
 @dataclass(eq=False)
 class PathSet:
-    """Paths, one a row: gain · spectrum[f] · response[f, n] · visibility[n]. It is never changed in place."""
+    """Paths, one per row: gain · spectrum[f] · response[f, n] · visibility[n]. It is never changed in place."""
 
     space: PathSpace
     geometry: Array  # paths × 6: the wavefront, then the delay in seconds
     gains: Array
-    free: Array  # paths × 8: which parameters descent may move
-    spectra: Array  # paths × F: ones, a smooth factor, or gains of their own for a path without a delay
+    free: Array  # paths × 8: which parameters are optimised
+    spectra: Array  # paths × F: ones, a smooth frequency response, or free gains for a path without a delay
     visibility: Array  # paths × N: zeros and ones, or a complex taper
-    shape_nats: Array  # what it costs to describe each path's visibility
-    responses: (
-        Array  # paths × F × N, of unit modulus unless they are `spreading`: the waves of `geometry`, with their delays
-    )
+    shape_nats: Array  # the penalty for each path's visibility
+    responses: Array  # paths × F × N: the steering vectors with their delays, of unit modulus unless `spreading`
 
     def __len__(self) -> int:
         return len(self.gains)
@@ -146,7 +144,7 @@ class PathSet:
         return PathSet(self.space, *map(np.concatenate, zip(self._arrays, other._arrays, strict=True)))
 
     def but(self, **changes: Any) -> "PathSet":
-        """A copy with these fields changed, and with the responses that follow from them."""
+        """A copy with these fields changed, and with `responses` recomputed if necessary."""
         if "geometry" in changes or "space" in changes:
             changes["responses"] = changes.get("space", self.space).responses(changes.get("geometry", self.geometry))
         fields = list(map(changes.pop, self.__match_args__, (self.space, *self._arrays)))
@@ -163,7 +161,7 @@ class PathSet:
 
     @property
     def values(self) -> Array:
-        """Paths × F × N. Large ones are made anew, since a search holds several models at once."""
+        """Paths × F × N. Large arrays are not cached, because a search holds several models at once."""
         return self._values if self.responses.size <= 2 * TILE_ENTRIES else self.sums(len(self.gains))
 
     @cached_property
@@ -185,7 +183,7 @@ class PathSet:
 
 @kernel
 def _plain(responses: Array, free: Array) -> tuple[Array, Array, Array, Array, Array]:
-    """The gains, `free` table, spectra, visibility and shape nats of paths that have nothing but these responses."""
+    """Uninitialised gains, and the default `free` table, spectra, visibility and `shape_nats` for these responses."""
     count, subcarriers, elements = responses.shape
     table, spectra = np.empty((count, PARAMETERS), np.bool_), np.empty((count, subcarriers), np.complex128)
     for path in range(count):
@@ -212,7 +210,10 @@ def _advanced(
     closest_m: float,
     weight: float,
 ) -> tuple[Array, Array]:
-    """Where `tied`, a wave comes from where it tilts. No source may pass the horizon, or `closest_m`."""
+    """The geometries and gains after a step. If `tied`, each bearing is set to its tilt.
+
+    Sources are kept in front of the aperture and no nearer than `closest_m`.
+    """
     geometry, gains, own, taken = geometry.copy(), gains.copy(), np.empty(PARAMETERS), 0
     for path in range(len(gains)):
         for column in range(PARAMETERS):
@@ -223,18 +224,18 @@ def _advanced(
         forward -= (row[BEARING] * own[BEARING] + row[BEARING + 1] * own[BEARING + 1]) / forward
         for column in range(AMPLITUDE):
             row[column] += own[column]
-        if curved and not tied:  # the tilt toward the front shows most, so the step is kept linear in it
+        if curved and not tied:  # the depth tilt has the largest effect, so keep the step linear in it
             row[BEARING] += 1e-9 * (row[BEARING] == 0)
             forward = min(max(forward, DEPTH_TILTS[0]), DEPTH_TILTS[1])
             stretch = np.sqrt((1 - forward**2) / (row[BEARING] ** 2 + row[BEARING + 1] ** 2))
             row[BEARING], row[BEARING + 1] = row[BEARING] * stretch, row[BEARING + 1] * stretch
         if uniform:
             gains[path] *= complex(1 + own[AMPLITUDE], own[PHASE])
-        else:  # far from the centre a change of curvature is mostly one of phase, which the gain must undo in full
+        else:  # off centre, a change of curvature is mostly a change of phase, which the gain must cancel exactly
             gains[path] *= (1 + own[AMPLITUDE]) * complex(np.cos(own[PHASE]), np.sin(own[PHASE]))
         for axis in range(2 if tied else 0):
             period = vertical_period if axis else horizontal_period
-            if abs(row[axis]) > period / 2:  # past endfire: the alias, whose phase at the centre may be opposite
+            if abs(row[axis]) > period / 2:  # past endfire: wrap to the alias, whose sign at the centre may differ
                 row[axis] -= period * np.sign(row[axis])
                 gains[path] *= 1 if (rows if axis else columns) % 2 else -1
             row[BEARING + axis] = row[axis]
@@ -248,7 +249,7 @@ def _advanced(
 
 @kernel
 def _add_paths(start: int, stop: int, waves: Array, gains: Array, spectra: Array, lit: Array, out: Array) -> None:
-    """Each path to a row of its own, or all to the only one."""
+    """Add each path to its own row of `out`, or all paths to its only row."""
     for path in range(len(waves)):
         for f in range(waves.shape[1]):
             weight, wave = gains[path] * spectra[path, f], waves[path, f, start:stop]

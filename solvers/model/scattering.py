@@ -1,8 +1,8 @@
-"""Diffuse scattering beside a few tapered paths.
+"""The posterior of diffuse scattering, given the paths.
 
-What the paths leave is a sum over clusters of signature ⊗ field. A field is a sum of polar atoms with Gaussian gains,
-whose variances are the cluster's power spectrum over angle and curvature, and of smooth tapers on the paths. What lies
-outside all signatures is one more field for each subcarrier and antenna, with one spectrum for them all.
+The residual of the paths is a sum over clusters of signature ⊗ field. A field is a sum of smooth tapers on the paths
+and of polar atoms with Gaussian gains, whose variances are the cluster's power spectrum over angle and curvature. The
+part outside the span of the signatures is one further field for each subcarrier and antenna, all with one spectrum.
 """
 
 from math import log, sqrt
@@ -21,31 +21,31 @@ from .fit import Fit
 from .pilots import SINGLE
 from .signatures import Signatures
 
-_ROUNDS = (3, 2)  # iterations of the solver before each move of the signatures
-_TRIAL = 7  # iterations that show which atoms suit the data
-_PROBES = 8  # simulated errors, which the clusters share
-_UNDETECTED = 20  # unknowns' worth of error in one field, from what was too weak to get a variance
-_FEW_ROWS, _ALIKE, _ABOVE_NOISE = 8, 4.0, 1.1  # signs that what lies outside the signatures is more than noise
-_RING_NATS = 1.0  # what the variances of another ring gain by chance
-_SPARE_SAMPLES = 64  # from which they alone give the noise
+_ROUNDS = (3, 2)  # solver iterations before each update of the signatures
+_TRIAL = 7  # solver iterations used to compare dictionaries
+_PROBES = 8  # simulated error vectors, divided among the clusters
+_UNDETECTED = 20  # the error from components too weak to get a variance, as a number of unknowns in one field
+_FEW_ROWS, _ALIKE, _ABOVE_NOISE = 8, 4.0, 1.1  # thresholds for fitting the part outside the signatures
+_RING_NATS = 1.0  # the log-evidence that one more ring gains on pure noise
+_SPARE_SAMPLES = 64  # with more spare samples than this, they alone give the noise variance
 
 
 class Scattering(NamedTuple):
     """The posterior of the channel, in the units of the observations."""
 
-    fit: Fit  # of the paths, with the residual that they and the scattering leave
-    channel: LowRank  # with the paths
+    fit: Fit  # the paths, with the residual after subtracting both them and the scattering
+    channel: LowRank  # including the paths
     error: float  # its expected squared error
     noise: float
-    nats: float  # the negative log-evidence, on the scale of `Residual.nats`, with the price of the signatures
+    nats: float  # the negative log-evidence, comparable with `Residual.nats`, including the signatures' penalty
     fitted: float  # degrees of freedom
     signatures: Signatures
     grid: PolarDictionary
-    spectra: Array  # signatures × the grid's atoms: mean powers on an element. One more row may lie outside them all
+    spectra: Array  # signatures × grid atoms: mean power per element. An extra row is the part outside the signatures
 
 
 class _Part(NamedTuple):
-    """A term of the scattered channel (F M × N), and what it adds to the figures of a `Scattering`."""
+    """One term of the scattered channel (F M × N), and its contribution to the fields of a `Scattering`."""
 
     rows: Array
     error: float
@@ -56,7 +56,7 @@ class _Part(NamedTuple):
 
 
 def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scattering:
-    """Learn the spectrum of what `fit` leaves, on the atoms that suit the strongest cluster; by default the first."""
+    """Learn the spectrum of the fit's residual, on the one of `choices` that best fits the strongest cluster."""
     data, y, atoms = fit.data, left_by_paths(fit), choices[0]
     spare = data.spare_energy / data.spare_count + data.least_noise if data.spare_count > _SPARE_SAMPLES else None
     noise = data.given_noise or spare
@@ -83,12 +83,12 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
     occam, fitted = sum(part.occam for part in parts), sum(part.fitted for part in parts)
     noise, spectra = parts[0].noise, np.concatenate([part.spectra for part in parts])
     error += _UNDETECTED * sqrt(max(len(signatures), 1)) * noise * data.elements / data.modes.total_gain
-    spectra *= 1 + error / (spectra.sum() * rows.size + 1e-300)  # what the mean misses is scattered power too
+    spectra *= 1 + error / (spectra.sum() * rows.size + 1e-300)  # the posterior error is also scattered power
     cube = rows.reshape((data.subcarriers, data.antennas, -1))
     left = fit.residual.parts - data.split(data.modes.observe(cube))
     spent = fit.residual.spent + fitted * data.counts / data.counts.sum()
     fit = Fit(fit.model, fit.covariance, fit.received, Residual(data, left, spent), fit.direct_parts)
-    # A residual above the noise is rounding, or power that the spectrum has not reached.
+    # Residual energy above the noise is rounding error, or power that the spectrum has not captured.
     error += max(fit.residual.energies.sum() - noise * y.size, 0) * data.elements / data.modes.total_gain
     nats = (fit.residual.energies.sum() + data.spare_energy) / noise + data.samples * log(noise) + occam
     channel = LowRank.of(cube + fit.model.beams @ fit.model.channel.rows)
@@ -96,12 +96,12 @@ def scatter(fit: Fit, choices: list[FieldAtoms], signatures: Signatures) -> Scat
 
 
 def left_by_paths(fit: Fit) -> Array:
-    """F M × modes, without what a direct path would take up."""
+    """The residual of the paths (F M × modes), with any direct path projected out."""
     return fit.beside_direct_path(fit.data.joined(fit.residual.parts), np.ones(1)).reshape(-1, len(fit.data.modes))
 
 
 def _outside_signatures(outside: Array, dimensions: int, atoms: FieldAtoms, noise: float | None) -> _Part:
-    """These rows span fewer dimensions than their number, and scaled up they have the statistics of one each."""
+    """Fit the rows outside the signatures, rescaled for the fact that they span only `dimensions`."""
     share = dimensions / len(outside)
     solution = atoms.solve(atoms.seen, outside.T / sqrt(share), noise)
     rows = atoms.fields.matmat(solution.x).T * sqrt(share)
@@ -118,7 +118,7 @@ def _outside_signatures(outside: Array, dimensions: int, atoms: FieldAtoms, nois
 def _with_moving_signatures(
     y: Array, signatures: Signatures, atoms: FieldAtoms, noise: float | None
 ) -> tuple[Signatures, DiffuseSolution]:
-    """Fields with a spectrum hold less noise than white ones, so they fix the delays and directions better."""
+    """Alternate between fields and signatures: fields with a learned spectrum give better delays and directions."""
     solution = None
     for iterations in _ROUNDS * bool(signatures.axes):
         solution = atoms.solve(Kronecker(signatures.vectors, atoms.seen), y.ravel(), noise, solution, iterations)

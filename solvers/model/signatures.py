@@ -1,7 +1,7 @@
-"""How scattered power is spread over the subcarriers and the BS antennas.
+"""The distribution of scattered power over the subcarriers and the BS antennas.
 
-A cluster has one signature there, which is a delay and a direction at the base station, and a field of its own over
-the aperture. Signatures are learned as if those fields were white, so they need no model of the aperture.
+Each cluster has a signature, which is the steering vector of a delay and a BS direction, and its own field over the
+aperture. Signatures are learned as if those fields were white, so they need no model of the aperture.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,29 +17,32 @@ from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.posterior import inverse_cholesky
 
 _ITERATIONS, _SEARCHES = 24, 9  # a search for more clusters precedes every second iteration
-_CLUSTER_NATS = 8.0  # what it costs to describe a cluster's delay, direction and power
+_CLUSTER_NATS = 8.0  # the penalty for a cluster's delay, direction and power
 _SAME, _LONGEST_STEP = 0.1, 0.1  # in units of the resolution
-_FAINTEST = 0.02  # a cluster's energy in one pilot, over the noise variance
+_FAINTEST = 0.02  # the least energy of a cluster per pilot, relative to the noise variance
 _DAMPING, _LEAST_NOISE = 0.3, 1e-9
 
 
 class Axis(NamedTuple):
-    """A parameter θ of the signatures, whose phase is −2π θ · `cycles` (F M) and varies along an axis of `length`."""
+    """One parameter θ of the signatures, which contributes the phase −2π θ · `cycles` (F M).
+
+    `length` is the size of the data axis along which that phase varies.
+    """
 
     name: str
     cycles: Array
     length: int
     grid: Array  # the values of θ that are searched
-    matches: Callable[[Array], Array]  # from rows along the axis to their matches with each of those
+    matches: Callable[[Array], Array]  # correlates rows along the axis with each value of `grid`
 
 
 @dataclass(frozen=True, eq=False)
 class Signatures:
-    """Vectors of energy F M. Those that follow no delay or direction have no `axes`, and are given as `free`."""
+    """The clusters' signatures, each of energy F M. Unconstrained ones have no `axes`, and are stored in `free`."""
 
     axes: Sequence[Axis]
     parameters: Array  # clusters × axes
-    nats: float = 0.0  # what it costs to describe them
+    nats: float = 0.0  # their penalty
     free: Array | None = None
 
     def __len__(self) -> int:
@@ -59,9 +62,9 @@ class Signatures:
         return 1 / (sqrt(12) * self._cycles.std(axis=1))
 
     def moved(self, fields: Array, left: Array, noise: float, covariance: Array | None = None) -> "Signatures":
-        """After a Gauss-Newton step on y = vectors @ fields + `left`.
+        """The signatures after a Gauss-Newton step on y = vectors @ fields + `left`.
 
-        With the `covariance` of the fields the step climbs the evidence, and otherwise they are held.
+        Given the fields' posterior `covariance`, the step increases the evidence. Otherwise the fields are fixed.
         """
         if not (len(self.axes) and len(self)):
             return self
@@ -82,7 +85,10 @@ class Signatures:
 
 
 def learn_signatures(y: Array, axes: Sequence[Axis], known: Array, most: int) -> Signatures:
-    """The likelier of delays and directions, starting from the `known` ones, and free vectors. `y` is F M × pilots."""
+    """Signatures for `y` (F M × pilots): parametric or unconstrained ones, whichever have the higher evidence.
+
+    The search for delays and directions starts from the `known` ones.
+    """
     if len(y) == 1:
         return Signatures((), np.zeros((1, 0)), free=np.ones((1, 1), complex))
     y, pilots = y / sqrt(energy(y) / y.size), y.shape[1]
@@ -122,7 +128,7 @@ class _Clusters:
         scales = np.sqrt(self.powers)
         scaled = self.signatures.vectors * scales
         self.whitener = inverse_cholesky(np.eye(len(scales)) + scaled.conj().T @ scaled / self.noise)
-        self.root = self.whitener * scales  # of the fields' covariance
+        self.root = self.whitener * scales  # a square root of the fields' posterior covariance
         self.covariance = self.root.conj().T @ self.root
         self.fields = self.covariance @ self.signatures.vectors.conj().T / self.noise @ self.y
         self.left = self.y - self.signatures.vectors @ self.fields
@@ -136,7 +142,7 @@ class _Clusters:
         self._merge()
 
     def _merge(self) -> None:
-        """Drop the clusters that have faded, and give each that has met a stronger one to it."""
+        """Merge each cluster into any stronger one at the same position, and drop those with negligible power."""
         places, powers = self.signatures.parameters / self.signatures.resolutions, self.powers
         if len(powers):
             leaders = np.where(abs(places[:, None] - places).max(axis=2) < _SAME, powers, -1).argmax(axis=1)
@@ -148,7 +154,7 @@ class _Clusters:
             )
 
     def _add(self) -> None:
-        """The peaks of |aᴴC⁻¹y|²/aᴴC⁻¹a that noise would not reach."""
+        """Add a cluster at each peak of |aᴴC⁻¹y|²/aᴴC⁻¹a that exceeds the noise threshold."""
         self._solve()
         taken = self._matches(self.signatures.vectors @ self.root.conj().T) / self.noise
         expected = np.maximum(len(self.y) - taken, 1e-9 * len(self.y)) / self.noise
@@ -165,7 +171,7 @@ class _Clusters:
     def _matches(self, columns: Array) -> Array:
         """Σ |aᴴ column|² for each signature a of the grid."""
         values = columns.astype(np.complex64)
-        for axis in self.signatures.axes:  # each product takes the first axis, and puts its grid last
+        for axis in self.signatures.axes:  # each product consumes the first axis and appends its grid as the last
             values = axis.matches(values.reshape(axis.length, values.size // axis.length).T)
         shape = [len(axis.grid) for axis in self.signatures.axes]
         return power(values).reshape(columns.shape[1], *shape).sum(axis=0, dtype=float)

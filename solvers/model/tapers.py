@@ -1,7 +1,8 @@
-"""A smooth random amplitude on each path of one hop, learned from the evidence.
+"""Tapers: a smooth random amplitude over the aperture for each path of one hop.
 
-A path's taper is its hard visible region plus radial basis functions of several widths, all with Gaussian weights.
-With the other hop held, the observations are linear in those weights, so a `Solver` learns them and their variances.
+A path's taper is its hard-edged visibility region plus radial basis functions of several widths, all with Gaussian
+weights. With the other hop fixed, the observations are linear in the weights, so a `Solver` learns them and their
+variances.
 """
 
 from functools import lru_cache, reduce
@@ -23,18 +24,21 @@ from .paths import PathSet
 from .pilots import SINGLE
 
 TAPER_SOLVER = PooledSBL(max_iterations=1)
-WIDE_FUNCTIONS = 16  # for each path: enough for the widest scales alone
+WIDE_FUNCTIONS = 16  # per path: enough for only the widest scales
 
 _LINE_SCALES, _PLANE_SCALES = (3, 10, 32, 96), (2, 5, 12)  # intervals between centres along each side
-_MOST_PRODUCTS, _MOST_ENTRIES = 1 << 31, 1 << 24  # to observe one path's functions, and to store them
-_IN_GAP = 0.3  # of its peak: a function that stays below this on all elements is left out
+_MOST_PRODUCTS, _MOST_ENTRIES = 1 << 31, 1 << 24  # limits on observing and storing one path's functions
+_IN_GAP = 0.3  # a function that stays below this fraction of its peak on all elements is left out
 _FAINTEST = 0.01  # a function whose prior energy falls below this share of the noise is dropped
-_HIGHEST_SNR = 1e12  # of all data; beyond it, the single precision of the design would count as signal
+_HIGHEST_SNR = 1e12  # the cap on the total SNR; above it, single-precision rounding would be fitted as signal
 
 
 @lru_cache(maxsize=4)
 def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
-    """A row of ones and as many scales as fit into `most` functions; how they share variances; their first ones."""
+    """The basis functions (count × N), the matrix that pools their variances, and their initial variances.
+
+    The functions are a row of ones and as many scales as fit into `most` rows.
+    """
     scales: list[Any] = [(np.ones((1, aperture.elements)), np.eye(1), np.ones(1))]
     for intervals in _PLANE_SCALES if aperture.planar else _LINE_SCALES:
         counts = [min(intervals, side - 1) for side in aperture.shape]
@@ -45,7 +49,7 @@ def radial_basis(aperture: Aperture, most: int) -> tuple[Array, Array, Array]:
 
 
 def _scale(aperture: Aperture, counts: list[int]) -> tuple[Array, Array, Array]:
-    """The functions with so many intervals along each side, but for those that lie in a gap of the layout."""
+    """`radial_basis` for one scale with `counts` intervals per side, omitting functions in gaps of the layout."""
     places = [np.arange(side) for side in aperture.shape] if aperture.uniform else aperture.grid_positions[::-1]
     down, across = (_basis_along(*each, aperture.planar) for each in zip(places, aperture.shape, counts, strict=True))
     sharing, variances = np.kron(down[1], across[1]), np.kron(down[2], across[2]) / 4
@@ -64,14 +68,14 @@ def _basis_along(places: Array, side: int, intervals: int, planar: bool) -> tupl
 
 
 class Tapers:
-    """The variances (paths × functions) behind the tapers of the user's paths (`hop` 0), or of the departures (1).
+    """The prior variances (paths × functions) of the tapers on the user paths (`hop` 0) or the departures (`hop` 1).
 
-    After an `update`, `spent` holds the unknowns that the tapers took from each group of antennas.
+    After an `update`, `spent` holds the tapers' degrees of freedom in each group of antennas.
     """
 
     def __init__(self, fit: Fit, hop: int, hops: int, most_functions: int, solver: Solver) -> None:
         data, paths, self.hop, self._solver = fit.data, fit.model.blocks[hop], hop, solver
-        self.directions = data.directions.conj().T  # the signal's, and any BS path that they miss
+        self.directions = data.directions.conj().T  # the signal directions, plus any beam outside their span
         for beam in fit.model.beams[data.subcarriers // 2].conj().T:
             if energy(missed := beam - (beam @ self.directions.conj().T) @ self.directions) > 0.3 * energy(beam):
                 self.directions = np.vstack([self.directions, missed / np.linalg.norm(missed)])
@@ -80,25 +84,25 @@ class Tapers:
             max(min(_MOST_PRODUCTS // observations, _MOST_ENTRIES) // data.elements, WIDE_FUNCTIONS), most_functions
         )
         self.functions, self._sharing, self._first_variances = radial_basis(paths.space.aperture, most)
-        # The posterior costs the square of the fewer of observations and weights.
+        # The posterior's cost is quadratic in the smaller of the numbers of observations and weights.
         self._most_weights = (400 if observations <= 256 // hops else 450 if hops == 1 else 160) // (1 + hop)
         self._hard, self._variances = paths, np.outer(power(paths.gains), self._first_variances)
-        self._variances[:, 1:] /= 10**hop  # what the BS paths' shadows have in common is the user's
+        self._variances[:, 1:] /= 10**hop  # a shadow common to the BS paths is attributed to the user paths
         self._groups = np.minimum(np.arange(len(self.directions)), data.rank)
         self._sensing_gains = power(self.functions) @ data.modes.element_gains * data.counts.sum()
         self._seen: dict[int, tuple[Array, Array]] = {}
         self._toward_bs, self.spent, self.error = np.zeros(0), np.zeros(data.rank + 1), 0.0
 
     def admit(self, path: PathSet) -> None:
-        """Take in one more, with wide functions only."""
+        """Add a path, with only the wide basis functions."""
         wide = np.arange(len(self.functions)) < WIDE_FUNCTIONS
         self._variances = np.vstack([self._variances, power(path.gains) * self._first_variances * wide])
         self._hard += self._hard.space.paths(path.geometry)
 
     def update(self, fit: Fit, probes: int = 0) -> PathSet:
-        """The paths at the weights' posterior mean under the fit's covariance, as the solver moves the variances.
+        """Update the variances, and return the paths with the posterior mean weights under the fit's covariance.
 
-        With `probes`, that many problems drawn from the prior are solved too, and `error` is their mean squared error.
+        With `probes`, that many problems drawn from the prior are also solved, and `error` is their mean squared error.
         """
         active, weights = self._worth_keeping(fit), fit.covariance.weights[self._groups]
         roots = np.sqrt(np.minimum(weights, _HIGHEST_SNR / fit.data.samples))
@@ -117,7 +121,7 @@ class Tapers:
         by_direction = determined[active] @ (shares / norms[:, None]) + 1e-100
         self.spent = np.bincount(self._groups, by_direction, len(self.spent)) * unknowns.sum() / by_direction.sum()
 
-        # The evidence's Occam factor, less that of the gains alone, which is part of a path's price.
+        # The tapers' penalty is the log Occam factor minus that of the gains alone, which a path's penalty includes.
         tapers = self._tapers(active, posterior.x)
         paths = fit.model.blocks[self.hop].but(gains=np.ones(len(active), complex), visibility=tapers)
         nats = (
@@ -128,7 +132,7 @@ class Tapers:
         return paths.but(shape_nats=self._hard.shape_nats + nats * unknowns / unknowns.sum())
 
     def _solved(self, operator: Dense, y: Array, active: Array, highest: Array) -> GaussianSolution:
-        """The weights under Gaussian priors. A solver that has none only sets their variances."""
+        """The Gaussian posterior of the weights. A solver without a Gaussian posterior supplies only the variances."""
 
         def shared(terms: Array) -> Array:
             spread = np.zeros((terms.shape[1], *active.shape))
@@ -156,7 +160,7 @@ class Tapers:
         return sum(energy(reduce(np.add, (a * (b * c) for (a, b), c in each))) / probes for each in misses)
 
     def _worth_keeping(self, fit: Fit) -> Array:
-        """Drop for good the functions that could not show above the noise. Every path keeps its own gain."""
+        """Flag the active functions, and permanently drop those far below the noise. Each path keeps its gain."""
         partners, level = fit.model.blocks[1 - self.hop].powers.sum(), fit.covariance.levels[self._groups].mean()
         shown = self._variances * self._sensing_gains * partners / level
         least = np.sort(shown, axis=None)[-self._most_weights] if shown.size > self._most_weights else 0.0
@@ -171,17 +175,18 @@ class Tapers:
         if self.hop:
             return [(beams[:, :, path, None], wave * fit.model.incident[:, None]) for path, wave in enumerate(bare)]
         toward_bs = beams @ fit.model.departures.values.transpose(1, 0, 2)
-        if not np.array_equal(toward_bs, self._toward_bs):  # otherwise the functions need not be observed again
+        if not np.array_equal(toward_bs, self._toward_bs):  # otherwise the cached products remain valid
             self._seen, self._toward_bs = {}, toward_bs
         return [(toward_bs, wave) for wave in bare]
 
     def _design(self, fit: Fit, carriers: list[tuple[Array, Array]], active: Array) -> Array:
-        """Active functions × F × directions × modes."""
+        """The design matrix, as active functions × F × directions × modes."""
         parts = []
         for path, (left, right) in enumerate(carriers):
             chosen = np.flatnonzero(active[path])
             if self.hop or path not in self._seen:
-                # A BS path looks the same from every direction but for a factor, so it is observed once.
+                # A BS path's signal differs between directions only by a factor, so one product with the pilots
+                # suffices.
                 carrier, functions = (right if self.hop else left * right).astype(SINGLE), self.functions[chosen]
                 functions[0], each = self._hard.visibility[path], tiles(len(chosen), carrier.size, BATCH_ENTRIES)
                 seen = np.concatenate([fit.data.modes.observe(functions[tile, None, None] * carrier) for tile in each])
@@ -190,7 +195,7 @@ class Tapers:
         return np.concatenate(parts)
 
     def _tapers(self, active: Array, values: Array) -> Array:
-        """Paths × N, from the weights of the active functions."""
+        """The tapers (paths × N), from the weights of the active functions."""
         weights, functions = np.zeros(active.shape, complex), self.functions[1:]
         weights[active] = values
         smooth = weights[:, 1:].astype(SINGLE)

@@ -1,4 +1,4 @@
-"""Dead elements hide weak paths and bend strong ones. So their share is put back into the data for another search."""
+"""Dead elements mask weak paths and bias strong ones, so their signal is restored before a further search."""
 
 from dataclasses import replace
 
@@ -15,18 +15,18 @@ from .tuning import TUNING
 
 
 class DeadElements:
-    """Those found so far, and the `measurement` as it would be if they gave what the paths say."""
+    """The dead elements found so far, and the `measurement` with their modelled signal added back."""
 
     def __init__(self, measurement: Measurement) -> None:
         self._raw = self.measurement = measurement
         self.flags, self._rounds = np.zeros(measurement.aperture.elements, bool), TUNING.dead_rounds
 
     def restores(self, posterior: ChannelPosterior, pilot_phases: Array | None) -> bool:
-        """Whether this posterior changes `measurement` by enough to matter."""
+        """Update `measurement` from this posterior if the change is significant, and return whether it was."""
         gains, paths, raw = posterior.elements, posterior.paths, self._raw
         if not self._rounds or not (gains or self.flags.any()):
             return False
-        if self.flags.any():  # each is judged anew on the data as they were measured
+        if self.flags.any():  # test every element again on the original data
             y = (raw if pilot_phases is None else raw.turned(-pilot_phases)).observations
             data = paths.data.with_values(y / paths.data.scale)
             measured = Fit.of(paths.model, Covariance(data, 1.0, np.zeros(data.rank + 1)))
@@ -48,7 +48,7 @@ class DeadElements:
         return posterior._replace(mean=LowRank(beams, rows * ~self.flags)) if self.flags.any() else posterior
 
     def fields(self, posterior: ChannelPosterior) -> dict[str, object]:
-        """Those of an `Estimate`."""
+        """The fields of an `Estimate` that describe the elements."""
         if not (posterior.elements or self.flags.any()):
             return {}
         values = posterior.elements.values if posterior.elements else 1 + 0j

@@ -1,7 +1,7 @@
-"""Following waves from a window of the aperture out to the whole of it.
+"""Tracking waves from a window of the aperture out to the whole aperture.
 
-A window grows by a quarter at a time. At each size the field is multiplied by the conjugate of the wave so far, and
-what is left varies slowly, so it is summed over a few cells. Newton's method then works on those alone.
+Each step enlarges the window's sides by a quarter. The field is multiplied by the conjugate of the current wave. The
+product varies slowly, so it is summed over a few cells, and Newton's method refines the wave on those sums alone.
 """
 
 from collections.abc import Iterator
@@ -35,12 +35,12 @@ _OTHER_BEARINGS = 0.5 * np.c_[np.cos(_TURNS), np.sin(_TURNS)]
 
 
 class Waves(NamedTuple):
-    """Waves on windows of one size, each described from its own window's centre."""
+    """Waves on windows of one size, each parametrised about the centre of its own window."""
 
     window: Aperture
     corners: Array  # count × 2: each window's first row and column
     geometry: Array  # count × 6
-    nats: Array  # what each explains on its window
+    nats: Array  # the log-likelihood gain of each wave on its window
 
     def take(self, chosen: Array | slice) -> "Waves":
         return Waves(self.window, self.corners[chosen], self.geometry[chosen], self.nats[chosen])
@@ -57,7 +57,7 @@ class Waves(NamedTuple):
         return aperture.cells.at_elements(lit)
 
     def resized(self, window: Aperture, space: PathSpace) -> "Waves":
-        """The same waves on other windows around the same centres, pushed inside the aperture of `space`."""
+        """The same waves on windows of another size, with the same centres as far as the aperture allows."""
         corners = self.corners - np.subtract(window.shape, self.window.shape) // 2
         return self.on(window, corners.clip(0, np.subtract(space.aperture.shape, window.shape)), space)
 
@@ -81,10 +81,10 @@ def window_sizes(aperture: Aperture) -> tuple[Aperture, ...]:
 
 
 def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, across_gaps: bool) -> Iterator[Waves]:
-    """On ever larger windows, the one of these waves that explains most of a field (F × N) there.
+    """Enlarge the windows step by step, and yield at each size the wave that best matches a field (F × N).
 
-    It ends at the whole aperture or, unless it goes `across_gaps`, once a window is mostly dark. The work is O(F N) for
-    each wave that stays in the running.
+    It stops at the whole aperture. Unless `across_gaps`, it also stops once the match has fallen far below its peak, as
+    when a window is mostly shadowed. Each step costs O(F N) for each wave that is still a candidate.
     """
     sizes, gains = window_sizes(space.aperture), sensing_gain.sum(axis=0)
     size, most = sizes.index(waves.window.frame), 0.0
@@ -101,7 +101,7 @@ def followed(waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, 
 
 @lru_cache(maxsize=64)
 def _cells(shape: tuple[int, int]) -> tuple[Array, Array, Array]:
-    """Each cell's first row, each one's first column, and their central elements."""
+    """The first row of each row of cells, the first column of each column of cells, and the cells' central elements."""
     counts = (min(side, _CELLS[shape[0] > 1]) for side in shape)
     rows, columns = (np.arange(count + 1) * side // count for side, count in zip(shape, counts, strict=True))
     row, column = ((cuts[:-1] + cuts[1:] - 1) // 2 for cuts in (rows, columns))
@@ -109,7 +109,7 @@ def _cells(shape: tuple[int, int]) -> tuple[Array, Array, Array]:
 
 
 def _refined(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Waves:
-    """Each wave at its best match to the field on its own window."""
+    """Refine each wave to its best match with the field on its own window."""
     field, gains = field.reshape(-1, *space.aperture.shape), gains.reshape(space.aperture.shape)
     space, (rows, columns, centres) = replace(space, aperture=waves.window), _cells(waves.window.shape)
     count, geometry = len(waves.nats), space.moved(waves.geometry, np.zeros((len(waves.nats), DELAY)))
@@ -128,7 +128,7 @@ def _refined(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Wave
 
 
 def _refined_singly(waves: Waves, space: PathSpace, field: Array, gains: Array) -> Waves:
-    """The same where each window holds other elements. One that is all but empty leaves its wave as it is."""
+    """`_refined` for a non-uniform layout, one window at a time. A wave on a nearly empty window is unchanged."""
     geometry, nats = waves.geometry.copy(), np.zeros(len(waves.nats))
     for index, corner in enumerate(waves.corners):
         part, elements = space.aperture.part(corner, waves.window.shape)
@@ -145,7 +145,7 @@ def _refined_singly(waves: Waves, space: PathSpace, field: Array, gains: Array) 
 
 
 def _groups(window: Aperture) -> tuple[Array, Array, Array]:
-    """A window's elements cell by cell, where each cell begins among them, and the most central element of each."""
+    """A window's elements sorted by cell, the index at which each cell starts, and each cell's most central element."""
     rows, columns, _ = _cells(window.shape)
     row, column = (np.searchsorted(*each, "right") for each in zip((rows, columns), window.cells.places, strict=True))
     _, cell, counts = np.unique(row * (len(columns) + 1) + column, return_inverse=True, return_counts=True)
@@ -155,7 +155,10 @@ def _groups(window: Aperture) -> tuple[Array, Array, Array]:
 
 
 def _best(geometry: Array, sums: Array, space: PathSpace, centres: Array) -> tuple[Array, Array]:
-    """Where each wave ends from the best of its starts, and its nats. `sums` are of the field over that wave."""
+    """Refine each wave from several starts, and return the best geometries and their log-likelihood gains.
+
+    `sums` holds the sums over each cell of the field times the conjugate wave.
+    """
     lengths = path_lengths(space.aperture, geometry[:, :DELAY], NO_PARAMETERS, elements=centres)[0]
     starts = _starts(geometry, lengths, space, centres)
     count, each = len(geometry), len(starts) // len(geometry)
@@ -175,15 +178,15 @@ def _over_band(sums: Array, space: PathSpace) -> tuple[Array, float]:
 
 
 def _starts(geometry: Array, lengths: Array, space: PathSpace, centres: Array) -> Array:
-    """Each wave, and then the waves most like it from other bearings.
+    """Starting points: each wave, followed by its closest matches with other bearings.
 
-    On a plane the cross term is the same for opposite bearings and flat at broadside, so descent alone may stall.
+    On a plane the cross term is equal for opposite bearings and flat at broadside, so Newton's method alone may stall.
     """
     if space.point_sources or not space.aperture.planar:
         return geometry
     starts = geometry[:, None].repeat(2 + len(_OTHER_BEARINGS), axis=1)
     starts[:, 1, BEARINGS], starts[:, 2:, BEARINGS] = -geometry[:, BEARINGS], _OTHER_BEARINGS
-    if space.aperture.curved:  # the bearing's length is known from the depth
+    if space.aperture.curved:  # the depth tilt already fixes the bearing's length
         starts[:, 2:, BEARINGS] *= 2 * np.hypot(*geometry[:, BEARINGS].T)[:, None, None]
     each, starts = starts.shape[1], starts.reshape(-1, 6)
     own, slopes = path_lengths(space.aperture, starts[:, :DELAY], np.arange(BEARING), elements=centres)
@@ -202,12 +205,12 @@ def climbed(
     free: Array | None = None,
     steps: int = _NEWTON_STEPS,
 ) -> tuple[Array, Array]:
-    """The geometries that maximise |Σ sums · exp(jk (length − reference))|², less a weak prior, and that maximum.
+    """The geometries that maximise |Σ sums · exp(jk (length − reference))|² minus a weak prior, and those maxima.
 
-    Newton's method moves the `free` columns of the wavefront, by default all.
+    Newton's method updates the `free` columns of the wavefront, by default all of them.
     """
     window, cycles_per_m = space.aperture, float(space.band.cycles_per_m.mean())
-    # The priors only hold what a small window does not show: a bearing, and a bend of its own size.
+    # The priors constrain only what a small window cannot determine: the bearing, and ranges below its own size.
     precisions = np.array([0, 0, window.diameter_m**2, 1.0, 1.0]) * [1, 1, 1, *[not space.point_sources] * 2]
     precisions = precisions if free is None else precisions * free
     best, most = geometry.copy(), np.full(len(geometry), -np.inf)
@@ -225,7 +228,7 @@ def climbed(
             slopes[:, BEARINGS] = 0
         if free is not None:
             slopes[:, ~free] = 0
-        # A cell weighs as much as it adds to the match, so dark ones do not stiffen the step.
+        # Weight each cell by its contribution to the match, so that shadowed cells do not inflate the Hessian.
         turned *= match.conj()[:, None]
         weights = turned.real.clip(1e-100)[:, None]
         slopes -= np.vecdot(weights, slopes)[..., None] / weights.sum(axis=2, keepdims=True)
@@ -234,7 +237,7 @@ def climbed(
         hessian *= 1 + 1e-9 * np.eye(DELAY)
         gradient = -np.vecdot(slopes, turned.imag[:, None]) - precisions * geometry[:, :DELAY]
         change = np.linalg.solve(hessian, gradient[..., None])
-        if not window.uniform:  # a window's few elements may leave next to nothing to stiffen the step
+        if not window.uniform:  # with few elements in a window the Hessian may be nearly singular, so limit the step
             change /= np.maximum((change.mT @ slopes).std(axis=2, keepdims=True) / TUNING.longest_step_rad, 1)
         geometry = space.moved(geometry, change[..., 0])
     return best, most.clip(0)

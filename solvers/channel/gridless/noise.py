@@ -1,4 +1,4 @@
-"""What a residual shows of the noise, whichever method left it."""
+"""A lower limit on the noise variance, from the residual of any method."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def least_noise(measurement: Measurement, residual: Array) -> float:
     """The lower 95% limit of the noise variance, if the rest of a residual (F × M × P) may be a white channel."""
     if not residual.any():
         return 0.0
-    # States that change over the band have no one matrix, and those at the carrier stand in.
+    # Frequency-dependent states have no single pilot matrix, so the one at the carrier is used.
     sensing = measurement.pilots.T if measurement.link == "ris" else measurement.sensing
     data = Observations(residual, sensing, None, 1e-15, thorough=False)
     empty = Fit.of(bare_model(measurement), Covariance(data, 1.0, np.zeros(data.rank + 1)))

@@ -1,4 +1,4 @@
-"""From fits to a channel: the mean over those that remain plausible, plus the diffuse channel, and its error."""
+"""The posterior of the channel: a weighted mean of the plausible fits plus the diffuse channel, and its error."""
 
 from typing import NamedTuple
 
@@ -15,19 +15,19 @@ from .tuning import TUNING
 
 
 class ChannelPosterior(NamedTuple):
-    """A channel in the units of the observations, with its expected squared errors by their source."""
+    """A channel estimate in the units of the observations, with its expected squared error divided by cause."""
 
     mean: LowRank
-    fit: Fit  # the one with most weight
-    paths: Fit  # the one whose paths to report
+    fit: Fit  # the fit with the largest weight
+    paths: Fit  # the fit whose paths are reported
     noise: float
-    path_error: float  # of their parameters and tapers, of doubtful ones, and of those too weak to find
+    path_error: float  # from path parameters and tapers, uncertain paths, and paths too weak to detect
     diffuse_error: float
-    diffuse_limit: float  # the upper limit of that error
-    unseen_error: float  # of what the pilots do not see: blind directions, hidden shadows and aliases
-    least_energy: float  # the lower limit of the true channel's
-    white_energy: float  # of a diffuse channel without a spectrum
-    scattering: Scattering | None = None  # whose spectrum to report
+    diffuse_limit: float  # the 95% upper limit of `diffuse_error`
+    unseen_error: float  # from directions, shadows and aliases that the pilots do not observe
+    least_energy: float  # the lower limit of the true channel's energy
+    white_energy: float  # the energy of the white diffuse channel
+    scattering: Scattering | None = None  # the scattering whose spectrum is reported
     elements: ElementGains | None = None
 
     @property
@@ -42,7 +42,7 @@ class ChannelPosterior(NamedTuple):
 
 
 def _belief(fit: Fit, other: Fit, search: Search, stage: str = "", lead: float = 0.0) -> float:
-    """The probability of `fit`, if it and `other` were the only two."""
+    """The tempered posterior probability of `fit`, if `other` is the only alternative."""
     return float(expit((search.advantage(fit, other) + lead) / search.tuning.temperatures[stage == "alias"]))
 
 
@@ -54,17 +54,17 @@ def _without_paths(fit: Fit, search: Search) -> Fit:
 
 
 def _belief_over_white(fit: Fit, search: Search) -> float:
-    """A fit without paths is the white channel itself."""
+    """The probability of `fit` against a white channel. It is one for a fit without paths, which is that channel."""
     return _belief(fit, _without_paths(fit, search), search) if len(fit.model.user_paths) else 1.0
 
 
 def _white_nats(fit: Fit, search: Search) -> float:
-    """What a fit gains by taking its residual for a white channel."""
+    """The log-likelihood that a fit with a misfit gains by modelling its residual as a white channel."""
     return fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
 
 
 def average(fit: Fit, search: Search) -> ChannelPosterior:
-    """The mean over the best fit with hard edges, its rivals, fits with tapers, a spectrum, and no paths at all."""
+    """The weighted mean of the best hard-edged fit, its competitors, tapered fits, a spectrum and a white channel."""
     if search.spectrum.scattering and search.spectrum.suffices and not has_element_errors(fit, search):
         return _keeping_the_prior(_of_spectrum(search.spectrum.scattering, fit), 0.0, search)
     if not len(fit.model.user_paths):
@@ -72,11 +72,11 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         spectrum = posterior.scattering
         return _keeping_the_prior(posterior._replace(fit=spectrum.fit), 0.0, search) if spectrum else posterior
     least, tapered = search.tuning.least_weight, list(search.offers(fit, "taper"))
-    # What hard edges leave is more likely a shadow than a white channel, which so gets no credit for it.
+    # The residual of hard edges is more likely a shadow than a white channel, so cancel the white channel's gain.
     leads = [max(_white_nats(fit, search) - _white_nats(each, search), 0) for each, _ in tapered]
     beliefs = np.array([_belief(each, fit, search, lead=lead) for (each, _), lead in zip(tapered, leads, strict=True)])
     belief, errors = beliefs.max(initial=0), np.array([error + 1e-100 for _, error in tapered])
-    # Fits from different starts err differently, so their mean is better than the likeliest.
+    # Fits from different starts have different errors, so their mean is better than the most likely one.
     shares = (beliefs >= min(belief, 0.5)) / errors**2
     members = [
         (w, each.model.channel, error)
@@ -90,9 +90,9 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
         error += share * (own - error + (1 - share) * paths.plus(mean, -1).energy)
         mean = mean.plus(paths, share, 1 - share)
     for stage, rival in ((name, each) for name in spreads for each in search.offers(fit, name)):
-        # Each differs from the fit in one part, which is decided on its own: so their differences add up.
+        # Each rival differs from the fit in one component, which is decided independently, so the differences add up.
         if (weight := _belief(rival, fit, search, stage)) > 1 - least and stage == "alias":
-            return average(rival, search)  # it has aliases of its own
+            return average(rival, search)  # the rival replaces the fit, and has its own aliases
         if weight > least:
             mean = mean.plus(difference := rival.model.channel.plus(fit.model.channel, -1), weight)
             spreads[stage] += weight * (1 - weight) * difference.energy
@@ -104,7 +104,7 @@ def average(fit: Fit, search: Search) -> ChannelPosterior:
 
 
 def posterior_of(fit: Fit, error: float, search: Search) -> ChannelPosterior:
-    """Of paths that were found elsewhere, whose squared error is known: with the diffuse channel that they leave."""
+    """The posterior for given paths with a known squared `error`, including the diffuse channel in their residual."""
     posterior = _with_diffuse(fit, fit.model.channel, error)
     return _keeping_the_prior(posterior, 0.0, search) if search.plan.uneven else posterior
 
@@ -114,13 +114,13 @@ def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
     model, data, (user_paths, departures, _) = fit.model, fit.data, fit.model.blocks
     of_bs, price = departures.powers.sum(), search.plan.score.user_path
     nats = fit.nats_per_power * np.append(user_paths.powers, user_paths.powers.sum() * departures.powers / of_bs)
-    # Where several paths were only just found, about as many lie just beyond reach.
+    # If several paths are just above the detection threshold, about as many are expected just below it.
     unnoticed = np.count_nonzero(nats < 4 * price) * price / 2
-    if departures.shape_nats.any():  # a weaker path's amplitude has a slope of its own, which differs by about half
+    if departures.shape_nats.any():  # a weaker path's amplitude slope differs from the shared one by about half
         own_slopes = np.sort(nats[: len(user_paths)])[:-1] * departures.visibility.var(axis=1).max() / 4
         unnoticed += np.minimum(own_slopes, price / 2).sum()
     too_weak = unnoticed / fit.nats_per_power * of_bs * data.counts.sum() * data.elements
-    # A weak path's uncertain phase, direction and curvature average part of it away.
+    # Shrink weak paths: averaging over their uncertain phase, direction and curvature reduces the posterior mean.
     factors, users = nats / (nats + search.tuning.shrinkage_nats), len(user_paths)
     rows = (
         departures.values
@@ -132,11 +132,11 @@ def _hard_edged(fit: Fit, search: Search) -> tuple[LowRank, float]:
 
 
 def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
-    """The diffuse channel also takes up the paths' own error, as far as the pilots see it."""
+    """Add the white diffuse channel. Its estimate also corrects the part of the paths' error in the pilots' span."""
     data, diffuse, energy = fit.data, DiffusePosterior(fit), paths.energy
-    error *= max(diffuse.residual.covariance.loudest / fit.residual.covariance.loudest, 1)  # subcarriers repeat it
+    error *= max(diffuse.residual.covariance.loudest / fit.residual.covariance.loudest, 1)  # correlated subcarriers
     error = min(error + diffuse.noise * data.elements / data.modes.total_gain * fit.model.response_unknowns, energy)
-    # What it takes up is not in the fit's own residual, and must not be neglected.
+    # That correction is not in the fit's own residual, so no group may be omitted when it is large.
     mean = diffuse.added_to(paths, 0.01 * (error + diffuse.error) * (diffuse.share_left > 0.9))
     least_energy = energy - error / 2 + diffuse.least_energy
     errors = error * diffuse.share_left, diffuse.error, diffuse.error_limit, 0.0
@@ -144,14 +144,14 @@ def _with_diffuse(fit: Fit, paths: LowRank, error: float) -> ChannelPosterior:
 
 
 def _with_gains(gains: ElementGains) -> ChannelPosterior:
-    """Unknown gains blur the paths, but where the data fix most of them they also take up the paths' error."""
+    """The posterior with element gains. They raise the paths' error, but absorb it if they are well determined."""
     fit = gains.fit
     of_paths = fit.weighed_by(fit.residual.covariance).parameter_error / max(1 - gains.share, 0.5)
     posterior = _with_diffuse(fit, fit.model.channel, of_paths)
     return posterior._replace(
         paths=gains.paths,
         noise=min(gains.noise, posterior.noise),
-        diffuse_error=posterior.diffuse_error + gains.error,  # a sum over many elements, so it scatters as little
+        diffuse_error=posterior.diffuse_error + gains.error,  # a sum over many elements, so it varies little
         diffuse_limit=posterior.diffuse_limit + gains.error,
         elements=gains,
     )
@@ -159,7 +159,7 @@ def _with_gains(gains: ElementGains) -> ChannelPosterior:
 
 def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:
     fit, channel, error = scattering.fit, scattering.channel, scattering.error
-    # Where nothing shows the noise, part of it may be a white channel.
+    # If the noise is not identifiable, part of it may be a white channel.
     limit = 2 * error + (0 if fit.data.shows_noise else DiffusePosterior(fit).error_limit)
     return ChannelPosterior(
         channel, fit, paths, scattering.noise, 0.0, error, limit, 0.0, channel.energy, 0.0, scattering
@@ -167,16 +167,17 @@ def _of_spectrum(scattering: Scattering, paths: Fit) -> ChannelPosterior:
 
 
 def _with_spectrum(paths: ChannelPosterior, search: Search) -> ChannelPosterior:
-    """Paths and a spectrum err differently, so even where one is far likelier their mean is better than either.
+    """The weighted mean of the paths and the spectrum.
 
-    The weights therefore follow the errors that each expects, and only weakly their evidence.
+    Their errors differ, so the mean is better than either even if one is far more likely. The weights therefore depend
+    mainly on the expected errors, and only weakly on the evidence.
     """
     if not (scattering := search.spectrum.scattering):
         return paths
     tuning, lead = search.tuning, search.plan.score.lead(scattering, paths.fit)
     odds = 2 * np.log(paths.error / (tuning.spectrum_error * scattering.error) + 1e-300)
     odds += min(lead / (tuning.spectrum_nats_an_unknown * max(scattering.fitted, 1)), tuning.spectrum_odds)
-    # Either model is left to the other where the data do not favour it over a white channel.
+    # A model that is no more likely than a white channel gives its weight to the other.
     of_paths, of_spectrum, share = _belief_over_white(paths.fit, search), search.spectrum.belief, float(expit(odds))
     weight = of_spectrum * (1 - of_paths * (1 - share)) / (1 - (1 - of_paths) * (1 - of_spectrum) + 1e-300)
     if min(weight, of_spectrum) < tuning.least_weight:
@@ -189,10 +190,11 @@ def _with_spectrum(paths: ChannelPosterior, search: Search) -> ChannelPosterior:
 
 
 def _keeping_the_prior(posterior: ChannelPosterior, unseen: float, search: Search) -> ChannelPosterior:
-    """What the pilots do not see may hold paths and shadows too, and the paths found say little about it.
+    """Add the error in what the pilots do not observe, and shrink the mean toward the estimate without paths.
 
-    So the mean moves toward the estimate without paths: as far as that is the likelier model, as a patchwork of wrong
-    paths could match uneven pilots too, and as what the paths add to it is implausibly large or is their own error.
+    The shrinkage grows with the probability of the model without paths, and with the number of paths under uneven
+    pilots, which wrong paths could match too. It also grows if the paths add implausibly much energy, or add little
+    more than their own error.
     """
     fit, model, found = posterior.fit, posterior.fit.model, posterior.least_energy
     tuning, empty = search.tuning, _without_paths(fit, search)

@@ -1,4 +1,4 @@
-"""A posterior as users read it: the channel, its error, and the paths with their standard errors."""
+"""Conversion of a posterior to an `Estimate`: the channel, its error, and the paths with their standard errors."""
 
 from math import hypot
 from typing import Any
@@ -22,7 +22,7 @@ _AT_BS = {"bs_angle": ANGLE, "bs_vertical_angle": VERTICAL_ANGLE}
 
 
 def outline(measurement: Measurement, fit: Fit, channel: LowRank, **fields: Any) -> Estimate:
-    """The channel and any direct path in the user's units and shapes, with these fields."""
+    """An `Estimate` with the channel and any direct path in the measurement's units and shapes, plus `fields`."""
     if fit.model.direct:
         values = fit.data.scale * fit.data.joined(np.transpose(fit.direct_parts))
         fields["direct_path"] = values.reshape(len(values), *measurement.y.shape[2:])
@@ -32,7 +32,7 @@ def outline(measurement: Measurement, fit: Fit, channel: LowRank, **fields: Any)
 def report(measurement: Measurement, posterior: ChannelPosterior, **fields: Any) -> Estimate:
     fit, parts = posterior.fit, posterior.bound_parts
     error = posterior.error
-    # A posterior mean is orthogonal to its error, so the channel's energy is the sum of theirs.
+    # A posterior mean is orthogonal to its error, so the channel's energy is the sum of their energies.
     expected = float(error / (posterior.mean.energy + error)) if error else 1.0
     fields |= {"expected_nmse": expected, "nmse_bound": max(sum(parts.values()), expected), "bound_parts": parts}
     fields["noise_variance"] = measurement.noise_variance or fit.data.scale**2 * posterior.noise
@@ -46,7 +46,7 @@ def report(measurement: Measurement, posterior: ChannelPosterior, **fields: Any)
 
 
 def _spectrum(measurement: Measurement, scattering: Scattering, total_energy: float) -> Spectrum:
-    """In the user's axes, with the rings in the order of their curvatures."""
+    """The `Spectrum` in the measurement's axes, with the rings sorted by curvature."""
     grid, signatures, (_, columns) = scattering.grid, scattering.signatures, scattering.grid.grid_shape
     order, angles = grid.rings[:, CURVATURE].argsort(), grid.wavefronts(np.arange(grid.angles))[:, ANGLES]
     cells = scattering.spectra.reshape(-1, len(order), *grid.grid_shape)[:, order]
@@ -77,10 +77,10 @@ def _spectrum(measurement: Measurement, scattering: Scattering, total_energy: fl
 
 
 def _paths(measurement: Measurement, fit: Fit, error: float) -> tuple[Path, ...]:
-    """One path per pair of a user path and a BS path, strongest first: only their sums and products can be told."""
+    """One path per pair of a user path and a BS path, strongest first. Only such pairs are identifiable."""
     model, aperture, (user_paths, departures, arrivals) = fit.model, measurement.aperture, fit.model.blocks
     users, hops, free = len(user_paths), len(departures), np.flatnonzero(model.free)
-    # The covariance holds the visibilities fixed, so scale it to the error that the whole estimate expects.
+    # The covariance treats the visibilities as known, so scale it up to the expected error of the whole estimate.
     covariance = np.zeros((model.free.size, model.free.size))
     covariance[free[:, None], free] = (
         fit.inverse_hessian / 2 * max(1.0, error / (fit.parameter_error + 1e-30 * error + 1e-300))
@@ -113,7 +113,7 @@ def _paths(measurement: Measurement, fit: Fit, error: float) -> tuple[Path, ...]
 
 
 def _gains_and_visibility(paths: PathSet) -> tuple[Array, Array]:
-    """A taper's peak and mean phase, and a spectrum's RMS, go into the gain."""
+    """Gains and visibilities with a peak of one. Each gain absorbs the taper's peak, the phase and the RMS spectrum."""
     peaks = (lit := abs(paths.visibility)).max(axis=1) + 1e-300
     phases = np.exp(1j * np.angle(paths.visibility.sum(axis=1) * paths.spectra.sum(axis=1)))
     return paths.gains * peaks * phases * np.sqrt(power(paths.spectra).sum(1) / paths.spectra.shape[1]), lit / peaks[

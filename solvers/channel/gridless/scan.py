@@ -1,4 +1,4 @@
-"""FFT scans of a field over angles, rings and delays. Rings pass through a few at a time and are never all stored."""
+"""FFT scans of a field over angles, rings and delays. Only a few rings are in memory at a time."""
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -16,32 +16,35 @@ from fresnelops.operators.waves import ANGLES, DELAY
 
 from ...model import SINGLE, Band
 
-_SHORTLIST = 96  # the most cells, by their energy over the band, on which delays are tried
-_KEPT_ELEMENTS = 1 << 15  # up to which a grid is kept for the next scan
-_DIRECT_SUBCARRIERS = 40  # up to which a sum for each delay is quicker than an FFT
+_SHORTLIST = 96  # delays are tried only on this many cells, those with the most energy over the band
+_KEPT_ELEMENTS = 1 << 15  # the largest aperture whose grid is cached between scans
+_DIRECT_SUBCARRIERS = 40  # up to this many, direct sums over the delays are faster than an FFT
 
 
 class Scanner(NamedTuple):
-    """Finds the waves that match a field: plane ones alone at an infinite range. On a `cascade`, angles are sums."""
+    """Finds the waves that best match a field, from `nearest_range_m` outward.
+
+    With an infinite range it tries only plane waves. On a `cascade`, angles are sums over the two hops.
+    """
 
     aperture: Aperture
     nearest_range_m: float
     cascade: bool
     oversampling: int = 2
-    framed: bool = False  # whether a flat window takes the rings of its frame, which others of its size share
+    framed: bool = False  # whether a flat window uses the rings of its bounding grid, shared by windows of its size
 
     @property
     def grid(self) -> PolarDictionary:
-        """A large one is made anew, so that its tables do not outlast a scan."""
+        """The dictionary of the scan. A large one is not cached, so that its tables are freed after the scan."""
         make = _kept_grid if self.aperture.elements <= _KEPT_ELEMENTS else _grid
         return make(self.aperture, self.nearest_range_m, self.oversampling, self.framed)
 
     def peaks(self, band: Band, field: Array) -> Iterator[tuple[int, Array, complex]]:
-        """The best matches to the columns of `field` (F × N × batch), each four beamwidths from those before it.
+        """The best matches to the columns of `field` (F × N × batch), at least four beamwidths apart, best first.
 
-        Each is its column, the atom's geometry (6), and atomᴴ field.
+        Each is a tuple of the column, the atom's geometry (6), and atomᴴ field.
         """
-        # Over a band, the aliases of an angle differ.
+        # Beam squint distinguishes the aliases of an angle, so a wideband scan covers them all.
         return _peaks(self.grid, band, field, 0.0 if len(field) == 1 else 1.0 + (self.cascade and band.squints))
 
     def energies(self, band: Band, field: Array) -> tuple[Array, Array]:
@@ -109,7 +112,7 @@ def _peaks(grid: PolarDictionary, band: Band, field: Array, reach: float) -> Ite
 
 @lru_cache(maxsize=16)
 def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[float, ...], reach: float) -> list[Axis]:
-    """Both axes of a grid of this `shape`. On a lattice they go on past one period, if that is short of `reach`."""
+    """Both axes of a grid of this `shape`. On a lattice they extend beyond one period if needed to cover `reach`."""
     axes = []
     for cells, side, span, period in zip(
         shape, aperture.shape, aperture.spans[::-1], aperture.periods[::-1], strict=True
@@ -125,7 +128,7 @@ def _squint(aperture: Aperture, shape: tuple[int, int], frequencies_hz: tuple[fl
 
 
 def delay_matches(band: Band, spectra: Array) -> Array:
-    """Of each row of `spectra` (count × F) with each delay of a scan, up to a phase. By FFT on a lattice."""
+    """The correlation of each row of `spectra` (count × F) with each delay of a scan, up to a phase."""
     delays, places = delay_lattice(packed := band.offsets_hz.tobytes())
     if places is None or len(places) <= _DIRECT_SUBCARRIERS:
         return spectra @ _delay_steering(packed)
@@ -144,14 +147,14 @@ def _best_delay(spectra: Array, band: Band, delays: Array) -> tuple[int, int, co
 
 @lru_cache(maxsize=4)
 def delay_lattice(packed_offsets_hz: bytes) -> tuple[Array, Array | None]:
-    """Delays a third of the resolution apart, and each subcarrier's place on an even lattice, if there is one."""
+    """Delays a third of the resolution apart, and each subcarrier's index on a uniform grid if they lie on one."""
     offsets_hz = np.frombuffer(packed_offsets_hz)
     gaps = np.diff(np.unique(offsets_hz))
     if not len(gaps):
         return np.zeros(1), None
     finest, span = gaps.min(), gaps.sum()
     on_lattice = np.allclose(gaps / finest, np.rint(gaps / finest), atol=1e-3)
-    # Off a lattice no delay is an alias of another, so cover every plausible one: 300 m either way.
+    # Without a uniform grid, delays have no aliases, so cover all plausible ones: ±300 m of path length.
     extent = 1 / finest if on_lattice else max(1 / finest, 2e-6)
     count = min(int(3 * span * extent) + 1, 8192)
     places = np.rint((offsets_hz - offsets_hz.min()) / finest).astype(int)
@@ -168,9 +171,9 @@ def _delay_steering(packed_offsets_hz: bytes) -> Array:
 
 @kernel
 def _keep_strongest(matched: Array, first_ring: int, first_angle: int, tables: Any, plain: bool, best: Any) -> None:
-    """For each angle and column, remember the ring with most energy over the band, and its spectrum.
+    """For each angle and column, keep the ring with the most energy over the band, and its values over the band.
 
-    On the `plain` carrier the cells lie in order, and the loop over them vectorises.
+    `plain` means one subcarrier at the carrier frequency. The cells are then in order, and the loop vectorises.
     """
     (energies, rings, spectra), (row_starts, row_signs, cells, signs) = best, tables
     subcarriers = cells.shape[1]
@@ -204,7 +207,7 @@ def _best_peak(energies: Array, spectra: Array, steering: Array, first: int, lea
     best, most = (first, 0, 0j), np.float32(-1)
     for i in range(-1, len(energies) * (len(steering) > 1)):
         entry = first if i < 0 else i
-        if i < 0 or (energies[entry] >= least and len(steering) * energies[entry] > most):  # or no delay could beat it
+        if i < 0 or (energies[entry] >= least and len(steering) * energies[entry] > most):  # Cauchy-Schwarz bound
             sums = np.zeros(steering.shape[1], np.complex64)
             for f, value in enumerate(spectra[entry]):
                 for delay in range(len(sums)):
@@ -217,7 +220,7 @@ def _best_peak(energies: Array, spectra: Array, steering: Array, first: int, lea
 
 @kernel
 def _strike_out(energies: Array, entry: int, beams: Any) -> None:
-    """Every angle within four beamwidths of this entry's."""
+    """Exclude every angle within four beamwidths of this entry's from later peaks."""
     vertical, horizontal, (rows, columns), spans = beams
     batch = len(energies) // (len(vertical) * len(horizontal))
     own_row, own_place = divmod(entry // batch, len(horizontal))

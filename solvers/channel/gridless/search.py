@@ -1,13 +1,15 @@
-"""Model choice: paths are added, revised and dropped for as long as the score falls, and then restarts are tried.
+"""Model selection: paths are added, revised and removed while the score falls, and then restarts are tried.
 
-A move is a function of a fit and the `Search`. What it gives depends on its stage:
+A move is a function of a fit and the `Search`. Its stage determines when it runs and what it returns:
 
-    correct, add, widen, look closer    `Proposal`s; a stage is asked only once those before it have failed
-    begin, release, settle              a changed fit, or the same: before the first scan, before and between descents
-    repair, finish                      the same, after each step of growth and after the last
-    scatter                             a spectrum in place of the weaker paths, if anything hints at one
-    calibrate                           gains of the elements on a finished fit, if they are likelier than none
-    restart, doubt, alias, taper        other finished fits: to beat the best one, or to be averaged with it
+    correct, add, widen, look closer    `Proposal`s; a stage runs only if the earlier ones gave no improvement
+    begin                               a fit, changed or not, before the first scan
+    release, settle                     a fit, changed or not, before and between runs of Gauss-Newton
+    repair, finish                      a fit, changed or not, after each step of growth and after the last one
+    scatter                             a spectrum in place of the weaker paths, if the data indicate scattering
+    calibrate                           element gains for a finished fit, if they improve the score
+    restart                             other finished fits, which replace the best one if they improve the score
+    doubt, alias, taper                 other finished fits, which are averaged with the best one
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Proposal(NamedTuple):
-    """A larger model, and the nats by which its addition should more than pay for itself."""
+    """A larger model, and its predicted improvement of the score in nats."""
 
     model: ChannelModel
     margin: float
@@ -41,13 +43,15 @@ class Search:
     ) -> None:
         self.plan, self.tuning, self.advantage, self.on_step = plan, plan.tuning, plan.score.advantage, on_step
         self.effort = 0.0  # spent on restarts, in small trial fits
-        self.restarts: int | None = None  # how many have succeeded, once they have begun
-        self.bs_path_bias, self.failed_repairs = 1.0, 0  # on the merit of new BS paths; in squares of paths tried
-        self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()  # with one part more or less
+        self.restarts: int | None = None  # the number of successful restarts; None before restarts begin
+        # The factor on the nats that a new BS path explains, and the spent part of the budget `Tuning.repairs`.
+        self.bs_path_bias, self.failed_repairs = 1.0, 0
+        # Fits with one component more or fewer.
+        self.runners_up: WeakKeyDictionary[Fit, list[Fit]] = WeakKeyDictionary()
         self.spectrum = spectrum or SpectrumTrial()
         empty = Fit.of(plan.bare, Covariance(plan.data, 1.0, np.zeros(plan.data.rank + 1)))
         self.start = self.previous = self.revised(self.reweighed(empty), "begin")
-        self._at_rest = ref(self.start)  # weakly, since a large fit takes much memory
+        self._at_rest = ref(self.start)  # a weak reference, since a large fit takes much memory
 
     @cached_property
     def rng(self) -> np.random.Generator:
@@ -68,7 +72,7 @@ class Search:
         return fit.residual.likeliest.excess > (self.tuning.gross_misfit if grossly else self.tuning.misfit)
 
     def looks_diffuse(self, fit: Fit) -> bool:
-        """Whether the fit may leave, or stand in for, a diffuse channel that thorough observations would show."""
+        """Whether there are signs of a diffuse channel that thorough observations would reveal."""
         tuning, modes, (share, information) = self.tuning, fit.data.modes, fit.residual.diffuse_share
         unexplained = self.misfits(fit) or not 1 < len(fit.model) <= tuning.rich_paths
         coloured = share * information**0.5 > tuning.quiet or (unexplained and modes.neglected_spread > tuning.spread)
@@ -76,11 +80,11 @@ class Search:
         return repeated or (coloured and modes.can_be_refined)
 
     def may_be_lost(self, fit: Fit) -> bool:
-        """Whether much is left over, where few pilots and no knowledge of the noise would hide a misfit."""
+        """Whether the residual is large while few pilots and an unknown noise variance prevent a test for misfit."""
         return self.plan.scarce and not fit.data.shows_noise and fit.residual.covariance.loudest > self.tuning.poor_fit
 
     def is_rich(self, fit: Fit) -> bool:
-        """Whether so many paths on both hops leave so much unexplained that hard edges will not finish the job."""
+        """Whether many paths on both hops still leave a gross misfit, which more hard-edged paths will not remove."""
         many = fit.data.rank >= self.tuning.rich_rank and len(fit.model) >= self.tuning.rich_paths
         return many and self.misfits(fit, grossly=True)
 
@@ -89,7 +93,7 @@ class Search:
         return fit.weighed_by(own.floored(own.floor_for(contrast or self.tuning.contrast)))
 
     def descend(self, fit: Fit, final: bool = False) -> Fit:
-        """Gauss-Newton on every free parameter: far enough to judge a trial, or to well within the noise."""
+        """Gauss-Newton on all free parameters: roughly to judge a trial, or if `final` to well within the noise."""
         steps, nats = self.tuning.final_descent if final else self.tuning.trial_descent
         if len(fit.model.user_paths):
             fit = self.revised(fit, "release")
@@ -97,7 +101,7 @@ class Search:
         return self.reweighed(fit)
 
     def settle(self, fit: Fit, final: bool = False) -> Fit:
-        """Alternate between descent and the discrete changes until neither moves."""
+        """Alternate between Gauss-Newton and the discrete moves of the "settle" stage until the fit stops changing."""
         self.effort += 1 + (len(fit.model.user_paths) * len(fit.model.departures) / 12) ** 1.5
         fit = self.descend(fit, final)
         for _ in range(3 * bool(len(fit.model.user_paths))):
@@ -108,7 +112,7 @@ class Search:
         return fit
 
     def complete(self, fit: Fit, bs_path_bias: float = 1.0) -> Fit:
-        """Grow, drop what has become needless, and refine to the end."""
+        """Add paths, remove those that have become redundant, and refine to convergence."""
         self.bs_path_bias = bs_path_bias
         fit, self.bs_path_bias = self.grow(fit), 1.0
         fit = fit if self.spectrum.suffices else self.revised(fit, "finish")
@@ -119,7 +123,7 @@ class Search:
             return fit
         grown = fit if (pruned := self.prune(fit)) is fit else self.grow(pruned)
         fit = grown if grown is self._at_rest() else self.revised(grown, "settle")
-        if fit is grown:  # one short step shows whether it is there already, and does not change the covariance
+        if fit is grown:  # one short step tests for convergence, and leaves the covariance unchanged
             fit = levenberg_marquardt(released := self.revised(fit, "release"), 1, self.tuning.refit_nats / 2)
             fit.inverse_hessian = released.inverse_hessian
         fit = fit if abs(grown.cost - fit.cost) < self.tuning.change_nats else self.settle(fit, final=True)
@@ -127,10 +131,14 @@ class Search:
         return fit
 
     def grow(self, fit: Fit) -> Fit:
-        """While much is unexplained a path may not pay until others have joined it, so some setbacks are borne."""
+        """Add components greedily, and return the best fit.
+
+        While the residual is large, a path may improve the score only together with later ones, so a few steps that
+        worsen the score are tolerated.
+        """
         best, setbacks, few = fit, 0, self.tuning.few_paths
         for _ in range(3 * self.plan.most_paths):
-            before = fit  # an older one would take memory throughout the step
+            before = fit  # keeping an older fit would hold its memory throughout the step
             full = (
                 len(fit.model) >= self.plan.most_paths
                 or fit.model.unknowns > self.tuning.most_unknowns * fit.observations
@@ -155,7 +163,7 @@ class Search:
         return self.advantage(fit, other) > self.tuning.refit_nats * (len(fit.model) == len(other.model))
 
     def step(self, fit: Fit) -> Fit | None:
-        """The first proposal that helps, or else the one that hurts least."""
+        """The fit of the first proposal that improves the score, or else of the one that worsens it least."""
         tried: list[Fit] = []
         self.previous = fit
         for proposal in self._proposals(fit):
@@ -167,7 +175,7 @@ class Search:
         return self.revised(tried[-1], "repair") if tried else None
 
     def _proposals(self, fit: Fit) -> Iterator[Proposal]:
-        """Stage by stage those that should pay, the likeliest first, and then two that might."""
+        """Each stage's proposals with a positive margin, largest first, and finally the best two of the others."""
         doubtful: list[Proposal] = []
         for stage in ("correct", "add", "widen", "look closer"):
             found = sorted(self.offers(fit, stage), key=lambda each: -each.margin)
@@ -177,7 +185,7 @@ class Search:
         yield from sorted((each for each in doubtful if each.margin > least), key=lambda each: -each.margin)[:2]
 
     def prune(self, fit: Fit) -> Fit:
-        """Try without each path whose gain, with the others free to make up for it, hardly explains its price."""
+        """Try removing each path whose Wald statistic is not clearly above its penalty."""
         while len(fit.model) > 2:
             variances, paths = np.zeros(fit.model.free.shape), fit.model.user_paths
             variances[fit.model.free] = fit.inverse_hessian.diagonal()

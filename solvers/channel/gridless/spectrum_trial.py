@@ -1,4 +1,4 @@
-"""When a spectrum is learned in place of the weaker paths, and how it stands against them."""
+"""The decision to learn a scattering spectrum in place of the weaker paths, and its comparison with them."""
 
 from math import sqrt
 from typing import TYPE_CHECKING
@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 
 class SpectrumTrial:
-    """A spectrum needs only the strongest path, so it is learned once, as soon as the residual hints at one.
+    """The spectrum of one search. It depends only on the strongest path, so it is learned once, when first indicated.
 
     Attributes:
-        belief: The probability that it is more than a white channel and noise.
-        leads: Whether it is likelier than the paths with hard edges.
-        prevails: Whether refining those would therefore be wasted.
-        suffices: Whether it is so far ahead that tapers would be wasted too.
+        belief: Its probability against a white channel plus noise.
+        leads: Whether its score is better than that of the hard-edged paths.
+        prevails: Whether it leads so clearly that those paths need no further refinement.
+        suffices: Whether it is so much better that tapers need not be fitted either.
     """
 
     def __init__(self) -> None:
@@ -29,14 +29,14 @@ class SpectrumTrial:
         self.belief, self.leads, self.prevails, self.suffices = 0.0, False, False, False
 
     def ends_growth(self, before: Fit, fit: Fit, search: "Search") -> bool:
-        """Over an array's band, whether it explains more than all further paths could, were each like the newest."""
+        """On a wideband array, whether the spectrum fits better than further paths as strong as the newest could."""
         data, tuning = fit.data, search.tuning
         if data.subcarriers == 1 or data.antennas > 1 or (added := len(fit.model) - len(before.model)) < 1:
             return False
         left = fit.residual.energies.sum()
         each = (before.residual.energies.sum() - left) / added
         if not self.scattering and 2 * each < left and (alike := fit.residual.band_correlation) > tuning.gross_misfit:
-            shared = left * sqrt(alike * sqrt(2) / data.snapshots)  # what the subcarriers still have in common
+            shared = left * sqrt(alike * sqrt(2) / data.snapshots)  # the residual energy common to the subcarriers
             if shared > tuning.slow_growth * each:
                 self._learn(fit, search)
         if not self.scattering or _along_paths(fit) > tuning.along_paths:
@@ -44,25 +44,25 @@ class SpectrumTrial:
         return self._outdoes(fit, (search.plan.most_paths - len(fit.model)) * each, search)
 
     def ends_search(self, fit: Fit, search: "Search") -> bool:
-        """Whether more care for a fit that has stopped growing would be wasted."""
+        """Whether the spectrum makes it unnecessary to refine a fit that has stopped growing."""
         if search.restarts is None and self.awaits_restarts(search):
             return False
         if not self.scattering:
             self._learn(fit, search)
         if self.scattering and not self.suffices and not self._outdoes(fit, 0.0, search):
             self.leads = self.belief > 0.5 and self._lead_over(fit.model, search) > 0
-        # Where edges are to be expected, a greedy search may only have missed them.
+        # If hard edges are expected, the greedy search may just have missed them, so restarts must still run.
         self.prevails = self.suffices or (self.leads and not search.plan.expects_edges)
         return self.prevails
 
     def awaits_restarts(self, search: "Search") -> bool:
-        """Whether it could not end the search anyway, so that it need be learned only if restarts leave a misfit."""
+        """Whether the spectrum cannot end the search early, so that learning it can wait until after the restarts."""
         return search.plan.expects_edges and search.plan.data.subcarriers == 1
 
     def _learn(self, fit: Fit, search: "Search") -> None:
         if scattering := next(search.offers(fit, "scatter"), None):
             self.scattering, tuning = scattering, search.tuning
-            # The white channel has its directions for free, so the spectrum has its signatures.
+            # The white channel has no penalty for its directions, so omit the spectrum's penalty for its signatures.
             lead = self._lead_over(search.plan.bare.but(direct=fit.model.direct), search) + scattering.signatures.nats
             clusters, (each, spread) = max(len(scattering.signatures), 1), tuning.spectrum_overfit
             chance = each * scattering.fitted / clusters + tuning.cluster_overfit * min(clusters - 0.5, 5)
@@ -74,9 +74,9 @@ class SpectrumTrial:
         return search.plan.score.lead(self.scattering, Fit.of(model, Covariance(data, 1.0, np.zeros(data.rank + 1))))
 
     def _outdoes(self, fit: Fit, to_come: float, search: "Search") -> bool:
-        """Whether it `suffices` beside a fit whose further paths may explain the energy `to_come`.
+        """Update and return `suffices`, for a fit whose further paths may explain the energy `to_come`.
 
-        On one carrier, tapers are always worth trying.
+        It stays false on a single carrier, where tapers are always tried.
         """
         data, tuning, spectrum = search.plan.data, search.tuning, self.scattering
         if spectrum and data.subcarriers > 1 and self.belief > 0.5:
@@ -89,7 +89,7 @@ class SpectrumTrial:
 
 
 def _along_paths(fit: Fit) -> float:
-    """The share of the residual that the paths would explain if their gains followed no delay."""
+    """The fraction of the residual that the paths would explain with an independent gain on each subcarrier."""
     (field, sensing_gain), waves = fit.matched_field, fit.model.user_paths.values.swapaxes(0, 1)
     gram = (waves.conj() * sensing_gain[:, None]) @ waves.mT
     matched = waves.conj() @ field[..., None]

@@ -1,4 +1,4 @@
-"""Compiling every kernel at once. Some are rarely needed, and would stall a run long after the first."""
+"""Compilation of all kernels at once, so that a rarely used one does not stall a later run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ def compiling_together() -> Iterator[None]:
 
 @cache
 def warm_up() -> None:
-    """Take a small link with one plain path through every stage."""
+    """Run a small single-path link through every stage."""
     phases = SubsampledDft(64, 32).to_dense()
     measurement = RisMeasurement(y=np.ones((2, 64)) @ phases, ris_phases=phases, carrier_hz=28e9)
     search = Search(Plan(measurement, observations_of(measurement), 2, 0))

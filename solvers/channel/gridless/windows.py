@@ -15,13 +15,13 @@ from ...model import PathSpace
 from .scan import Scanner
 from .tuning import TUNING
 
-_STEPS = 33  # along each side
+_STEPS = 33  # window positions along each side
 
 Corner = tuple[int, int]  # a window's first row and column
 
 
 class Peak(NamedTuple):
-    """A wave in a window, described from the window's centre."""
+    """A wave in a window, parametrised about the window's centre."""
 
     energy: float  # of its match, scaled to a window with an element in every cell
     corner: Corner
@@ -29,16 +29,17 @@ class Peak(NamedTuple):
 
 
 def ring_cells(aperture: Aperture) -> int:
-    """The angles on one ring of a scan."""
+    """The number of angles on one ring of a scan."""
     return prod(aperture.beams) * (4 if aperture.planar else 2)
 
 
 def window_peaks(
     scanner: Scanner, corners: Sequence[Corner], space: PathSpace, field: Array
 ) -> Iterator[Iterator[Peak]]:
-    """The best matches to a field (F × N) in windows like the scanner's aperture: for a few at a time, best first.
+    """The best matches to a field (F × N) in windows shaped like the scanner's aperture.
 
-    On a lattice all windows are one, once the gaps are filled with zeros. Otherwise each has its own positions.
+    It yields one iterator of peaks, best first, for each batch of windows. On a lattice all windows share one
+    dictionary, with zeros in the gaps. Otherwise each window has a dictionary for its own positions.
     """
     aperture, window, (rows, columns) = space.aperture, scanner.aperture, scanner.aperture.shape
     if not aperture.on_lattice:
@@ -74,18 +75,18 @@ def element_counts(aperture: Aperture, shape: tuple[int, int], corners: Sequence
 
 
 def running_sums(aperture: Aperture, values: Array) -> Array:
-    """The sum of the elements' values before each row and column of the grid."""
+    """The summed-area table of the elements' values over the grid."""
     return np.pad(aperture.cells.summed(values).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
 
 
 def window_sums(sums: Array, shape: tuple[int, int], corners: Sequence[Corner] | Array) -> Array:
-    """From `running_sums`, those over the window at each corner."""
+    """The sum over the window at each corner, from the table of `running_sums`."""
     (top, left), (bottom, right) = np.transpose(corners), np.add(corners, shape).T
     return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
 
 
 def occupied(aperture: Aperture, shape: tuple[int, int], corners: Sequence[Corner]) -> list[Corner]:
-    """Without the windows that lie mostly in a gap."""
+    """The corners of the windows that do not lie mostly in a gap."""
     counts = element_counts(aperture, shape, corners)
     least = max(TUNING.window_fill * counts.max(), TUNING.window_elements)
     return [corner for corner, count in zip(corners, counts, strict=True) if count >= least]

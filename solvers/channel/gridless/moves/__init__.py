@@ -1,1 +1,1 @@
-"""The moves of the search. A move may look at the fit, and never at the kind of problem: `plan.py` chooses them."""
+"""The moves of the search. A move may inspect the fit but not the kind of problem: `plan.py` selects the moves."""

@@ -1,4 +1,4 @@
-"""One more path from the RIS to the base station, which carries the whole of the user's channel."""
+"""Adding a path from the RIS to the base station. Each such path carries the whole user channel."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,14 +17,14 @@ from ..search import Proposal, Search
 from .add_user_path import add_user_paths
 from .near_bs_paths import bend_bs_paths, curved_departure
 
-_SCANNED_ENTRIES = 1 << 14  # beams × subcarriers × elements up to which every beam is scanned
-_LISTED_BEAMS = 64  # beamwidths up to which every beam is listed, and the beams that are listed beyond
+_SCANNED_ENTRIES = 1 << 14  # up to this many beams × subcarriers × elements, every beam is scanned
+_LISTED_BEAMS = 64  # a base station with more beams than this uses only this many of the strongest
 
 
 def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool = False) -> Fit:
-    """A fit without user paths, with its one BS path on the strongest beam or a later one.
+    """A fit without user paths, with its one BS path on the beam of this `rank` in strength (0 is the strongest).
 
-    Where no beam is anything like the data's strongest direction, the response is free from the start.
+    If no beam matches the data's strongest direction, the base station is taken as uncalibrated from the start.
     """
     data, y = empty.data, empty.data.joined(empty.residual.parts)
     matched = _beam_energies(_beams(empty, y, False)[1] @ y).max() / data.antennas
@@ -32,14 +32,14 @@ def aim_at_strongest_beam(empty: Fit, search: Search, rank: int = 0, free: bool 
     arrivals, combiners = _beams(empty, y, free)
     arrival = arrivals[_distinct_beams(combiners, y, rank + 1)[-1:]]
     model = empty.model.but(arrivals=arrival, response_unknowns=free * data.antennas)
-    # Weights that differ between directions would null a beam that is still on the grid.
+    # Use equal weights: unequal ones would null a beam that is not yet refined off the grid.
     return search.reweighed(Fit(model, empty.covariance, empty.received, empty.residual, empty.direct_parts), 1.0)
 
 
 def add_to_either_hop(fit: Fit, search: Search, curved: bool = False) -> Iterator[Proposal]:
-    """A user path, a BS path, and both at once where they clearly differ, which saves a step.
+    """Propose a user path, a BS path, and both together if they are clearly distinct, which saves a step.
 
-    Where BS paths may well be `curved`, one that repeats another's beam is first taken for a sign of that.
+    If BS paths may be `curved`, a new one in an existing beam first triggers a proposal to free their curvatures.
     """
     yield (user := next(add_user_paths(fit, search)))
     if len(fit.model.user_paths):
@@ -52,8 +52,8 @@ def add_to_either_hop(fit: Fit, search: Search, curved: bool = False) -> Iterato
 
 def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     data, model, (user_paths, departures, arrivals) = fit.data, fit.model, fit.model.blocks
-    # Two BS paths that leave at one angle are weighed as one direction, which holds the first one's gain down until
-    # the second is there. So look past what the known ones could still explain.
+    # Two BS paths with one departure angle form one signal direction, whose weighting biases the first one's gain low
+    # until the second is added. So first subtract what rescaling the existing paths would explain.
     residual, received = fit.whiten_pilots(data.joined(fit.residual.parts)), fit.whiten_pilots(fit.received)
     shortfall = zgesv(*_gain_equations(model.beams, received, residual))[2]
     residual -= (model.beams * shortfall) @ received
@@ -66,9 +66,8 @@ def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     energies = _beam_energies(matched := combiners @ residual)
     quiet, quietened = _quietened(matched, energies, fit.covariance.kronecker_roots[1])
     field, seen_energy = _past_incident(data.modes.back_project(quietened), model.incident, data.modes.element_gains)
-    fine = prod(departures.space.aperture.beams) <= 128 and not search.misfits(
-        fit
-    )  # only a weak path hides between cells
+    # Only a weak path is lost between grid points.
+    fine = prod(departures.space.aperture.beams) <= 128 and not search.misfits(fit)
     scanner = search.plan.scanner._replace(nearest_range_m=np.inf, oversampling=4 if fine else 2)
     beam, geometry, match = next(scanner.peaks(model.band, field))
     geometry = departures.space.scanned(geometry, scanner.aperture)
@@ -77,11 +76,11 @@ def propose_bs_path(fit: Fit, search: Search, curved: bool = False) -> Proposal:
     gain = match / (quiet[beam] * norm)
     levels = energies / (data.antennas * data.snapshots) + data.least_noise
     nats, departure = abs(gain) ** 2 * norm / levels[beam], departures.space.paths(geometry[None], gain)
-    # Along a known beam, a path from the user would explain the same, and is far more likely.
+    # In an existing beam a new user path would explain the same, and is far more probable.
     if max(map(abs, (combiners[0, beam] @ model.beams[0]).tolist())) ** 2 > data.antennas**2 / 2:
         nats *= search.tuning.known_beam[len(user_paths) > 1 or search.bs_path_bias > 1]
     if curved and data.rank > len(departures) and nats < search.tuning.piece_share * data.snapshots:
-        # The data show a direction that the model lacks, and no plane wave explains much along it.
+        # The data have a signal direction that the model lacks, and no plane wave explains much of it.
         new = int((energies * (power(combiners[0] @ model.beams[0]).max(axis=1) < data.antennas**2 / 2)).argmax())
         gains = power(model.incident) * data.modes.element_gains * (data.antennas / levels[new])
         bent, own = curved_departure(departures.space, field[..., new] / (quiet[new] * levels[new]), gains, search)
@@ -110,9 +109,9 @@ def _distinct_beams(combiners: Array, y: Array, count: int) -> list[int]:
 
 
 def _beams(fit: Fit, y: Array, free: bool) -> tuple[PathSet, Array]:
-    """Arrivals on a grid, or if `free` the data's signal directions; and the combiners (F × beams × M) for them.
+    """Candidate arrivals and their combiners (F × beams × M): a grid, or if `free` the data's signal directions.
 
-    Of a large base station's grid, an FFT picks the beams along which `y` is strongest.
+    For a large base station, an FFT selects the grid's beams along which `y` is strongest.
     """
     space = fit.model.arrivals.space
     if not free and prod(space.aperture.beams) <= _LISTED_BEAMS:
@@ -165,7 +164,7 @@ def _gain_equations(beams: Array, received: Array, residual: Array) -> tuple[Arr
 
 @kernel
 def _beam_energies(matched: Array) -> Array:
-    """Of F × beams × modes."""
+    """The energy in each beam of `matched` (F × beams × modes)."""
     energies = np.zeros(matched.shape[1])
     for f in range(len(matched)):
         for beam in range(len(energies)):
@@ -175,9 +174,10 @@ def _beam_energies(matched: Array) -> Array:
 
 @kernel
 def _quietened(matched: Array, energies: Array, roots: Array) -> tuple[Array, Array]:
-    """A factor for each beam, and `matched` times that and the modes' `roots`, in single precision.
+    """A normalising factor for each beam, and `matched` times it and the modes' `roots`, in single precision.
 
-    A weak path on a quiet beam outranks a patch on a loud one, but a side lobe must not outrank its main lobe.
+    The normalisation is partial: a weak path in a weak beam should rank above a patch in a strong beam, but a side lobe
+    must not rank above its main lobe.
     """
     quiet, scaled, loudest = np.empty(len(energies)), np.empty(matched.shape, np.complex64), max(energies)
     for beam in range(len(energies)):
@@ -190,7 +190,7 @@ def _quietened(matched: Array, energies: Array, roots: Array) -> tuple[Array, Ar
 
 @kernel
 def _past_incident(returned: Array, incident: Array, element_gains: Array) -> tuple[Array, float]:
-    """The field (F × N × beams) that a departure must match, and the energy that the pilots see of `incident`."""
+    """The field (F × N × beams) that a departure must match, and the energy of `incident` through the pilots."""
     subcarriers, beams, elements = returned.shape
     field, seen_energy = np.empty((subcarriers, elements, beams), np.complex64), 0.0
     for f in range(subcarriers):

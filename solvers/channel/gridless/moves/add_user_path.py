@@ -1,4 +1,4 @@
-"""More paths from the user, from a scan of the residual."""
+"""Adding user paths, found by a scan of the residual."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,10 +21,10 @@ from .zoom import Zoom
 
 
 def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False) -> Iterator[tuple[PathSet, float]]:
-    """Paths that are well apart, strongest first, each with its margin in nats.
+    """Well-separated candidate paths, strongest first, each with its margin in nats.
 
-    With `masks`, some blocks of a line may be dark. If `clear`, they end where a scan's margin is small, by itself or
-    beside the first one's.
+    With `masks`, a path on a line may be visible on only some blocks. With `clear`, the candidates stop at the first
+    whose margin in the scan is small, absolutely or relative to the first candidate's.
     """
     plan, tuning, space = search.plan, search.tuning, fit.model.user_paths.space
     field, sensing_gain = fit.matched_field
@@ -48,12 +48,12 @@ def candidates(fit: Fit, search: Search, masks: bool = True, clear: bool = False
 
 
 def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """The best one; and several, where they clearly differ, since refining them together saves most of the steps."""
+    """Propose the best candidate, and also several clear ones together, since joint refinement saves most steps."""
     tuning, model = search.tuning, fit.model
     path, first = next(found := candidates(fit, search, clear=True))
     yield Proposal(model.but(paths := model.user_paths + path), total := first)
     room = min(tuning.batch_paths, search.plan.most_paths - len(model)) - 1
-    if fit.data.subcarriers > 1:  # subcarriers that are alike repeat a chance match, and count as one
+    if fit.data.subcarriers > 1:  # correlated subcarriers repeat a spurious match, so they count as one
         room = min(room, int(fit.residual.independent_samples / tuning.batch_samples) - 1)
     for path, margin in islice(found, max(room, 0) * (first > 2 * tuning.clear_nats and not search.plan.scarce)):
         if margin < max(2 * tuning.clear_nats, first / tuning.batch_ratio):
@@ -64,7 +64,7 @@ def add_user_paths(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Proposal]:
-    """The best path among those that light one of `parts` of each side."""
+    """Propose the best path that is visible on only one window, of 1 / `parts` of each side."""
     plan, space, (field, sensing_gain) = search.plan, fit.model.user_paths.space, fit.matched_field
     aperture, edges = space.aperture, 2 * plan.tuning.named_edge_nats
     window, corners = _windows(aperture, parts, plan.tuning.window_elements)
@@ -76,7 +76,7 @@ def add_partly_visible_path(fit: Fit, search: Search, parts: int) -> Iterator[Pr
     lit = wave.lit(0, aperture)
     least = (plan.score.user_path + edges - plan.tuning.window_loss_nats) * (sensing_gain @ lit).sum()
     if energy * lit.sum() > least * window.elements:
-        if not aperture.uniform:  # the bearing must turn with the tilt
+        if not aperture.uniform:  # the bearing must change with the tilt
             geometry = wave.resized(aperture, space).geometry[0]
         else:
             centre_m = aperture.corner_m + aperture.pitches_m * corner[::-1] - window.corner_m
@@ -95,23 +95,23 @@ def scanned_path(space: PathSpace, geometry: Array) -> PathSet:
 
 
 def _best_matched(fit: Fit, paths: PathSet, field: Array, exactly: bool = False) -> tuple[PathSet, float]:
-    """The best of some paths of unit gain, with the gain that matches a field, and the nats that it explains.
+    """The best match to a field among paths of unit gain, with its least-squares gain, and the nats that it explains.
 
-    Each is weighed by the sensing gain of a typical wave, or `exactly` by how much of it the pilots see.
+    Matches are normalised by the average sensing gain, or if `exactly` by each path's own energy through the pilots.
     """
     matches, norms = _matches(paths.responses, paths.visibility, field, fit.matched_field[1])
     if exactly:
         carried = paths.values[:, :, None] * fit.model.departures.values.transpose(1, 0, 2)
         seen = fit.whiten_pilots(fit.data.modes.observe(carried.astype(SINGLE)))
         norms = (seen.conj() * (fit.beam_gram @ seen)).real.sum(axis=(1, 2, 3))
-        norms += 0.1 * norms.mean() + 1e-300  # a wave that is hardly seen would need an implausible gain
+        norms += 0.1 * norms.mean() + 1e-300  # a wave that the pilots hardly observe would need an implausible gain
     best, gain, nats = _best_match(matches, norms, paths.shape_nats)
     return (paths if len(matches) == 1 else paths[[best]]).but(gains=np.array([gain])), nats
 
 
 @lru_cache(maxsize=8)
 def _windows(aperture: Aperture, parts: int, smallest: int) -> tuple[Aperture, list[Corner]]:
-    """A smaller aperture, and its corners as it slides by half its width."""
+    """A window, and its corners in steps of half its width."""
     rows, columns = (max(side // parts, min(side, smallest)) for side in aperture.shape)
     rooms = np.subtract(aperture.shape, (rows, columns))
     tops, lefts = (np.unique(np.linspace(0, room, 2 * parts - 1).round().astype(int)).tolist() for room in rooms)
@@ -121,7 +121,7 @@ def _windows(aperture: Aperture, parts: int, smallest: int) -> tuple[Aperture, l
 
 @kernel
 def _matches(responses: Array, visibility: Array, field: Array, sensing_gain: Array) -> tuple[Array, Array]:
-    """The sums of a field and of the sensing gain along each path."""
+    """Each path's correlation with a field, and the sum of the sensing gain over its visibility region."""
     matches, norms = np.empty(len(responses), np.complex128), np.empty(len(responses))
     for path in range(len(responses)):
         real = imaginary = norm = 0.0
@@ -139,7 +139,7 @@ def _matches(responses: Array, visibility: Array, field: Array, sensing_gain: Ar
 
 @kernel
 def _best_match(matches: Array, norms: Array, shape_nats: Array) -> tuple[int, complex, float]:
-    """The path that explains most beyond the price of its shape, with its gain and those nats."""
+    """The index, gain and nats of the path that explains the most after subtracting the penalty of its visibility."""
     best = (0, 0j, -np.inf)
     for path in range(len(matches)):
         gain = complex(matches[path].real / norms[path], matches[path].imag / norms[path])

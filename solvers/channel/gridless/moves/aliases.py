@@ -1,4 +1,4 @@
-"""Other directions that the pilots see as they see a path's own, such as its mirror image under symmetric patterns."""
+"""Aliases: directions that the pilots cannot distinguish from a path's own, such as its mirror image."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,18 +17,21 @@ from ..search import Search
 
 
 def move_to_aliases(fit: Fit, search: Search) -> Iterator[Fit]:
-    """The fit's mirror image; or each path in turn at its alias, and a fit grown from the strongest pair's alias."""
+    """Yield the fit's mirror image if that fits equally well, and otherwise fits with one path moved to its alias.
+
+    With several paths on both hops, a fit is also grown from the alias of the strongest pair.
+    """
     model, (user_paths, departures, _), found = fit.model, fit.model.blocks, False
     sketch, mirror = fit.data.modes.sketch, user_paths.space.aperture.mirror
     if mirror is not None and abs(np.vdot(sketch, sketch[:, mirror]) / energy(sketch)) ** 2 > search.tuning.symmetry:
         mirrored = fit.with_model(model.but(_mirrored(user_paths), _mirrored(departures)))
         if abs(search.advantage(mirrored, fit)) < search.tuning.temperatures[1]:
-            yield mirrored  # the mean of the two is the even part, which covers each path's own mirror image
+            yield mirrored  # the mean of the two is the symmetric part, which covers every path's mirror image
             return
     for moved in (each for hop in range(1 + (len(departures) > 1)) for each in _at_aliases(fit, search, model, hop)):
         found = True
         yield search.descend(fit.with_model(moved), final=True)
-    if min(len(user_paths), len(departures)) > 1 and (found or search.plan.uneven):  # they may fit only all together
+    if min(len(user_paths), len(departures)) > 1 and (found or search.plan.uneven):  # all paths may have to move
         weaker = np.r_[np.argsort(user_paths.powers)[:-1], len(user_paths) + np.argsort(departures.powers)[:-1]]
         for moved in _at_aliases(fit, search, model.without(weaker), 0):
             yield search.complete(search.settle(search.reweighed(fit.with_model(moved))))
@@ -41,7 +44,7 @@ def _mirrored(paths: PathSet) -> PathSet:
 
 
 def _at_aliases(fit: Fit, search: Search, model: ChannelModel, hop: int) -> Iterator[ChannelModel]:
-    """With one path of this hop moved, for each whose best alias the pilots correlate with it. One FFT a path."""
+    """Models with one path of this hop moved to its best alias, if that correlates strongly. One FFT per path."""
     paths, modes, centre = model.blocks[hop], fit.data.modes, fit.data.subcarriers // 2
     partners = (model.incident[None, centre] if hop else model.departures.values[:, centre]).astype(SINGLE)
     beams, aperture = model.beams[centre, :, : len(partners)], paths.space.aperture

@@ -1,7 +1,7 @@
-"""A near source lights the side of a surface that is nearer to it more brightly.
+"""The amplitude slope across a surface: a near source is stronger on the side that is nearer to it.
 
-On a cascade the wavefronts do not tell where the source is, so the amplitude gets a slope of its own. It is the same
-for all paths, since the strongest source sets it, and the departures carry it. Tapers follow what is left.
+On a cascade the wavefronts do not locate the source, so the slope is a separate unknown. All paths share it, because
+the strongest source dominates, and it is stored in the departures' visibility. Tapers fit the remainder.
 """
 
 from collections.abc import Iterator
@@ -29,22 +29,23 @@ def refit_amplitude_slope(fit: Fit, search: Search) -> Fit:
 
 
 def _sloped(fit: Fit, search: Search) -> tuple[ChannelModel, float]:
-    """The model after one step on the slope, and the nats that the step should gain beyond the slope's price."""
+    """The model after one Newton step on the slope, and the step's predicted gain in nats minus the slope's penalty."""
     model, (paths, departures, _), tuning = fit.model, fit.model.blocks, search.tuning
     offsets, strongest = paths.space.aperture.positions_m, paths.powers.argmax()
-    # The slope is a direction cosine over a range, and the curvature tells that range roughly.
+    # The slope is a direction cosine divided by a range, and the curvature gives that range roughly.
     deviation = abs(paths.geometry[strongest, CURVATURE]) + abs(departures.geometry[:, CURVATURE]).max() + 1e-9
     reach = (deviation * paths.space.aperture.diameter_m) ** 2 / 12 * paths.powers.sum() * fit.nats_per_power
     if reach < tuning.slope_nats and not departures.shape_nats.any():
         return model, -np.inf
     (field, sensing_gain), ramp = fit.matched_field, departures.visibility[departures.shape_nats.argmax()]
     strengths = np.einsum("fn,fn->n", power(model.incident), sensing_gain) / ramp**2
-    centred = offsets - (offsets @ strengths / strengths.sum())[:, None]  # the gains take up the mean
+    centred = offsets - (offsets @ strengths / strengths.sum())[:, None]  # the gains absorb the mean
     information = 2 * (centred * strengths) @ centred.T + np.eye(len(offsets)) / deviation**2
     present = np.linalg.lstsq(offsets.T, ramp - 1)[0]
     gradient = 2 * centred @ (np.vecdot(model.incident.T, field.T).real / ramp) - present / deviation**2
     slopes = present + np.linalg.solve(information, gradient)
-    if np.linalg.norm(slopes) > min(1.5 * deviation, 1 / paths.space.aperture.diameter_m):  # it is a shadow's
+    # So steep a slope is a shadow.
+    if np.linalg.norm(slopes) > min(1.5 * deviation, 1 / paths.space.aperture.diameter_m):
         return model, -np.inf
     price = np.linalg.slogdet(information * deviation**2)[1] / 2 + tuning.slope_nats
     nats = (step := slopes - present) @ (gradient - information @ step / 2) - price

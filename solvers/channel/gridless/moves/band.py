@@ -1,4 +1,4 @@
-"""Over a band: paths whose gains follow no delay, whether the data show beam squint, and which alias it points to."""
+"""Wideband moves: free gains on each subcarrier, the presence of beam squint, and the choice between aliases."""
 
 from collections.abc import Iterator
 from itertools import islice, product
@@ -17,7 +17,10 @@ from .add_user_path import candidates
 
 
 def free_subcarrier_gains(fit: Fit, search: Search, together: bool) -> Iterator[Proposal]:
-    """Of the path that gains most by it, and its near equals if `together`: two hops could each take the same gains."""
+    """Propose free subcarrier gains for the path that benefits most, or if `together` for all that benefit similarly.
+
+    A cascade frees one path at a time, because either hop could absorb the same gains.
+    """
     model, paths, (field, sensing_gain) = fit.model, fit.model.user_paths, fit.matched_field
     if not len(paths):
         return
@@ -28,7 +31,7 @@ def free_subcarrier_gains(fit: Fit, search: Search, together: bool) -> Iterator[
     if not together:
         matched = np.c_[matched, np.vecdot(fit.received, model.beams.conj().mT @ fit.weighted_residual)]
         norms = np.c_[norms, np.einsum("fll,flp->fl", fit.beam_gram.real, power(fit.whiten_pilots(fit.received)))]
-    # Less what another gain and delay would do as well, which a fit that has not quite settled still lacks.
+    # Subtract what a change of gain and delay would also explain, since the fit may not have converged.
     ramp, norms, price = (
         model.band.offsets_hz - model.band.offsets_hz.mean(),
         norms + 1e-300,
@@ -42,7 +45,7 @@ def free_subcarrier_gains(fit: Fit, search: Search, together: bool) -> Iterator[
 
 
 def free_patched_subcarrier_gains(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """A path whose gains follow no delay shows as the same path again, at another delay."""
+    """Replace repeats of one direction at several delays by one path with free subcarrier gains."""
     angles, aperture = fit.model.user_paths.geometry[:, ANGLES], fit.model.user_paths.space.aperture
     close = abs(angles[:, None] - angles) @ (1 / aperture.beamwidths) < 1
     if len(
@@ -57,15 +60,15 @@ def refit_subcarrier_gains(fit: Fit, search: Search) -> Fit:
 
 
 def smooth_subcarrier_gains(fit: Fit, search: Search) -> Fit:
-    """Amplitudes that vary slowly over the band, in place of constant or of free ones."""
+    """Replace constant or free subcarrier gains by smooth frequency responses, where those fit better."""
     model = with_smooth_gains(fit)
-    if model.selective.sum() < fit.model.selective.sum():  # the price of free gains is too low to compare with
+    if model.selective.sum() < fit.model.selective.sum():  # the penalty of free gains is too low for a fair comparison
         return fit.with_model(model)
     if not (model.smoothing.nats or fit.model.smoothing.nats):
         return fit
     if search.advantage(trial := fit.with_model(model), fit) <= search.tuning.change_nats:
         return fit
-    # The gains of close paths can make up for a wrong alias, which would then never be put right.
+    # Smooth gains on close paths can compensate for a wrong alias and so make it permanent. Check the aliases first.
     return trial if (other := choose_squint(fit, search, early=True)) is fit else other
 
 
@@ -85,16 +88,18 @@ def _rescaled(fit: Fit, paths: Array) -> ChannelModel:
 
 
 def begin_with_likelier_squint(empty: Fit, search: Search) -> Fit:
-    """Where squint is wide, even the first scan needs to know of it."""
+    """Choose between a model with and without beam squint. Large squint affects even the first scan."""
     starts = empty, empty.with_model(empty.model.with_other_squint())
     own, other = (sum(max(nats, 0) for _, nats in islice(candidates(each, search, masks=False), 3)) for each in starts)
     return starts[other > 1.2 * own + 2 * search.tuning.clear_nats]
 
 
 def choose_squint(fit: Fit, search: Search, early: bool) -> Fit:
-    """Angles a period apart are one at the carrier, and differ across the band by too little for a scan to tell.
+    """Choose each path's alias, and whether the data have beam squint.
 
-    It is done `early`, during growth, only if a mistake could leave enough unexplained to tip a doubtful path.
+    Angles one period apart are identical at the carrier, and differ too little over the band for a scan to separate
+    them. The choice is made `early`, during growth, only if a wrong one could leave enough residual to add a false
+    path.
     """
     start, space = fit, fit.model.user_paths.space
     aperture, nats = space.aperture, _alias_variance(fit.model) * fit.data.y.size / fit.covariance.levels[0]
@@ -116,7 +121,7 @@ def choose_squint(fit: Fit, search: Search, early: bool) -> Fit:
 
 
 def _with_other_squint(fit: Fit) -> ChannelModel:
-    """Squint is a delay that varies over the aperture. Each user path keeps its mean delay where it is visible."""
+    """Switch beam squint on or off, keeping each user path's mean delay over its visibility region."""
     model, paths, sample = fit.model, fit.model.user_paths, fit.data.sample
     aperture, lit, geometry = paths.space.aperture, abs(paths.visibility[:, sample]), paths.geometry.copy()
     if model.band.squint_beamwidths(aperture) > TUNING.wide_squint:

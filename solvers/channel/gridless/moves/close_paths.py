@@ -1,8 +1,8 @@
-"""Untangling paths that lie within a few beamwidths of each other on a line.
+"""Resolving paths that lie within a few beamwidths of each other on a line.
 
-Added one at a time, such paths take wrong visible regions, and further paths then patch the error. The patched fit
-still gives their sum accurately, and on the few dozen cells of a `Zoom` a whole population of explanations of that
-sum can evolve in the time of a few ordinary steps.
+When such paths are added one at a time, they get wrong visibility regions, and further paths compensate for the error.
+The fit still gives their sum accurately. A genetic search then decomposes that sum on the few dozen cells of a `Zoom`,
+in the time of a few ordinary steps.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from .zoom import BLOCKS, CELLS, Zoom
 
 
 def clusters(fit: Fit, search: Search) -> list[Array]:
-    """Groups of the user's paths that some block of a line cannot tell apart, each strongest first."""
+    """Groups of user paths that are unresolved on some block of a line, each sorted strongest first."""
     if len(paths := fit.model.user_paths) < 2 or not search.plan.cells:
         return []
     labels, order = _join_alike(paths.responses).tolist(), (-paths.powers).argsort().tolist()
@@ -30,7 +30,7 @@ def clusters(fit: Fit, search: Search) -> list[Array]:
 
 
 def replace_patches(fit: Fit, search: Search) -> Fit:
-    """Where the newest path looks like a patch on stronger ones, do without it."""
+    """If the newest path appears to be a patch on stronger ones, look for a better fit without it."""
     before = search.previous.model
     one_more = len(fit.model) > len(before) and len(fit.model.user_paths) <= len(before.user_paths) + 1
     return search.first_better(
@@ -44,7 +44,7 @@ def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
         patched = paths.powers[:-1] > search.tuning.patch_ratio * paths.powers[-1]
         for group in clusters(fit, search):
             if len(before) in group and (len(group) > 2 or paths.shape_nats[group].any()):
-                if len(group) == 2 and len(fit.model.departures) == 1:  # the two may have lent each other edges
+                if len(group) == 2 and len(fit.model.departures) == 1:  # each path's edges may be caused by the other
                     plain = with_regions(fit.model, np.isin(np.arange(len(paths)), group))
                     yield search.settle(search.descend(fit.with_model(plain)))
                 counts = range(min(max(1, len(group) - 2), 3), min(len(group), 4))
@@ -52,7 +52,7 @@ def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
                 search.failed_repairs += counts[-1] ** 2
     else:
         patched = twin_bs_paths(fit.model, search)[-1]
-    if patched.any():  # a region in two pieces fits nearly as well one fringe off, in angle and curvature
+    if patched.any():  # a region in two parts fits almost as well one grating lobe away in angle and curvature
         lit = before.visibility
         for path in np.flatnonzero(patched & (lit[:, 0] + (lit[:, 1:] > lit[:, :-1]).sum(axis=1) > 1)):
             yield from _untangled(search.previous, search, np.array([path]), range(1, 2), 2)
@@ -60,7 +60,7 @@ def _without_patch(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def untangle_clusters(fit: Fit, search: Search) -> Iterator[Fit]:
-    """Explain each cluster anew. Two clean paths with an edge or two between them need no second thought."""
+    """Fit each cluster again from scratch, unless it is just two paths with few edges and no misfit."""
     for group in clusters(fit, search)[:2]:
         quiet = fit.data.shows_noise and fit.residual.likeliest.excess < search.tuning.quiet
         edged = fit.model.user_paths.shape_nats[group].sum() > 2.1 * search.tuning.named_edge_nats
@@ -70,7 +70,7 @@ def untangle_clusters(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def _untangled(fit: Fit, search: Search, group: Array, counts: range, generations: int) -> Iterator[Fit]:
-    """Fits with one, two or three other paths in the group's place, where they promise to do better."""
+    """Fits in which `counts` new paths replace the group, for each count whose predicted score is better."""
     paths, (field, sensing_gain), cells = fit.model.user_paths, fit.matched_field, search.plan.cells
     assert cells
     search.effort += sum(count**2 for count in counts) * generations / 8
@@ -85,18 +85,18 @@ def _untangled(fit: Fit, search: Search, group: Array, counts: range, generation
     to_beat = misfit + each * len(group) + paths.shape_nats[group].sum()
     others, known = paths[np.delete(np.arange(len(paths)), group)], zoom.seen(paths[group])
     for count in counts:
-        # No explanation leaves much less than the noise, which is one nat a cell.
+        # No fit leaves much less than the noise, which is one nat per cell.
         if count * each + min(misfit, CELLS) + cells.edge_nats > to_beat:
             return
         nats, offsets, gains, lit = evolve((target, root_weights), zoom, count, known, to_beat, generations, search.rng)
-        # Cells blur a strong wave slightly, which refinement on the elements then mends.
+        # Summing over cells adds a slight error for a strong wave, which refinement on the elements removes.
         if nats + count * each < to_beat - 1 + 2e-4 * energy(target):
             yield search.settle(fit.with_model(fit.model.but(others + zoom.paths(offsets, gains, lit))))
 
 
 @kernel
 def _join_alike(responses: Array) -> Array:
-    """One label for waves that are alike on any block, directly or through others."""
+    """Label the connected components of the waves, where two are connected if they correlate on any block."""
     paths, subcarriers, elements = responses.shape
     width, labels = elements // BLOCKS, np.arange(paths)
     for a in range(paths):

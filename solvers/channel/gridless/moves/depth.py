@@ -1,6 +1,7 @@
-"""A cascade over a curved surface. Only the sum of the two hops' tilts toward the front shows, and each is 0 to 1.
+"""The depth tilts (direction cosines toward the front) of a cascade over a curved surface.
 
-So the split between the hops is free, but it limits what a further path, or a step of descent, can reach.
+Each hop's depth tilt lies between 0 and 1, and only their sum is identifiable. The split between the hops is therefore
+arbitrary, but it limits which values a new path or a Gauss-Newton step can reach.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from ..search import Proposal, Search
 def add_at_other_splits(
     fit: Fit, search: Search, add: Callable[[Fit, Search], Iterator[Proposal]]
 ) -> Iterator[Proposal]:
-    """What `add` proposes at either end of the split's range. Between them they reach every path that can exist."""
+    """The proposals of `add` at both extremes of the split, which together cover every possible path."""
     for shift in _room(fit.model):
         if abs(shift) > search.tuning.split_room:
             other = fit.with_model(_shifted(fit.model, shift))
@@ -26,7 +27,7 @@ def add_at_other_splits(
 
 
 def centre_split(fit: Fit, search: Search) -> Fit:
-    """Where a path has run into the limit of its tilt, try from the middle of the range."""
+    """If a path has reached the limit of its depth tilt, refine again from the middle of the split's range."""
     down, up = _room(fit.model)
     if min(-down, up) > search.tuning.split_room / 10 or up - down < search.tuning.split_room / 5:
         return fit
@@ -36,7 +37,7 @@ def centre_split(fit: Fit, search: Search) -> Fit:
 
 
 def _room(model: ChannelModel) -> tuple[float, float]:
-    """The least and the most that can pass from the departures to the user's paths."""
+    """The lower and upper limits of the depth tilt that can be moved from the departures to the user paths."""
     (low, high), users, departures = DEPTH_TILTS, *(depth_tilts(each.geometry) for each in model.blocks[:2])
     down = max(low - users.min(initial=np.inf), departures.max() - high)
     return down, min(high - users.max(initial=-np.inf), departures.min() - low)

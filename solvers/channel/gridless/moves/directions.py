@@ -1,4 +1,4 @@
-"""Where the user's paths come from, on a cascade: the tilt no longer tells, and only the wavefront's shape does."""
+"""The bearings of the user paths on a cascade, which follow only from the wavefront's shape and not from its tilt."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -13,7 +13,7 @@ from ..search import Search
 
 
 def free_source_directions(fit: Fit, search: Search) -> Fit:
-    """Of each user path that is strong and near enough to show it."""
+    """Free the bearing of each user path that is strong and near enough for it to be identifiable."""
     paths, aperture = fit.model.user_paths, fit.model.user_paths.space.aperture
     # The typical RMS phase of the cross term on a plane, and of the cubic term on a line.
     size_m, least = aperture.diameter_m, search.tuning.refit_nats / fit.nats_per_power
@@ -32,9 +32,10 @@ def free_source_directions(fit: Fit, search: Search) -> Fit:
 
 
 def reverse_source_directions(fit: Fit, search: Search) -> Fit:
-    """Turn round the paths that the residual says come from the other side.
+    """Reverse the bearing of each path for which that lowers the residual.
 
-    On a plane the cross term is the same for opposite directions, so descent ends at either. The cubic term tells.
+    On a plane the cross term is equal for opposite bearings, so Gauss-Newton may converge to either. Only the cubic
+    term distinguishes them.
     """
     paths, (field, sensing_gain) = fit.model.user_paths, fit.matched_field
     geometry, gains = paths.geometry.copy(), paths.gains.copy()
@@ -51,7 +52,7 @@ def reverse_source_directions(fit: Fit, search: Search) -> Fit:
 
 
 def opposite_path(path: PathSet, sample: Array | slice) -> PathSet:
-    """The path from the opposite direction, with the tilt, curvature and phase that keep it closest to this one."""
+    """The path with the opposite bearing, and the tilt, curvature and phase that best match the original."""
     aperture, geometry = path.space.aperture, path.geometry.repeat(2, axis=0)
     geometry[1, BEARINGS] *= -1
     (before, after), gradients = path_lengths(aperture, geometry[:, :DELAY], np.arange(BEARING), elements=sample)
@@ -62,7 +63,7 @@ def opposite_path(path: PathSet, sample: Array | slice) -> PathSet:
 
 
 def restart_from_other_directions(fit: Fit, search: Search) -> Iterator[Fit]:
-    """From the strongest user paths, each at the best of a few directions: descent can stay at a plane's broadside."""
+    """Restart from the strongest user paths at the best of eight bearings, as descent can stall at broadside."""
     powers = fit.model.user_paths.powers
     if len(powers) and (
         search.misfits(fit) or len(powers) > len(fit.model.departures) or powers.min() < powers.max() / 30
@@ -72,7 +73,7 @@ def restart_from_other_directions(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def _at_best_directions(fit: Fit) -> Fit:
-    """Apart from the restart, whose generator would keep these trial fits in memory throughout its search."""
+    """Try eight bearings for each path. A separate function, so that the restart does not keep the trials in memory."""
     for path, turn in product(range(len(fit.model.user_paths)), np.arange(8) * np.pi / 4):
         geometry = fit.model.user_paths.geometry.copy()
         length = np.hypot(*geometry[path, BEARINGS]) if fit.model.user_paths.space.aperture.curved else 0.6

@@ -1,7 +1,7 @@
-"""Starting points for a cascade with very few pilots, where no single path stands out from chance matches.
+"""Starting points for a cascade with so few pilots that no single path exceeds the spurious matches.
 
-Every BS path carries the same user channel, shifted in angle. So they are first separated at the base station, and
-their angle spectra are then slid along each other until several weak peaks coincide.
+Every BS path carries the same user channel, shifted in angle. The BS paths are therefore first separated at the base
+station. Their angle spectra are then shifted against each other until several weak peaks coincide.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from .restarts import is_lost
 
 
 def restart_from_coincidences(fit: Fit, search: Search) -> Iterator[Fit]:
-    """Grow from one user path and up to three BS paths, likeliest first. For line apertures on one carrier."""
+    """Grow fits from one user path and up to three BS paths, most likely first. Only for lines on one carrier."""
     if search.restarts or not is_lost(fit, search):
         return
     data, grid, (user_paths, departures, arrivals) = fit.data, search.plan.scanner.grid, search.start.model.blocks
@@ -48,7 +48,7 @@ def match_nats(sensing: Operator, grid: PolarDictionary, rows: Array) -> tuple[A
 
 
 def separated_bs_paths(subspace: Array, y: Array, aperture: Aperture) -> tuple[Array, Array]:
-    """The angles at the base station by ESPRIT, and each one's own part of `y` (M × P), for the three clearest."""
+    """The BS angles from ESPRIT and each path's zero-forcing output from `y` (M × P), for the three of highest SNR."""
     turns = np.linalg.eigvals(np.linalg.lstsq(subspace[:-1], subspace[1:], rcond=None)[0])
     angles = np.angle(turns) / (2 * np.pi) * aperture.angle_period
     separator = np.linalg.pinv(responses(aperture, chirps(angles)).T)
@@ -79,5 +79,5 @@ def _likely_shifts(nats: Array, count: int) -> list[Array]:
 
 
 def _aligned(nats: Array, shifts: Array) -> Array:
-    """The sum of the BS paths' spectra, each slid back by its shift."""
+    """The sum of the BS paths' spectra, each with its shift undone."""
     return np.sum([np.roll(each, -shift, axis=1) for each, shift in zip(nats, shifts, strict=True)], axis=0)

@@ -1,7 +1,7 @@
-"""Gradual shadows: every path gets a smooth taper, and the weaker paths that then stand out are added.
+"""Gradual shadows: every path gets a smooth taper, and weaker paths that then become detectable are added.
 
-The variances are learned path by path and place by place, so a path that needs no taper loses it. On a cascade the
-two hops' tapers multiply, and take turns.
+The variances are learned for each path and position, so an unnecessary taper shrinks to zero. On a cascade the tapers
+of the two hops multiply, and are updated alternately.
 """
 
 from collections.abc import Iterator
@@ -25,12 +25,12 @@ from .regions import with_regions
 
 
 def fit_tapers(fit: Fit, search: Search, hops: int) -> Iterator[tuple[Fit, float]]:
-    """Tapered fits with their expected squared errors: from the best one with hard edges, and from its clusters."""
+    """Tapered fits with their expected squared errors, from the hard-edged fit and from one path per cluster."""
     groups, score, edges = clusters(fit, search), search.plan.score, fit.model.user_paths.shape_nats
     patchwork, poor = any(edges[group].any() for group in groups), False
 
     def promising(start: Fit) -> bool:
-        """Where named subarrays speak against tapers, the widest functions must first show promise."""
+        """Whether to fit tapers in full. With given subarrays and no misfit, a short trial must support them."""
         least = -score.tapers - 1.5 * score.tapered_path * len(fit.model)
         sure = search.misfits(fit) or not search.plan.named
         return sure or score.advantage(tapered(start, search, hops, WIDE_FUNCTIONS, 2)[0], fit) > least
@@ -41,25 +41,25 @@ def fit_tapers(fit: Fit, search: Search, hops: int) -> Iterator[tuple[Fit, float
         yield (first := tapered(fit, search, hops))
         poor = score.advantage(first[0], fit) > 0 and first[1] > search.tuning.good_nmse * fit.model.channel.energy
     if edges.any() and (poor or patchwork) and not search.is_rich(fit) and not _brief(fit, search):
-        # Hard edges that patch a shadow mislead the tapers, so start also from one fully visible path for each cluster.
+        # Edges that patch a shadow mislead the tapers, so also start from one fully visible path per cluster.
         leaders = fit.model.without([member for group in groups for member in group[1:]])
         if promising(start := search.descend(fit.with_model(with_regions(leaders, leaders.user_paths.powers >= 0)))):
             yield tapered(start, search, hops)
 
 
 def _brief(fit: Fit, search: Search) -> bool:
-    """On a single row, a spectrum that leads has most of the weight, and rough tapers add as much as fine ones."""
+    """Whether a few iterations suffice: for one row of data, a better-scoring spectrum has most of the weight."""
     return search.spectrum.prevails and fit.data.counts.sum() == 1
 
 
 def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
-    """Whether the residual, or the way in which it was made small, hints at more than hard edges."""
+    """Whether the residual, or the paths and edges needed to reduce it, indicate gradual shadows."""
     plan, tuning, data, paths = search.plan, search.tuning, fit.data, fit.model.user_paths
     if search.misfits(fit) or plan.hides_shadows or len(fit.model) >= tuning.rich_paths:
         return True
     if patchwork and (not data.shows_noise or (not plan.named and len(fit.model) > tuning.few_paths)):
         return True
-    # A shadow shows as a residual that matches some stretches of a path. Noise does so by a nat for each.
+    # A shadow gives a residual that correlates with a path on some segments. Noise gives one nat per segment.
     (field, sensing_gain), starts = (
         fit.matched_field,
         np.arange(count := min(16, data.elements)) * data.elements // count,
@@ -73,16 +73,20 @@ def _may_be_shadowed(fit: Fit, search: Search, patchwork: bool) -> bool:
 
 
 def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rounds: int = 0) -> tuple[Fit, float]:
-    """With `rounds`, it stops after that many updates and adds no path, and is good for its score alone."""
+    """A tapered fit and its expected squared error.
+
+    With `rounds`, it stops after that many updates and adds no path, and only the fit's score is meaningful.
+    """
     tuning, sides = (
         search.tuning,
         [Tapers(fit, hop, hops, most_functions, search.plan.solver) for hop in reversed(range(hops))],
     )
-    # The tapers will explain some of the residual, but must not absorb the noise altogether where nothing shows it.
+    # The tapers will explain part of the residual, but must not absorb all the noise if that is not identifiable.
     fit = fit.weighed_by(Residual(fit.data, fit.residual.parts * 0.5, 0 * fit.residual.spent).covariance)
     floor, last = fit.covariance.loudest / tuning.taper_gain * (not fit.data.shows_noise), 7 - hops
     last = tuning.brief_tapers if (brief := _brief(fit, search)) else last
-    # Paths join from the second iteration on. The last two only settle, and begin once none has joined for a while.
+    # Paths are added from the second iteration on. The last two only refine, and start once no path has been added for
+    # a few iterations.
     for iteration in range(rounds or tuning.taper_iterations):
         count = len(fit.model)
         if 0 < iteration < last and search.plan.smooths_band:
@@ -104,7 +108,7 @@ def tapered(fit: Fit, search: Search, hops: int, most_functions: int = 1000, rou
 
 
 def _with_weaker_paths(fit: Fit, search: Search, tapers: Tapers) -> Fit:
-    """Up to three more on the hop of `tapers`, judged by what is left: tapers absorb part of the variance."""
+    """Add up to three paths on the hop of `tapers`, tested against the residual after the tapers."""
     hop, tuning, left = (
         tapers.hop,
         search.tuning,
@@ -133,6 +137,6 @@ def _with_weaker_paths(fit: Fit, search: Search, tapers: Tapers) -> Fit:
 
 
 def _refined(fit: Fit, model: ChannelModel, moving: list[int], steps: int) -> Fit:
-    """After descent on these rows of the model's `free` table alone."""
+    """The fit after Gauss-Newton steps on only the `moving` rows of the model's `free` table."""
     held = model.with_free(model.free & np.isin(np.arange(len(model.free)), moving)[:, None])
     return fit.with_model(levenberg_marquardt(fit.with_model(held), steps, 0.3).model.with_free(model.free))

@@ -1,4 +1,4 @@
-"""More freedom where the data ask for it: a direct path, curved BS paths, falling amplitudes, a free BS response."""
+"""Optional parts of the model: a direct path, curved BS paths, amplitudes that fall with range, an uncalibrated BS."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,9 +20,9 @@ def add_direct_path(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 def begin_with_direct_path(empty: Fit, search: Search) -> Fit:
-    """A strong one would mislead the first scan.
+    """Add a direct path before the first scan, which a strong one would mislead.
 
-    It inflates the covariance under which it is first judged, so one that holds most of the data is tried in any case.
+    A direct path inflates the covariance under which it is tested, so one with most of the power is always tried.
     """
     data, parts = empty.data, empty.covariance.constant_part(empty.residual.parts)
     nats, price = search.plan.score.direct_path(empty, parts)
@@ -32,7 +32,7 @@ def begin_with_direct_path(empty: Fit, search: Search) -> Fit:
 
 
 def free_bs_curvatures(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """Of the departures and arrivals that ask for it most, if the score test says that any does."""
+    """Propose free curvatures for the departures and arrivals whose score-test statistic is largest and significant."""
     model, free, price = fit.model, fit.model.free.copy(), search.tuning.curvature_nats
     held = ~free[:, CURVATURE] & free[:, ANGLES].any(axis=1) & (np.arange(len(free)) >= len(model.user_paths))
     held[len(model) :] &= fit.data.antennas > 2 and not model.response_unknowns
@@ -54,7 +54,7 @@ def free_bs_response(fit: Fit, search: Search) -> Iterator[Proposal]:
 
 
 def free_bs_response_early(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """Before BS paths patch the error, where the model's beams point well away from the data's."""
+    """Propose an uncalibrated BS before further BS paths patch the error, if the beams miss the signal directions."""
     if fit.data.rank and fit.residual.energies[-1].sum() > search.tuning.stray_beams * fit.data.rest_energy:
         yield from free_bs_response(fit, search)
 
@@ -68,9 +68,9 @@ def refit_bs_response(fit: Fit, search: Search) -> Fit:
 
 
 def choose_spreading(fit: Fit, search: Search) -> Fit:
-    """Real amplitudes fall with distance across the aperture. Those of many simulators do not."""
+    """Choose whether amplitudes fall with distance across the aperture, which many simulators leave out."""
     paths = fit.model.user_paths
-    # Over a source's range, the aperture's size is about this much or less.
+    # An approximate upper limit on the aperture's size divided by each source's range.
     slopes = paths.geometry[:, CURVATURE] * paths.space.aperture.diameter_m
     if slopes**2 @ paths.powers / 12 * fit.nats_per_power < search.tuning.spreading_nats:
         return fit
@@ -80,9 +80,10 @@ def choose_spreading(fit: Fit, search: Search) -> Fit:
 
 
 def take_freedom_back(fit: Fit, search: Search) -> Fit:
-    """Where paths now do as well, at once or within a few steps.
+    """Remove a free BS response or a direct path if ordinary paths fit as well, at once or within a few steps.
 
-    A weak BS path can pass for a free response, and a specular one for a direct path when elements take turns.
+    A weak BS path can be mistaken for calibration errors. A specular path can be mistaken for a direct path if the
+    pilots switch on one element at a time.
     """
     for name in filter(lambda name: getattr(fit.model, name), ("response_unknowns", "direct")):
         if name == "direct" and not _may_be_specular(fit):
@@ -99,7 +100,7 @@ def take_freedom_back(fit: Fit, search: Search) -> Fit:
 
 
 def _may_be_specular(fit: Fit) -> bool:
-    """A specular path of the direct path's size would also change from pilot to pilot. The rest must allow for that."""
+    """Whether the direct path could be a specular one, whose variation over the pilots must fit in the other energy."""
     data = fit.data
     specular, direct = data.modes.observe(np.ones(data.elements, complex)), energy(np.asarray(fit.direct_parts))
     share = abs(np.vdot(data.constant, specular)) ** 2 / (data.pilots * energy(specular) + 1e-300)

@@ -1,4 +1,4 @@
-"""A genetic search for the few paths, with their lit blocks, whose sum matches a field on the cells of a `Zoom`."""
+"""A genetic search for the few paths, with their visible blocks, whose sum matches a field on the cells of a `Zoom`."""
 
 from typing import Any, TypeAlias
 
@@ -16,9 +16,9 @@ Target: TypeAlias = tuple[Array, Array]  # the whitened sums over the cells, and
 
 
 def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, generations: int, rng: Any) -> Any:
-    """The cost, offsets (count × 2), gains and lit blocks (count × 8) of the best sum of `count` waves found.
+    """The cost, offsets (count × 2), gains and visible blocks (count × 8) of the best sum of `count` waves found.
 
-    Half of the first generation inherits from the `known` offsets and lit blocks.
+    In the first generation, half of the waves start from the `known` offsets and visible blocks.
     """
     odds = zoom.matches(target[0] * target[1]) ** 1.5
     bounds = odds.cumsum()[:-1] / odds.sum()
@@ -36,7 +36,7 @@ def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, g
     for generation in range(generations if count > 1 else 2):
         children = _polish(target, zoom, offsets, lit)
         everyone = [np.concatenate(pair) for pair in zip(children, kept, strict=True)] if kept else children
-        # Equal costs are twins, which would crowd out every other explanation.
+        # Members with equal costs are duplicates. Keep one of each, or they would take over the population.
         _, survivors = np.unique(np.rint(20 * np.log(everyone[0] + 1)), return_index=True)
         survivors[0] = everyone[0].argmin()
         kept = tuple(part.take(survivors[: size // 3], axis=0) for part in everyone)
@@ -56,7 +56,7 @@ def evolve(target: Target, zoom: Zoom, count: int, known: Any, to_beat: float, g
 
 
 def _polish(target: Target, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Array, ...]:
-    """A few Gauss-Newton steps on each member of the population, with its blocks decided anew along the way."""
+    """Take a few Gauss-Newton steps on each member of the population, and reselect its visible blocks in between."""
     offsets, lit, gains, nats = offsets.copy(), lit.copy(), np.zeros(lit.shape[:2], complex), np.empty(len(lit))
     for step in range(5):
         waves = phasors((offsets.reshape(-1, 2) @ zoom.cells.phases).reshape(*gains.shape, CELLS), -1 / (2 * np.pi))
@@ -67,7 +67,10 @@ def _polish(target: Target, zoom: Zoom, offsets: Array, lit: Array) -> tuple[Arr
 
 @kernel
 def _mutate(offsets: Array, lit: Array, waves: Array, firsts: Array, lengths: Array, drawn: Array) -> None:
-    """Flip a run of blocks in one wave of each child. The first few take a `drawn` wave, lit fully or on the run."""
+    """Flip the visibility of a run of blocks in one wave of each child.
+
+    The first children instead get a `drawn` wave, which is visible everywhere or only on that run.
+    """
     for child in range(len(lit)):
         wave, anew = waves[child], child < len(drawn)
         if anew:
@@ -79,7 +82,7 @@ def _mutate(offsets: Array, lit: Array, waves: Array, firsts: Array, lengths: Ar
 
 @kernel
 def _add_prices(nats: Array, lit: Array, edge_nats: float, prior_nats: Array) -> None:
-    """Those of each wave's edges and curvature. A wave that is dark all over is priced out."""
+    """Add the penalties of each wave's edges and curvature. A wave that is visible nowhere gets a prohibitive one."""
     members, count, _ = lit.shape
     for member in range(members):
         for wave in range(count):
@@ -91,7 +94,7 @@ def _add_prices(nats: Array, lit: Array, edge_nats: float, prior_nats: Array) ->
 
 @kernel
 def _step(goal: Target, unit_phases: Array, waves: Array, relight: bool, move: bool, population: Any) -> None:
-    """For each member: choose its lit blocks, record its misfit, and move its gains and offsets."""
+    """For each member: select its visible blocks if `relight`, record its misfit, and take a step if `move`."""
     (target, root_weights), (offsets, gains, lit, misfits) = goal, population
     count, size = gains.shape[1], 4 * gains.shape[1]
     # Real and imaginary parts side by side: the Jacobian's rows, and then the residual.
@@ -138,7 +141,7 @@ def _step(goal: Target, unit_phases: Array, waves: Array, relight: bool, move: b
 
 @kernel
 def _relight(target: Array, root_weights: Array, waves: Array, gains: Array, overlaps: Array, lit: Array) -> None:
-    """Block by block, light the waves whose sum is nearest to the target. The misfit is quadratic in that choice."""
+    """For each block, select the subset of waves whose sum is nearest to the target, by exhaustive search."""
     count = len(gains)
     for block in range(BLOCKS):
         for j in range(count):
@@ -165,7 +168,10 @@ def _relight(target: Array, root_weights: Array, waves: Array, gains: Array, ove
 
 @kernel
 def _solve_in_place(system: Array) -> None:
-    """Upper triangle of a positive definite A beside b, [A | b] → A⁻¹ b; at this size a LAPACK call costs more."""
+    """Solve A x = b in place, given [A | b] with the upper triangle of a positive definite A.
+
+    At this size, a LAPACK call would take longer.
+    """
     size = len(system)
     for pivot in range(size):
         for row in range(pivot + 1, size):

@@ -1,4 +1,4 @@
-"""Grating lobes. Across a gap a wave fits almost as well one whole turn off, and descent stays there."""
+"""Grating lobes of a layout with gaps: a phase error of 2π across a gap is a local optimum of the fit."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -22,13 +22,13 @@ from .add_user_path import candidates
 
 
 class Lobes(NamedTuple):
-    """Changes of tilt and curvature that leave a wave much like itself, the most alike first."""
+    """Shifts of tilt and curvature that give a wave highly correlated with the original, most correlated first."""
 
     shifts: Array  # count × 5
     likeness: Array  # the squared correlation
 
     def of(self, path: PathSet, summed: bool) -> "Lobes":
-        """The first few that this path can reach. Its tilt may be `summed` from two."""
+        """The first few lobes that are physically possible for this path, whose tilt may be `summed` over two hops."""
         tilts = np.hypot(*path.space.aperture.wrapped(path.geometry[:, ANGLES] + self.shifts[:, ANGLES]).T)
         allowed = (tilts < TUNING.past_horizon + summed) & ((self.shifts[:, CURVATURE] == 0) | path.free[0, CURVATURE])
         chosen = np.flatnonzero(allowed & path.free[0, ANGLE])[: TUNING.most_lobes]
@@ -36,7 +36,7 @@ class Lobes(NamedTuple):
 
 
 def move_to_other_lobes(fit: Fit, search: Search) -> Fit:
-    """Each path at the lobe of its layout that the residual favours, where the fit then costs less."""
+    """Move each path to the grating lobe that best matches the residual, if that lowers the cost."""
     tuning, (steps, nats) = search.tuning, search.tuning.trial_descent
     for block in range(1 if fit.model.user_paths.space.point_sources else 2 + (not fit.model.response_unknowns)):
         for index in np.argsort(-fit.model.blocks[block].powers)[: tuning.few_paths]:
@@ -45,7 +45,8 @@ def move_to_other_lobes(fit: Fit, search: Search) -> Fit:
                 trial = fit.with_model(
                     fit.model.but(*fit.model.blocks[:block], paths[:index] + moved + paths[index + 1 :])
                 )
-                # Its neighbours have bent to make up for it, and must be let go. So must this fit's, to be fair.
+                # Neighbouring paths are biased by the wrong lobe, so refine them too. Refine the original fit equally,
+                # for a fair comparison.
                 trial = levenberg_marquardt(trial, steps, nats / 40, search.plan.damping)
                 if trial.cost < fit.cost - tuning.change_nats:
                     stayed = levenberg_marquardt(fit, steps, nats / 40, search.plan.damping)
@@ -54,7 +55,7 @@ def move_to_other_lobes(fit: Fit, search: Search) -> Fit:
 
 
 def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
-    """At the lobe that matches best, among those that match better than their likeness alone would have it."""
+    """The path at its best-matching lobe, among those that match better than their correlation predicts."""
     path = fit.model.blocks[block][[index]]
     space = path.space
     lobes = grating_lobes(space.aperture).of(path, block < 2 and not space.point_sources)
@@ -70,7 +71,7 @@ def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
     ends, nats = climbed(starts, sums, reference, space, sample, path.free[0, :DELAY], TUNING.lobe_steps)
     if not (hopeful := _surprising(nats[1:], nats[0], lobes.likeness)).any():
         return None
-    # A shadow makes lobes more alike, and a sample of the elements adds chance, so the best is judged again on all.
+    # Shadows raise the lobes' correlation and sampling adds noise, so test the best lobe again on all elements.
     both = path[[0, 0]].but(geometry=ends[[0, 1 + int(np.argmax(nats[1:] * hopeful))]])
     stayed, moved = both.values
     own, match = np.vdot(stayed, field), np.vdot(moved, field)
@@ -80,7 +81,7 @@ def _on_other_lobe(fit: Fit, block: int, index: int) -> PathSet | None:
 
 
 def _surprising(nats: Array | float, own: float, likeness: Array | float) -> Array:
-    """Whether a lobe gains outright, or loses clearly less than it should. Every weak path's do so by chance."""
+    """Whether a lobe improves the match, or loses clearly less than predicted. Weak paths need an improvement."""
     losses = own * (1 - likeness)
     return np.asarray(nats > own - TUNING.lobe_doubt * losses * (losses > TUNING.lobe_nats) + TUNING.change_nats)
 
@@ -90,9 +91,9 @@ def _shifted(path: PathSet, shifts: Array) -> Array:
 
 
 def restart_from_other_lobes(fit: Fit, search: Search) -> Iterator[Fit]:
-    """Paths that one module cannot tell apart merge on a lobe between them, which further paths then patch.
+    """Restart for paths that one module cannot resolve, which tend to merge on a lobe between them.
 
-    So each such group is explained anew by two paths, the first on each lobe of its strongest one in turn.
+    Each such group is replaced by two paths, with the first on each lobe of the group's strongest path in turn.
     """
     paths = fit.model.user_paths
     aperture, seen = paths.space.aperture, np.zeros(len(paths), bool)
@@ -128,7 +129,7 @@ def _matched_field(fit: Fit, block: int, index: int) -> tuple[Array, Array]:
         returned = modes.back_project(model.beams[:, None, :, index].conj() @ fit.weighted_residual)[:, 0]
         gain = fit.beam_gram[:, index, index, None].real * modes.element_gains
         return returned * model.incident.conj(), gain * power(model.incident)
-    # A wave from another lobe lies outside the signal's directions, so all antennas are weighed alike.
+    # A wave from another lobe lies outside the signal directions, so all antennas get equal weights.
     received, residual = fit.received[:, index], fit.data.joined(fit.residual.parts)
     level, shape = fit.covariance.loudest, residual.shape[:2]
     gain = np.broadcast_to(power(received).sum(axis=1)[:, None] / level, shape)
@@ -142,7 +143,7 @@ def _sample(elements: int) -> Array:
 
 @lru_cache(maxsize=8)
 def grating_lobes(aperture: Aperture) -> Lobes:
-    """A lattice's exact aliases are not among them, so a uniform aperture has none."""
+    """The grating lobes of a layout. A lattice's exact aliases are excluded, so a uniform aperture has none."""
     if aperture.fills_grid:
         return Lobes(np.zeros((0, DELAY)), np.zeros(0))
     wide, sample = aperture.reaching(TUNING.lobe_reach), _sample(aperture.elements)
@@ -153,7 +154,7 @@ def grating_lobes(aperture: Aperture) -> Lobes:
     summits = likeness == maximum_filter(likeness.reshape(-1, *grid.grid_shape), 3, mode="nearest").ravel()
     summits = np.flatnonzero(summits & (likeness > TUNING.lobe_likeness[0]))
     starts = grid.wavefronts(summits[np.argsort(-likeness[summits])[: 8 * TUNING.most_lobes]])
-    # Those without a curvature keep none, for the paths that have none.
+    # Lobes without curvature are refined in angle only, so that they apply to paths with a fixed curvature.
     space = PathSpace(aperture, Band(aperture.carrier_hz, np.zeros(1)), np.ones(8, bool), np.zeros((2, 6)))
     reference, found = path_lengths(aperture, chirps(0.0), NO_PARAMETERS, elements=sample)[0], []
     sums = np.full((1, len(sample)), 1e3 / len(sample), complex)

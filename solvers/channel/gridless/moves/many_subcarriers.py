@@ -1,4 +1,4 @@
-"""A band of many subcarriers, such as a network analyser's, is searched on a few of them first."""
+"""A measurement with many subcarriers, such as a network analyser's, is first searched on a subset of them."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,7 +12,10 @@ from .restarts import restarted
 
 
 def with_fewer_subcarriers(measurement: Measurement, count: int) -> Measurement:
-    """About `count`, drawn at random so that no delay has an alias. The band keeps its width and its finest step."""
+    """A measurement with about `count` subcarriers, drawn at random to avoid delay aliases.
+
+    The bandwidth and the smallest subcarrier spacing are preserved.
+    """
     order = np.argsort(measurement.frequencies_hz)
     closest = int(np.diff(measurement.frequencies_hz[order]).argmin())
     drawn = np.random.default_rng(0).choice(len(order), count, replace=False)
@@ -21,10 +24,10 @@ def with_fewer_subcarriers(measurement: Measurement, count: int) -> Measurement:
 
 
 def take_paths_of_fewer_subcarriers(fit: Fit, search: Search, begin: Callable[[], Search]) -> Iterator[Proposal]:
-    """As the first step, the paths that the whole of another search finds, restarts and all.
+    """As the first step, propose the paths that a complete search finds on a subset of the subcarriers.
 
-    The whole band then only refines them and adds weaker ones. Paths that follow no delay say nothing of the other
-    subcarriers, and many paths are more likely scattering, so neither is taken over.
+    The search on the whole band then only refines them and adds weaker ones. Nothing is proposed if a path has no
+    delay, since its gains do not extend to other subcarriers, or if there are many paths, which suggests scattering.
     """
     if len(fit.model.user_paths) or search.restarts is not None:
         return
@@ -38,6 +41,6 @@ def take_paths_of_fewer_subcarriers(fit: Fit, search: Search, begin: Callable[[]
         block.but(space=own.space, spectra=np.ones((len(block), fit.data.subcarriers), complex))
         for block, own in zip(model.blocks, whole.blocks, strict=True)
     )
-    search.plan.effort = 0.0  # it has been spent
+    search.plan.effort = 0.0  # the search on the subset has already run the restarts
     user_paths = user_paths.but(gains=user_paths.gains * found.data.scale / fit.data.scale)
     yield Proposal(model.but(user_paths, departures, arrivals), np.inf)

@@ -15,9 +15,10 @@ from .directions import opposite_path
 
 
 def bend_bs_paths(fit: Fit) -> Iterator[Proposal]:
-    """Free the curvature and the source direction of every departure, the first one's too.
+    """Free the curvature and the bearing of every departure, including the first.
 
-    The user's paths take up what the departures have in common only as far as a sum of two waves is one wave.
+    The user paths can absorb the departures' common curvature only approximately, because the product of two spherical
+    waves is not exactly a spherical wave.
     """
     departures = fit.model.departures
     if len(departures) > 1 and not departures.free[:, CURVATURE].all():
@@ -25,9 +26,9 @@ def bend_bs_paths(fit: Fit) -> Iterator[Proposal]:
 
 
 def refit_bent_bs_paths(fit: Fit, search: Search) -> Fit:
-    """While a misfit remains: try each departure from the opposite direction, and descend for longer.
+    """If a misfit remains, try the opposite bearing for each departure, and run more Gauss-Newton steps.
 
-    Curvature moves between the hops along a narrow curved valley, which the few steps of a trial hardly follow.
+    Exchanging curvature between the hops follows a narrow curved valley of the cost, which needs many steps.
     """
     start, departures = fit, fit.model.departures
     if not (departures.free[0, CURVATURE] and search.misfits(fit)):
@@ -43,7 +44,7 @@ def refit_bent_bs_paths(fit: Fit, search: Search) -> Fit:
 def curved_departure(space: PathSpace, field: Array, sensing_gain: Array, search: Search) -> tuple[PathSet, float]:
     """The departure of either sign of curvature that best matches a field (F × N), and the nats that it explains."""
     look, found = search.plan.looks.in_order()[0], []
-    for sign in (1, -1):  # a wave's conjugate has the opposite of its geometry
+    for sign in (1, -1):  # conjugating a wave negates its geometry
         waves = look.peaks(space, field if sign > 0 else field.conj())
         *_, wave = followed(waves._replace(geometry=sign * waves.geometry), space, field, sensing_gain, False)
         found.append(wave.resized(space.aperture, space))

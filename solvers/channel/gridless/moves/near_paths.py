@@ -1,4 +1,4 @@
-"""Paths from nearer than the scan of the whole aperture reaches: found in a window, and followed outward from there."""
+"""Sources too near for the scan of the whole aperture, which are detected in a window and followed outward."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,17 +17,17 @@ from .regions import with_likeliest_region
 
 
 class Found(NamedTuple):
-    """A path, and the nats that it explains beyond the price of its curvature and its edges."""
+    """A path, and the nats that it explains minus the penalties of its curvature and its edges."""
 
     path: PathSet
     nats: float
 
 
 def nearer_path(fit: Fit, search: Search, nats: float) -> Found | None:
-    """A path that pays, and explains more than the `nats` of the best one in the scan of the whole aperture.
+    """A near path that explains more than its penalty and than `nats`, the best of the whole-aperture scan.
 
-    Once any source has been near, the first look is always taken. All are where the scan's path may be a piece of a
-    near wave: it only just pays, though much is unexplained.
+    Once any near source has been found, the first window is always scanned. All windows are scanned if the best path of
+    the whole-aperture scan may be a piece of a near wave: it barely exceeds its penalty, yet the residual is large.
     """
     looks, tuning, price = search.plan.looks, search.tuning, search.plan.score.user_path
     # Where every element of a large aperture is observed, even a small piece stands far above the noise.
@@ -45,16 +45,19 @@ def nearer_path(fit: Fit, search: Search, nats: float) -> Found | None:
 
 
 def _unexplained_nats(fit: Fit) -> float:
-    """About what further paths could explain along the loudest direction: all of it, where nothing shows the noise."""
+    """Roughly the nats that further paths could explain in the direction with the largest residual.
+
+    If the noise is not identifiable, the whole residual counts.
+    """
     own = fit.residual.covariance
     return fit.data.snapshots * (1 - fit.data.shows_noise * own.noise / own.loudest)
 
 
 def add_near_path(fit: Fit, search: Search, trusted_below: float) -> Iterator[Proposal]:
-    """From the first look that finds one. Costlier looks follow where much of the data is still unexplained.
+    """Propose the path of the first window scan that finds one. Costlier scans follow if the residual is still large.
 
-    A nearest range that the user gives is trusted unless the residual exceeds the noise. Where nothing shows the noise,
-    the residual's share of the power must be `trusted_below`.
+    A given `min_range_m` suppresses these scans unless the residual exceeds the noise. If the noise is not
+    identifiable, it suppresses them only while the residual's fraction of the power is below `trusted_below`.
     """
     looks, tuning, level = search.plan.looks, search.tuning, fit.residual.covariance.loudest
     needed, misfit, hidden = looks.are_needed(fit.model.user_paths), search.misfits(fit), not fit.data.shows_noise
@@ -63,7 +66,7 @@ def add_near_path(fit: Fit, search: Search, trusted_below: float) -> Iterator[Pr
     if any(max(level / other, other / level) < tuning.new_level for other in looks.fruitless_levels):
         return
     price, usual = search.plan.score.user_path, looks.in_order()
-    best = _first_clear(usual[needed and len(usual) > 1 :], fit, search)  # once needed, every step takes the first
+    best = _first_clear(usual[needed and len(usual) > 1 :], fit, search)  # `nearer_path` scanned the first
     lost = fit.residual.energies.sum() > tuning.lost * fit.data.y.size and (misfit or hidden)
     if best.nats < price and lost and not looks.gave_up:
         best = _first_clear([look for look in looks.in_order(tuning.last_resort) if look not in usual], fit, search)
@@ -75,12 +78,12 @@ def add_near_path(fit: Fit, search: Search, trusted_below: float) -> Iterator[Pr
 
 
 def _first_clear(looks: Sequence[Look], fit: Fit, search: Search, least_nats: float = 0.0) -> Found:
-    """The best path of these looks, which end with one that clearly pays and explains `least_nats`."""
+    """The best path of these scans. They stop at a path that clearly exceeds its penalty and explains `least_nats`."""
     paths, (field, sensing_gain) = fit.model.user_paths, fit.matched_field
     best = Found(paths[:0], -np.inf)
     for look in looks:
         path, nats = followed_path(look.peaks(paths.space, field), paths.space, field, sensing_gain, search)
-        # Prices allow for what a grid loses, and a followed wave has lost nothing.
+        # Penalties allow for a scan's off-grid loss, which a refined wave does not have.
         best = max(Found(path, nats - search.tuning.grid_loss_nats), best, key=lambda each: each.nats)
         if best.nats > max(search.plan.score.user_path + search.tuning.clear_nats, least_nats):
             break
@@ -90,7 +93,10 @@ def _first_clear(looks: Sequence[Look], fit: Fit, search: Search, least_nats: fl
 def followed_path(
     waves: Waves, space: PathSpace, field: Array, sensing_gain: Array, search: Search, across_gaps: bool = False
 ) -> Found:
-    """The best of the waves with its visible region: as known on the window where it explains most, or on the last."""
+    """Follow the waves outward, and return the best one with its visibility region.
+
+    Its geometry is taken from the window where it explains the most, or from the whole aperture if that is better.
+    """
     stages, found = list(followed(waves, space, field, sensing_gain, across_gaps)), []
     best = max(stages, key=lambda stage: stage.nats[0])
     for wave in [best] if best is stages[-1] or stages[-1].window.shape != space.aperture.shape else [best, stages[-1]]:

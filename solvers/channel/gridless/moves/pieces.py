@@ -1,4 +1,4 @@
-"""Paths that are only pieces of one near wave, and the wave that they make together."""
+"""Merging paths that each match only a piece of one near source's wave."""
 
 from collections.abc import Iterator
 
@@ -16,9 +16,10 @@ from .near_paths import Found, followed_path
 
 
 def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
-    """Follow anew the paths that may be pieces of near waves; with `newest`, only those around the last one.
+    """Follow again the paths that may be pieces of near waves; with `newest`, only those close to the last path.
 
-    A wave that was matched on part of the aperture goes dark where its phase strays, and further paths then fill in.
+    A wave that was matched on part of the aperture is marked invisible where its phase error is large, and further
+    paths then fit those parts.
     """
     paths = fit.model.user_paths
     if (newest and len(paths) <= len(search.previous.model.user_paths)) or not search.plan.looks.are_needed(paths):
@@ -36,10 +37,10 @@ def join_pieces(fit: Fit, search: Search, newest: bool) -> Fit:
 
 
 def refit_off_centre(fit: Fit, search: Search) -> Fit:
-    """Undamped steps, of which the best is kept, where a near path lights only a small part of the aperture.
+    """Take undamped Gauss-Newton steps and keep the best, if a near path is visible on only a small region.
 
-    Its wavefront is described from the centre, so it moves along a narrow curved valley. One step leaves the valley and
-    the next returns, and a descent that must gain with each only crawls.
+    The wavefront is parametrised about the aperture's centre, so the cost has a narrow curved valley. One undamped step
+    leaves the valley and the next returns to it, whereas steps that must each lower the cost converge very slowly.
     """
     paths, (steps, least_nats) = fit.model.user_paths, search.tuning.valley_descent
     if not search.plan.looks.are_needed(paths) or (paths.visibility.mean(axis=1) > search.tuning.piece_left).all():
@@ -50,8 +51,8 @@ def refit_off_centre(fit: Fit, search: Search) -> Fit:
         step = point.inverse_hessian @ (gradient := point.normal_equations[1])
         if step @ gradient < least_nats or setbacks > search.tuning.valley_setbacks:
             break
-        turns = (1 + step[phases - 1]) * np.exp(1j * step[phases])  # the phase at the centre may turn by radians
-        if paths.space.aperture.uniform:  # any other takes its steps so anyway
+        turns = (1 + step[phases - 1]) * np.exp(1j * step[phases])  # the phase at the centre may change by radians
+        if paths.space.aperture.uniform:  # other layouts already apply phase steps exactly
             step[phases - 1], step[phases] = turns.real - 1, turns.imag
         point = point.moved(step)
         best, setbacks = (point, 0) if point.cost < best.cost else (best, setbacks + 1)
@@ -65,13 +66,13 @@ def _alike(paths: PathSet, aperture: Aperture) -> Array:
     between, wavefronts = (centres[:, None] + centres).reshape(-1, 2) / 2, paths.geometry[:, :DELAY].repeat(count, 0)
     tilts = recentred(aperture, wavefronts, aperture, between)[0][:, ANGLES].reshape(count, count, 2)
     bends = abs(paths.geometry[:, CURVATURE])
-    # A piece is known to within a few beamwidths, and part of the turn of its direction across the aperture.
+    # A piece's direction is uncertain by a few beamwidths plus part of its variation across the aperture.
     spread = 4 * aperture.beamwidths + np.maximum.outer(bends, bends)[..., None] * aperture.diameter_m / 4
     return (abs(aperture.wrapped(tilts - tilts.swapaxes(0, 1))) < spread).all(axis=2)
 
 
 def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
-    """With the waves that these paths lead to, strongest first, if they are fewer or explain clearly more."""
+    """The fit with the group replaced by waves followed from its paths, if those are fewer or fit clearly better."""
     paths, tuning, (residual, sensing_gain) = fit.model.user_paths, search.tuning, fit.matched_field
     before, kept = paths[group].sums()[0], paths[np.delete(np.arange(len(paths)), group)]
     field, change = residual + sensing_gain * before, -before
@@ -79,10 +80,10 @@ def _joined(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
     cores = [next(followed(_within_region(piece), paths.space, field, sensing_gain, False)) for piece in pieces]
     for place, piece in enumerate(pieces):
         nats, match = np.vdot(power(piece.values), sensing_gain), abs(np.vdot(piece.values, field))
-        if match < tuning.piece_left * nats:  # an earlier wave has taken its place
+        if match < tuning.piece_left * nats:  # an earlier wave already explains this piece
             continue
         both = (_through_both(cores[place], other, paths.space, fit.data.sample) for other in cores[place + 1 :][:3])
-        # The pieces stand far above the noise, but disturb each other, so none counts for more than a few hundred nats.
+        # The pieces are far above the noise but interfere with each other, so cap the nats of each.
         weight = min(1.0, tuning.joined_nats / (nats + 1e-300))
         own = weight * match**2 / (nats + 1e-300) - piece.shape_nats[0]
         found = [Found(piece, own + tuning.grid_loss_nats)]
@@ -110,9 +111,9 @@ def _within_region(path: PathSet) -> Waves:
 
 
 def _through_both(one: Waves, other: Waves, space: PathSpace, sample: Array | slice) -> Waves | None:
-    """The wave that has the shape of two others, whatever their phases, on their windows; unless these overlap.
+    """The wave that matches two waves on their windows, up to a phase on each; None if the windows overlap.
 
-    Across a wide gap one piece alone foretells the phase too roughly, and slips by whole turns.
+    Extrapolating one piece across a wide gap is too inaccurate, and gives phase errors of multiples of 2π.
     """
     aperture, lit = space.aperture, np.stack([each.lit(0, space.aperture) for each in (one, other)])
     if (lit[0] * lit[1]).any():
@@ -132,7 +133,7 @@ def _through_both(one: Waves, other: Waves, space: PathSpace, sample: Array | sl
 
 
 def _with_shared_gaps_lit(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
-    """Two waves that cross cancel each other on some stretch. Both go dark there, and neither gains by itself."""
+    """Close the gaps that several paths share. Where two waves cancel, closing one path's gap alone gains nothing."""
     paths, ranks = fit.model.user_paths, fit.model.user_paths.space.aperture.ranks
     lit = ranks.summed(paths.visibility[group]) > 0
     gaps = np.logical_or.accumulate(lit, axis=2) & np.logical_or.accumulate(lit[..., ::-1], axis=2)[..., ::-1] & ~lit
@@ -143,7 +144,7 @@ def _with_shared_gaps_lit(fit: Fit, search: Search, group: Array) -> Iterator[Fi
 
 
 def _with_patch_absorbed(fit: Fit, search: Search, group: Array) -> Iterator[Fit]:
-    """A weaker path that lights a strong one's shadow hands its region over. Close neighbours hide that from a scan."""
+    """Merge a weak path into a stronger one whose shadow it fills. A scan misses this if other paths are close."""
     paths = fit.model.user_paths
     lit, powers = paths.visibility[group], paths.powers[group]
     in_shadow = (1 - lit) @ lit.T / lit.sum(axis=1) * (powers[:, None] > powers)

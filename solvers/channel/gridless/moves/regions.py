@@ -1,4 +1,4 @@
-"""Hard visible regions: which elements each of the user's paths lights."""
+"""Hard-edged visibility regions: the elements that each user path reaches."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
@@ -20,16 +20,16 @@ EDGES = abs(np.diff(PATTERNS, axis=1)).sum(axis=1)
 
 
 def with_regions(model: ChannelModel, chosen: Array, lit: Array | float = 1, nats: Array | float = 0) -> ChannelModel:
-    """With other regions for these of the user's paths (one flag each); by default, the whole aperture."""
+    """The model with new regions for the user paths flagged in `chosen`; by default, the whole aperture."""
     paths = model.user_paths
     visibility = np.where(chosen[:, None], lit, paths.visibility)
     return model.but(paths.but(visibility=visibility, shape_nats=np.where(chosen, nats, paths.shape_nats)))
 
 
 def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, search: Search) -> tuple[PathSet, float]:
-    """A new path with the region and gain that best match a field, and the nats that it explains beyond its edges.
+    """A new path with the region and gain that best match a field, and the nats that it explains minus its edges'.
 
-    It starts from the gain on its present region.
+    The iteration starts from the least-squares gain on the path's current region.
     """
     matched, norms = (path.responses[0].conj() * field).sum(axis=0), sensing_gain.sum(axis=0) + 1e-300
     lit, dark = path.visibility, np.zeros_like(path.visibility)
@@ -42,14 +42,14 @@ def with_likeliest_region(path: PathSet, field: Array, sensing_gain: Array, sear
 
 
 def likeliest_regions(fits: Sequence[Fit], search: Search) -> tuple[Array, Array]:
-    """The regions (paths × N) that fits of the same user paths favour together, and what each costs."""
+    """The most probable regions (paths × N) given several fits of the same user paths, and each region's penalty."""
     parts = ((fit.model.user_paths, fit.matched_field) for fit in fits)
     odds = (_log_odds(own.responses, own.gains, own.spectra, own.visibility, *field) for own, field in parts)
     return _regions(reduce(np.add, odds), search)
 
 
 def redraw_regions(fit: Fit, search: Search) -> Fit:
-    """Take the most probable visible regions, made of rectangles, where they help: all at once, or path by path."""
+    """Replace the visibility regions by the most probable ones if that lowers the cost: together, or path by path."""
     paths, (visibility, nats) = fit.model.user_paths, likeliest_regions([fit], search)
     if not np.count_nonzero(differs := visibility != paths.visibility):
         repriced = abs(nats - paths.shape_nats).sum() > 0.1
@@ -58,16 +58,16 @@ def redraw_regions(fit: Fit, search: Search) -> Fit:
     best = _cheaper(fit, fit.with_model(with_regions(fit.model, changed, visibility, nats)))
     for path in each[changed] if best is fit and changed.sum() > 1 else ():
         best = _cheaper(best, best.with_model(with_regions(best.model, path, visibility, nats)))
-    # Cross-talk can both open a narrow false gap and spoil every proposal that would close it.
+    # Interference between elements can create a narrow false gap that the log odds never close, so try it closed.
     for path in each[(paths.shape_nats > 0) & (paths.visibility.mean(axis=1) > 0.9)]:
         best = _cheaper(best, best.with_model(with_regions(best.model, path)))
     return best
 
 
 def close_slivers(fit: Fit, search: Search, narrower: float = 1.0) -> Fit:
-    """Close all narrow gaps at once: two paths that cancel on a stretch can both go dark, and neither gains alone.
+    """Close all narrow gaps at once. Where two paths cancel, both can get a false gap that neither closes alone.
 
-    On a large aperture a true shadow may count as a sliver too, so those that are `narrower` by a factor go first.
+    On a large aperture a true shadow can also be this narrow, so a first call scales the width limit by `narrower`.
     """
     paths, dearest = fit.model.user_paths, search.plan.edge_nats[1].max()
     if paths.shape_nats.max() < 2 * dearest:
@@ -80,13 +80,13 @@ def close_slivers(fit: Fit, search: Search, narrower: float = 1.0) -> Fit:
 
 
 def edge_prices(aperture: Aperture, labels: Array | None, tuning: Tuning) -> list[Array]:
-    """The nats of an edge before each of the elements' rows, and before each of their columns."""
+    """The penalty in nats of an edge before each row of elements, and before each column."""
     ranks, each = aperture.ranks, tuning.edge_nats * (1 + (labels is not None))
     prices = [np.full(side + 1, log(side) + each) for side in ranks.shape]
     for axis, costs in enumerate(prices):
         if labels is not None and aperture.uniform:
             costs[1:-1][np.diff(labels.reshape(ranks.shape), axis=axis).all(1 - axis)] = tuning.named_edge_nats
-        elif labels is not None:  # wherever no subarray that has begun goes on
+        elif labels is not None:  # boundaries that no subarray extends across
             ends = np.zeros(labels.max() + 1, int), np.zeros(ranks.shape[axis], int)
             np.maximum.at(ends[0], labels, ranks.places[axis])
             np.maximum.at(ends[1], ranks.places[axis], ends[0][labels])
@@ -96,13 +96,13 @@ def edge_prices(aperture: Aperture, labels: Array | None, tuning: Tuning) -> lis
 
 
 def _regions(odds: Array, search: Search) -> tuple[Array, Array]:
-    """Those that log odds (paths × N) favour, made of rectangles over the elements' rows and columns; their nats."""
+    """The unions of rectangles that best match the log odds (paths × N), and their penalties."""
     ranks = search.plan.scanner.aperture.ranks
     if ranks.index is None:
         return _draw(odds, *search.plan.edge_nats)
     lit, nats = _draw(ranks.summed(odds).reshape(len(odds), prod(ranks.shape)), *search.plan.edge_nats)
     lit = lit.take(ranks.index, axis=1)
-    dark = ~lit.any(axis=1)  # only cells without an element were left
+    dark = ~lit.any(axis=1)  # the region covered only cells without elements
     lit[dark], nats[dark] = 1, 0
     return lit, nats
 
@@ -112,9 +112,10 @@ def _cheaper(*fits: Fit) -> Fit:
 
 
 def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
-    """The best change to the eight blocks of one strong path, with the cross-talk that the odds of elements leave out.
+    """Propose the best change to the visibility of one strong path's eight blocks.
 
-    That matters with few pilots, and where the other parameters have bent to make up for a wrong region.
+    Unlike `_log_odds`, it accounts for the coupling between elements through the pilots. This matters with few pilots,
+    and where the other parameters are biased by a wrong region.
     """
     model, cells, paths = fit.model, search.plan.cells, fit.model.user_paths
     if not (
@@ -123,7 +124,7 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
         return
     strongest, blocks = np.argsort(-paths.powers)[:4], 1.0 * (cells.block_of == np.arange(BLOCKS)[:, None])
     lit, pieces = paths.visibility[strongest] @ blocks.T / blocks.sum(axis=1), paths[strongest.repeat(BLOCKS)]
-    # Each block of each path joins as a path of its own, so that the Jacobian has a column for its amplitude.
+    # Add each block of each path as a separate path, so that the Jacobian has a column for its amplitude.
     pieces = pieces.but(
         visibility=np.tile(blocks, (len(lit), 1)), free=pieces.free & (np.arange(PARAMETERS) == AMPLITUDE)
     )
@@ -133,7 +134,7 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
     hessians, changes = np.einsum("aiaj->aij", hessian.reshape(lit.shape * 2)), PATTERNS - lit[:, None]
     nats = np.vecdot(2 * gradient.reshape(-1, 1, BLOCKS) - changes @ hessians, changes)
     nats += paths.shape_nats[strongest, None] - cells.edge_nats * EDGES - 2 * search.tuning.refit_nats
-    # Losing most of a path looks free to first order, as its gain seems able to make up for it.
+    # The linearisation wrongly lets the gain compensate for removing most of a path, so exclude such patterns.
     nats[0.4 * lit.sum(axis=1, keepdims=True) > lit @ PATTERNS.T] = -np.inf
     path, pattern = divmod(int(nats.argmax()), len(PATTERNS))
     if nats.max() > 0:
@@ -145,10 +146,11 @@ def change_lit_blocks(fit: Fit, search: Search) -> Iterator[Proposal]:
 def _log_odds(
     responses: Array, gains: Array, spectra: Array, visibility: Array, field: Array, sensing_gain: Array
 ) -> Array:
-    """Paths × N: for an element being lit, with the others as they are. Cross-talk through the pilots averages out.
+    """Paths × N: the log odds that each element is visible, with the others fixed.
 
-    It does not over the subcarriers, if it comes from a missing path of nearly the same delay. So the odds are divided
-    by the excess of the field along a path's spectrum over that of independent subcarriers.
+    Interference from other elements is assumed to average out over the pilots. It does not average out over the
+    subcarriers if it comes from a missing path of nearly the same delay. The log odds are therefore divided by the
+    excess of the field's coherent sum over the band, relative to that of independent subcarriers.
     """
     odds: Array = np.zeros(visibility.shape)
     along, apart = np.empty(odds.shape[1], np.complex128), 0.0
@@ -168,7 +170,7 @@ def _log_odds(
                 odds[path, n] += (2 * visibility[path, n] - 1) * own * sensing_gain[f, n]
         for n in range(len(along)):
             together += along[n].real ** 2 + along[n].imag ** 2
-        share = 1 / max(together / (strength * apart + 1e-300) - 1, 1.0)  # up to twice as much may be chance
+        share = 1 / max(together / (strength * apart + 1e-300) - 1, 1.0)  # a ratio of up to two may be chance
         for n in range(len(along)):
             odds[path, n] = share * (odds[path, n] + 2 * along[n].real)
     return odds
@@ -176,9 +178,9 @@ def _log_odds(
 
 @kernel
 def _best_rectangle(gains: Array, row_nats: Array, column_nats: Array) -> tuple[float, int, int, int, int]:
-    """Kadane's scan for the rectangle whose sum most exceeds the cost of its edges.
+    """Kadane's algorithm for the rectangle that maximises the sum of `gains` minus the penalties of its edges.
 
-    On a tall plane the top and bottom are first tried a few rows apart, then row by row around the best pair.
+    On a tall plane, the top and bottom are first tried every few rows, and then row by row around the best pair.
     """
     rows, columns = gains.shape
     above = np.zeros((rows + 1, columns))
@@ -207,9 +209,10 @@ def _best_rectangle(gains: Array, row_nats: Array, column_nats: Array) -> tuple[
 
 @kernel
 def _draw(odds: Array, row_nats: Array, column_nats: Array) -> tuple[Array, Array]:
-    """The regions that these log odds favour, and what each costs.
+    """The regions that best match these log odds, and their penalties.
 
-    From all lit and from all dark, flip the best rectangle while one pays for its edges; keep the better end.
+    Starting once from all visible and once from all invisible, flip the best rectangle as long as its log odds exceed
+    the penalties of its edges. Keep the better of the two results.
     """
     visibility, nats, columns = np.ones(odds.shape), np.zeros(len(odds)), len(column_nats) - 1
     lit, gains = np.empty(odds.shape[1]), np.empty(odds.shape[1])

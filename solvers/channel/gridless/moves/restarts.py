@@ -1,4 +1,4 @@
-"""Restarts that undo what a greedy search is known to get wrong, and how much effort they deserve."""
+"""Restarts that correct the typical errors of a greedy search, and their budget."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -14,7 +14,7 @@ from .regions import with_regions
 
 
 def restarted(fit: Fit, search: Search) -> tuple[Fit, bool]:
-    """The best fit that restarts find from a greedy one, and whether effort was left."""
+    """The best fit that restarts find from a greedy one, and whether they finished within their budget."""
     search.restarts, search.effort, trials = 0, 0.0, search.offers(fit, "restart")
     while search.effort < _budget(fit, search) and (trial := next(trials, None)):
         if search.advantage(trial, fit) > search.tuning.change_nats:
@@ -24,7 +24,7 @@ def restarted(fit: Fit, search: Search) -> tuple[Fit, bool]:
 
 
 def _budget(fit: Fit, search: Search) -> float:
-    """In small trial fits. A missed fit with hard edges costs 15 dB, if there is one to find."""
+    """The budget for restarts, in small trial fits. Missing an existing hard-edged fit costs about 15 dB."""
     plan, rich = search.plan, search.is_rich(fit)
     if plan.named and not plan.scarce:
         return plan.effort * (10 if fit.data.shows_noise and not rich and _is_patched(fit, search) else 1)
@@ -34,7 +34,7 @@ def _budget(fit: Fit, search: Search) -> float:
 
 
 def is_lost(fit: Fit, search: Search) -> bool:
-    """Whether even the first path may be a chance match."""
+    """Whether even the first path may be spurious."""
     return (search.misfits(fit, grossly=True) and len(fit.model) <= search.tuning.rich_paths) or search.may_be_lost(fit)
 
 
@@ -45,7 +45,7 @@ def _is_patched(fit: Fit, search: Search) -> bool:
 
 
 def reassign_between_hops(fit: Fit, search: Search) -> Iterator[Fit]:
-    """Along one beam, a further user path and a further BS path look alike until both hops have several paths."""
+    """Restart with paths moved between hops. In one beam, user and BS paths are alike until both hops have several."""
     model, misfit, twins = fit.model, search.misfits(fit, grossly=True), twin_bs_paths(fit.model, search)
     users, bs_paths, powers = len(model.user_paths), len(model.departures), model.user_paths.powers
     weaker, twinned = np.argsort(powers)[:-1], users + np.flatnonzero(twins)
@@ -60,7 +60,7 @@ def reassign_between_hops(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def restart_with_free_response(fit: Fit, search: Search) -> Iterator[Fit]:
-    """Where much is left over, errors at the base station may have kept the first paths from paying."""
+    """Restart with an uncalibrated BS if the residual is large: calibration errors may have masked the first paths."""
     if (
         not search.restarts
         and search.misfits(fit, True)
@@ -70,7 +70,7 @@ def restart_with_free_response(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def restart_at_random(fit: Fit, search: Search) -> Iterator[Fit]:
-    """From a few of the stronger paths, or where the search is lost from a runner-up of the first scan."""
+    """Restart from a random few of the stronger paths, or if `is_lost` from a lower peak of the first scan."""
     data, users, lost, misfit = fit.data, len(fit.model.user_paths), is_lost(fit, search), search.misfits(fit)
     crowded = len(fit.model) >= search.tuning.few_paths
     doubted = search.plan.scarce and users and (misfit or crowded or not data.shows_noise)
@@ -93,5 +93,5 @@ def restart_at_random(fit: Fit, search: Search) -> Iterator[Fit]:
 
 
 def runners_up(fit: Fit, search: Search) -> list[Fit]:
-    """A path that only just paid may be noise, and one that only just failed may be real."""
+    """The fits with one component more or fewer: a marginal path may be noise, and a rejected one may be real."""
     return search.runners_up.get(fit, [])

@@ -1,4 +1,4 @@
-"""Rich scattering: the strongest paths stay, and a power spectrum takes the place of the others."""
+"""Rich scattering: the strongest path is kept, and a power spectrum replaces the others."""
 
 from collections.abc import Iterator
 from functools import lru_cache, partial
@@ -28,7 +28,7 @@ _SUMMED = [ANGLE, VERTICAL_ANGLE, CURVATURE, DELAY]  # over the two hops
 
 
 def learn_spectrum(fit: Fit, search: Search, solver: DiffuseSBL) -> Iterator[Scattering]:
-    """Where the residual, or the number of paths that it took, hints at scattering."""
+    """Yield a spectrum if the residual or the number of paths indicates scattering."""
     tuning, residual, (share, information) = search.tuning, fit.residual, fit.residual.diffuse_share
     if (
         search.plan.hides_shadows
@@ -41,10 +41,10 @@ def learn_spectrum(fit: Fit, search: Search, solver: DiffuseSBL) -> Iterator[Sca
 
 
 def _roughness(fit: Fit) -> float:
-    """By how many standard deviations the residual's power varies more over the directions than that of noise."""
+    """The variation of the residual's power over the directions, in standard deviations above that of noise."""
     aperture = fit.model.user_paths.space.aperture
     powers = power(aperture_spectra(fit.matched_field[0], aperture)).sum(axis=0)
-    sectors, alike = _sectors(aperture.beams), max(len(powers) / aperture.elements, 1)  # cells that vary as one
+    sectors, alike = _sectors(aperture.beams), max(len(powers) / aperture.elements, 1)  # cells per independent one
     counts = np.bincount(sectors)
     deviations = np.bincount(sectors, powers) / (counts * powers.mean() + 1e-300) - 1
     return float(fit.data.subcarriers * counts @ deviations**2 / alike + 1 - len(counts)) / sqrt(2 * len(counts))
@@ -62,13 +62,13 @@ def _sectors(shape: tuple[int, int]) -> Array:
 
 
 def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scattering:
-    """Weaker paths are left out: they were chosen on the same data, and would overfit."""
+    """Learn the spectrum with only the strongest path. Weaker ones, selected on the same data, would overfit."""
     if not len(fit.model.user_paths):
         fit = search.descend(fit.with_model(fit.model.but(next(candidates(fit, search, masks=False))[0])))
     model, data, tuning = fit.model, search.plan.thorough_data, search.tuning
     user, hop = model.user_paths.powers.argmax(), model.departures.powers.argmax()
     weaker = np.delete(np.arange(len(model)), [user, len(model.user_paths) + hop])
-    strongest = with_regions(model.without(weaker), np.ones(1, bool))  # its edges may be those of its neighbours
+    strongest = with_regions(model.without(weaker), np.ones(1, bool))  # its edges may be due to neighbouring rays
     fit = Fit.of(strongest, Covariance(data, 1.0, np.zeros(data.rank + 1)))
 
     waves, arrival = summed_waves(model), model.arrivals.geometry[hop]
@@ -77,7 +77,7 @@ def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scat
     axes, aperture = _signature_axes(model), model.user_paths.space.aperture
     most = int(np.clip(tuning.cluster_elements // data.elements, 1, tuning.most_clusters))
     signatures = learn_signatures(left_by_paths(fit), axes, np.array([[known[axis.name] for axis in axes]]), most)
-    # Scatterers lie at the distances of the other paths. With many rows to share the cost, others are tried too.
+    # Use the curvatures of the other paths. Several rows of data can support more rings, so try further ones too.
     fronts = waves[:, :DELAY]
     choices = [_far_apart(fronts, aperture, tuning.spectrum_rings[0], tuning)]
     if data.counts.sum() > 1:
@@ -86,21 +86,21 @@ def _beside_strongest_path(fit: Fit, search: Search, solver: DiffuseSBL) -> Scat
 
 
 def summed_waves(model: ChannelModel) -> Array:
-    """The geometries of the user's paths, strongest first, as they go on along the strongest BS path."""
+    """The geometries of the user paths, strongest first, each summed with that of the strongest BS path."""
     waves = model.user_paths.geometry[np.argsort(-model.user_paths.powers)]
     waves[:, _SUMMED] += model.departures.geometry[model.departures.powers.argmax(), _SUMMED]
     return waves
 
 
 def rings_around(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> Array:
-    """The first wavefront, the same with some other curvatures, and then those of the others that differ."""
+    """Up to `most` wavefronts: the first, copies of it at other curvatures, then any others of distinct curvature."""
     steps = fronts[0] + chirps(0, np.array(tuning.ring_steps) / aperture.first_ring_m)
     steps = steps[steps[:, CURVATURE] * aperture.diameter_m < tuning.nearest_ring]
     return _far_apart(np.r_[fronts[:1], steps, fronts], aperture, most, tuning)
 
 
 def _far_apart(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> Array:
-    """The first wavefront, and those after it with curvatures of their own. No source makes a wave converge."""
+    """The first wavefront, and later ones whose curvatures are distinct and not clearly negative."""
     rings, kept = fronts[:, CURVATURE] * aperture.first_ring_m, [0]
     for i, ring in enumerate(rings):
         kept += [i] * bool(ring > -tuning.ring_gap and abs(rings[kept] - ring).min() > tuning.ring_gap)
@@ -108,7 +108,7 @@ def _far_apart(fronts: Array, aperture: Aperture, most: int, tuning: Tuning) -> 
 
 
 def _signature_axes(model: ChannelModel) -> list[Axis]:
-    """Those of delay, and of the directions at the base station, that the data have."""
+    """The axes of delay and of BS direction that the data have."""
     band, bs = model.band, model.arrivals.space.aperture
     axes = []
     if band.width_hz:
@@ -123,7 +123,7 @@ def _signature_axes(model: ChannelModel) -> list[Axis]:
             else:
                 values = fft.fftfreq(3 * side) * bs.spans[axis]
             at_bs.append(Axis(name, cycles, side, values, partial(fft.fft, n=3 * side)))
-    if at_bs and not bs.uniform:  # the antennas are no product of axes, so the first one matches for all
+    if at_bs and not bs.uniform:  # the antennas form no grid, so the first axis correlates over all directions
         whole = partial(_bs_matches, bs, at_bs[0].grid if bs.curved else None)
         at_bs = [at_bs[0]._replace(length=bs.elements, matches=whole)] + [
             each._replace(length=1, matches=np.asarray) for each in at_bs[1:]
@@ -132,7 +132,7 @@ def _signature_axes(model: ChannelModel) -> list[Axis]:
 
 
 def _bs_matches(bs: Aperture, depths: Array | None, rows: Array) -> Array:
-    """Of rows over the antennas with each tilt toward the front, if any, and each direction."""
+    """The correlation of rows over the antennas with each direction, and each depth tilt if `depths` is given."""
     if depths is not None:
         rows = rows[:, None] * np.exp(-2j * np.pi * np.outer(depths, bs.positions_m[2]) / bs.wavelength_m)
     return aperture_spectra(rows.reshape(-1, bs.elements), bs, 3)

@@ -1,7 +1,7 @@
-"""A closer look around a peak of the scan, over angle, curvature and visible region together.
+"""A local search around a peak of the scan, jointly over angle, curvature and visibility region.
 
-A partly hidden wave peaks at the wrong curvature in a scan that takes it as fully visible, and descent from there
-ends in a fit that further paths then patch. On a line, a few dozen sums carry all that is needed to avoid it.
+A scan assumes full visibility, so a partly visible wave peaks at the wrong curvature. Gauss-Newton from there reaches a
+local optimum, which further paths then patch. On a line, sums over a few dozen cells suffice to avoid this.
 """
 
 from functools import lru_cache
@@ -19,7 +19,7 @@ from ....model.channel import curvature_nats
 
 CELLS, BLOCKS = 32, 8
 WIDTH = CELLS // BLOCKS
-_WHOLE_LEAD = 1.12  # paths still to be found ripple a wave, so that dark blocks gain about a tenth by chance
+_WHOLE_LEAD = 1.12  # favours full visibility: undetected paths let hidden blocks gain about 10% by chance
 
 TRIALS = np.stack(np.meshgrid(np.pi / 4 * np.arange(-12, 13), 0.9 * np.arange(-8, 9)), axis=-1).reshape(-1, 2)
 """Offsets of direction and curvature, as the linear and the quadratic phase at the aperture's edge in radians."""
@@ -31,14 +31,14 @@ class Cells(NamedTuple):
 
     block_of: Array  # each element's block
     cuts: Array  # each cell's first element, and then the end
-    phases: Array  # 2 × cells: those of a unit offset of each kind
+    phases: Array  # 2 × cells: the phases of a unit offset of direction and of curvature
     templates: Array  # 2 × cells × trials: the real and imaginary parts of the conjugated waves, in single precision
-    geometry: Array  # 2 × 6: what a unit offset of each kind adds to a path's
+    geometry: Array  # 2 × 6: the change of geometry for a unit offset of each kind
     edge_nats: float
 
 
 def cells_of(aperture: Aperture, subarray_labels: Array | None, edge_nats: float) -> Cells:
-    """Blocks end where subarrays do, as far as eight can; where there are fewer, the longest are halved."""
+    """The cells of a line. Its eight blocks end where subarrays do; with fewer subarrays, the longest are halved."""
     return _cells(aperture, BLOCKS if subarray_labels is None else int(subarray_labels[-1]) + 1, edge_nats)
 
 
@@ -61,51 +61,51 @@ def _cells(aperture: Aperture, subarrays: int, edge_nats: float) -> Cells:
 
 
 class Zoom:
-    """A line aperture as seen from one path: with that path's phase taken out, and summed over a few cells.
+    """A line aperture demodulated by one path's steering vector, and summed over a few cells.
 
-    A nearby path is then a pair of offsets, a gain and some lit blocks.
+    A nearby path is then described by two offsets, a gain and its visible blocks.
     """
 
     def __init__(self, cells: Cells, path: PathSet, sensing_gain: Array) -> None:
         self.cells, self.path, self._sensing_gain = cells, path, sensing_gain
 
     def sums(self, field: Array) -> tuple[Array, Array]:
-        """A field (F × N) as sums over the cells, and the roots of the sensing gain's."""
+        """The sums of a demodulated field (F × N) over the cells, and the square roots of the sensing gain's sums."""
         sums, roots = np.empty(CELLS, complex), np.empty(CELLS)
         _sum_cells(self.path.responses[0], field, self._sensing_gain, self.cells.cuts, sums, roots)
         return sums, roots
 
     def prior_nats(self, curvature_offsets: Array) -> Array:
-        """Of each in a vector."""
+        """The negative log prior of the curvature at each of these offsets."""
         curvatures = self.path.geometry[0, CURVATURE] + self.cells.geometry[1, CURVATURE] * curvature_offsets
         return curvature_nats(self.path.space.precisions, curvatures)
 
     def matches(self, sums: Array) -> Array:
-        """How strongly each of the `TRIALS` matches, when fully visible, in proportion to its prior."""
+        """The squared correlation of each of the `TRIALS` at full visibility, times its prior."""
         (real, imaginary), prior = self.cells.templates, np.exp(-self.prior_nats(_TRIAL_CURVATURES).clip(max=50))
         return power(sums @ real + 1j * (sums @ imaginary)) * prior + 1e-100
 
     def best(self, field: Array) -> PathSet:
-        """The trial and the lit blocks that best match a field."""
+        """The path whose trial offsets and visible blocks best match a field."""
         lit, prior = np.empty((1, BLOCKS)), self.prior_nats(_TRIAL_CURVATURES)
         trial = _best_template(*self.sums(field), self.cells.templates, prior, self.cells.edge_nats, lit[0])
         return self.paths(TRIALS[trial : trial + 1], 1.0, lit)
 
     def nearby(self) -> PathSet:
-        """The trials that a source could have, fully visible."""
+        """Fully visible paths at the trial offsets whose curvature is plausible under the prior."""
         nats = self.prior_nats(_TRIAL_CURVATURES)
         offsets = TRIALS[nats < max(1, nats.min() + 0.5)]
         return self.paths(offsets, 1.0, np.ones((len(offsets), BLOCKS)))
 
     def seen(self, paths: PathSet) -> tuple[Array, Array]:
-        """The offsets and lit blocks of other paths."""
+        """The offsets and visible blocks of other paths."""
         offsets = paths.geometry - self.path.geometry
         offsets[:, ANGLE] = paths.space.aperture.wrapped(offsets[:, ANGLE], 0)
         lit = np.add.reduceat(paths.visibility - 0.5, self.cells.cuts[:CELLS:WIDTH], axis=1) > 0
         return offsets[:, [ANGLE, CURVATURE]] / self.cells.geometry.sum(axis=1), lit
 
     def paths(self, offsets: Array, gains: Array | float, lit: Array) -> PathSet:
-        """The paths with these offsets (count × 2), gains and lit blocks (count × 8, ones and zeros)."""
+        """The paths with these offsets (count × 2), gains and visible blocks (count × 8, ones and zeros)."""
         path, cells = self.path, self.cells
         geometry, visibility, nats = _placed(
             path.geometry, cells.geometry, offsets, lit, cells.block_of, cells.edge_nats
@@ -118,7 +118,7 @@ class Zoom:
 def _placed(
     origin: Array, units: Array, offsets: Array, lit: Array, block_of: Array, edge_nats: float
 ) -> tuple[Array, Array, Array]:
-    """The geometry, visibility and shape nats of paths with these offsets and lit blocks."""
+    """The geometry, visibility and edge penalties of paths with these offsets and visible blocks."""
     count = len(offsets)
     geometry, visibility, nats = np.empty((count, units.shape[1])), np.empty((count, len(block_of))), np.zeros(count)
     for path in range(count):
@@ -146,7 +146,10 @@ def _sum_cells(response: Array, field: Array, sensing_gain: Array, cuts: Array, 
 def _best_template(
     cells: Array, roots: Array, templates: Array, prior_nats: Array, edge_nats: float, lit: Array
 ) -> int:
-    """Every loop runs over the trials innermost, and without branches, so that it vectorises."""
+    """The index of the best trial, whose visible blocks are written to `lit`.
+
+    The loops over the trials are innermost and have no branches, so that they vectorise.
+    """
     trials = len(prior_nats)
     real, imaginary, block_weights = np.empty((BLOCKS, trials)), np.empty((BLOCKS, trials)), np.zeros(BLOCKS)
     for block in range(BLOCKS):
@@ -179,7 +182,7 @@ def _best_template(
                 best, choice = scores[t], t
                 for block in range(BLOCKS):
                     lit[block] = patterns[block, t]
-        # A block is lit where it holds at least half the gain that the lit ones have.
+        # A block is visible if its gain is at least half that of the currently visible blocks.
         for block in range(BLOCKS):
             weight = block_weights[block]
             for t in range(trials):
