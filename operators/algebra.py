@@ -1,4 +1,4 @@
-"""`Operator`, and the classes that its algebra returns. Each is an operator itself, so they share one module."""
+"""`Operator` and the classes for its adjoints, sums and products, which all refer to each other."""
 
 from __future__ import annotations
 
@@ -17,22 +17,25 @@ from .budget import CACHED_ENTRIES, DENSE_ENTRIES, STORED_ENTRIES, TILE_ENTRIES,
 from .posterior import Posterior, in_double_precision
 from .threads import threaded_map
 
-_NARROW = 1024  # as a pilot matrix is
+_NARROW = 1024  # entries in a row, up to which a matrix counts as narrow, as a pilot matrix is
 
 
 class Operator(OperatorBase):
-    """A matrix-free matrix A that SciPy and PyLops both accept.
+    """A matrix A that is applied without being stored. SciPy and PyLops both accept it.
 
-    A subclass writes two block products, `_forward` (A X) and `_backward` (Aᴴ Y). Each is given a 2-D array that
-    already has the type of the result, and must not change it. A product has the precision of its operand, so
-    complex64 stays complex64.
+    A subclass defines two block products: `_forward` returns A X and `_backward` returns Aᴴ Y. Each receives a 2-D
+    array with one vector per column. The array already has the dtype of the result, and must not be modified. A product
+    has the precision of its operand, so complex64 stays complex64.
 
-    The other public methods are shortcuts with correct, slow defaults. Override those that the structure makes
-    cheap: solvers call them and never ask for an operator's type.
+    The other public methods, such as `columns`, `gram` and `posterior`, are shortcuts. Their defaults are correct but
+    slow. Override those that the operator's structure makes cheap, and every solver will benefit.
     """
 
     def stored(self, entries: int = STORED_ENTRIES) -> Operator:
-        """The same operator, readied for many products: as a stored matrix if it has at most `entries` entries."""
+        """This operator as a stored matrix if it has at most `entries` entries, and otherwise unchanged.
+
+        Call it before many products: a small stored matrix is faster than a transform.
+        """
         if self.shape[0] * self.shape[1] > entries:
             return self
         if self.shape[1] <= 2 * self.shape[0]:
@@ -51,7 +54,7 @@ class Operator(OperatorBase):
         return Conjugate(self)
 
     def dot(self, x: Any) -> Any:
-        """An array for an array; an operator for a scalar or for any other operator."""
+        """A x as an array if `x` is an array; the product as an operator if `x` is a scalar or an operator."""
         if isinstance(x, np.ndarray) and x.ndim:
             return self.matvec(x) if x.ndim == 1 else self.matmat(x)
         if hasattr(x, "matvec"):
@@ -112,10 +115,10 @@ class Operator(OperatorBase):
 
 
 def as_operator(matrix: Any) -> Operator:
-    """Wrap an array, a sparse matrix, or a SciPy or PyLops operator; an `Operator` is returned as it is.
+    """Wrap an array, a sparse matrix, or a SciPy or PyLops operator as an `Operator`, unless it already is one.
 
-    A SciPy or PyLops operator is tried on a few random vectors first. One that is not linear over the complex numbers,
-    or whose adjoint is wrong or missing, raises `ValueError` with the cause.
+    A SciPy or PyLops operator is tested on a few random vectors. If it is not linear over the complex numbers, or its
+    adjoint is wrong or missing, a `ValueError` names the cause. The adjoint is tested when it is first used.
     """
     if isinstance(matrix, Operator):
         return matrix
@@ -237,7 +240,7 @@ class Product(Operator):
         return self._chained(self.a._backward, self.b._backward, y, self.shape[1])
 
     def _chained(self, first: Callable[[Array], Array], then: Callable[[Array], Array], x: Array, rows: int) -> Array:
-        """A wide block goes through a few columns at a time, so that what lies between the factors stays small."""
+        """Apply both factors, to a few columns at a time if the intermediate result would be too large."""
         if self._longest_side * x.shape[1] <= DENSE_ENTRIES or x.shape[1] == 1:
             return then(first(x))
         y = np.empty((rows, x.shape[1]), x.dtype)
@@ -252,7 +255,7 @@ class Product(Operator):
         return self.a._forward(self.b.columns(indices).astype(self.dtype, copy=False))
 
     def _partial_products(self, x: Array, runs: list[slice]) -> Array:
-        if self.b.shape[0] > self.shape[0]:  # what lies between the factors would be larger than the result
+        if self.b.shape[0] > self.shape[0]:  # the intermediate result would be larger than the final one
             return super()._partial_products(x, runs)
         inner = self.b._partial_products(x, runs)
         return self.a._forward(inner.reshape(len(inner), -1)).reshape(self.shape[0], *inner.shape[1:])
@@ -289,7 +292,7 @@ class Sum(Operator):
 
 
 class Tiled(Operator):
-    """A matrix whose rows are made when a product needs them, one tile at a time, and multiplied by BLAS."""
+    """A matrix that is computed during each product, one tile of rows at a time, and multiplied by BLAS."""
 
     def _rows(self, rows: slice | Array, dtype: np.dtype[Any]) -> Array:
         raise NotImplementedError
@@ -325,7 +328,7 @@ class TiledAdjoint(Adjoint):
 
 
 class Dense(Tiled):
-    """A stored matrix. It is never copied whole, not even for an adjoint or an operand of another type."""
+    """A stored matrix. It is never copied whole, even for the adjoint or for an operand of another dtype."""
 
     def __init__(self, matrix: ArrayLike) -> None:
         self.matrix = np.asarray(matrix)
@@ -337,7 +340,7 @@ class Dense(Tiled):
         return self.matrix[rows].astype(dtype, copy=False)
 
     def _in_one_call(self, operand: Array) -> bool:
-        """Otherwise in tiles, in the order of memory: to convert them, or because it is large with short rows."""
+        """Whether one BLAS call will do. Tiles are used for a dtype conversion, or for a large, narrow matrix."""
         streams = (
             self.matrix.size > 2 * TILE_ENTRIES
             and self.shape[not self.matrix.flags.fnc] <= _NARROW
@@ -398,9 +401,10 @@ class Dense(Tiled):
 
 
 class Stored(Dense):
-    """The matrix of an operator, kept for many products with what that operator knows of itself.
+    """An operator's matrix, stored for repeated products. It keeps that operator's known properties.
 
-    A small one keeps its adjoint too. A complex one of middling size keeps its real parts, for blocks of few columns.
+    A small matrix also stores its adjoint. A complex one of medium size stores its real and imaginary parts, which
+    makes products with blocks of few columns faster.
     """
 
     def __init__(self, matrix: Array, source: Operator, adjoint: Array | None = None) -> None:

@@ -30,11 +30,16 @@ def counted(name: str, value: Any) -> int:
 
 @dataclass(frozen=True, init=False)
 class Aperture:
-    """A uniform array of `shape` (a count, or rows × columns), centred on the origin and numbered row by row.
+    """The element positions and the carrier of an antenna array or a RIS.
 
-    Elements are `spacing_m` apart, by default half a wavelength; a pair is in the order of `shape`. A single row or
-    column is a line. `from_positions` takes any other layout, and `shape` and `spacing_m` are then those of a grid
-    that covers it. Pairs of angles, pitches and periods are (horizontal, vertical), as positions are.
+    The constructor makes a uniform line or plane, centred on the origin and numbered row by row. `from_positions` makes
+    any other layout, whose `shape` and `spacing_m` then describe a uniform grid that covers it. Pairs of angles,
+    pitches and periods are (horizontal, vertical), as positions are.
+
+    Args:
+        shape: The number of elements of a line, or (rows, columns). A single row or column is a line.
+        carrier_hz: The carrier frequency.
+        spacing_m: The distance between elements, by default half a wavelength. A pair is in the order of `shape`.
     """
 
     shape: tuple[int, int]
@@ -47,13 +52,13 @@ class Aperture:
     ) -> None:
         sides = np.atleast_1d(shape)
         if sides.shape not in ((1,), (2,)) or sides.dtype.kind not in "iu" or sides.min() < 1:
-            raise ValueError(f"an aperture's shape is a positive count or (rows, columns), and got {shape!r}")
+            raise ValueError(f"an aperture's shape must be a positive integer or (rows, columns), and is {shape!r}")
         planar = len(sides) == 2 and sides.min() > 1
         object.__setattr__(self, "shape", tuple(sides.tolist()) if planar else (1, int(sides.prod())))
         object.__setattr__(self, "carrier_hz", positive("carrier_hz", carrier_hz))
         given = np.ravel(self.wavelength_m / 2 if spacing_m is None else spacing_m).tolist()
         if len(given) not in (1, len(sides)):
-            raise ValueError(f"spacing_m is one number, or a pair for a shape (rows, columns), and got {spacing_m!r}")
+            raise ValueError(f"spacing_m must be a number, or a pair if the shape is a pair, and is {spacing_m!r}")
         pitches = tuple(positive("spacing_m", each) for each in given)
         along = pitches[-1] if sides[-1] > 1 else pitches[0]
         object.__setattr__(self, "spacing_m", pitches if planar and len(set(pitches)) > 1 else along)
@@ -61,14 +66,19 @@ class Aperture:
 
     @classmethod
     def from_positions(cls, positions_m: ArrayLike, carrier_hz: float, *, reach: float = 1.0) -> "Aperture":
-        """Elements × (horizontal, vertical[, toward the front]), from any origin and in any order. O(N log N).
+        """An aperture with elements at any positions. It costs O(N log N) for N elements.
 
-        The centre is that of their bounding box. Along an axis on which they lie on no lattice an angle has no aliases,
-        and dictionaries cover direction cosines up to `reach`: 1 for sources, and 2 for the sums of a cascade.
+        Args:
+            positions_m: Elements × (horizontal, vertical[, toward the front]), from any origin and in any order. The
+                aperture's centre is the centre of their bounding box.
+            carrier_hz: The carrier frequency.
+            reach: The largest direction cosine that dictionaries cover along an axis on which the elements form no
+                lattice, so that angles do not alias. Use 1 for sources, and 2 for a cascade, whose angle is a sum.
         """
         wavelength_m, reach = speed_of_light / positive("carrier_hz", carrier_hz), positive("reach", reach)
         places = centred(as_positions(positions_m), wavelength_m)
-        # In depth a source and its alias differ, while a sum of two tilts says nothing of the depth's.
+        # On a curved aperture the depth tells a source from its alias. On a cascade it does not, because the sum of the
+        # two hops' angles leaves their tilt along the depth unknown.
         aliased = len(places) == 2 or reach > 1
         lattice = [lattice_pitch(axis, wavelength_m, reach) if aliased else None for axis in places[:2]]
         pitches = [own or covering_pitch(axis, wavelength_m) for own, axis in zip(lattice, places, strict=False)]
@@ -82,7 +92,7 @@ class Aperture:
         return frame if aperture.elements == 1 or (aperture.fills_grid and aperture.in_order) else aperture
 
     def part(self, corner: ArrayLike, shape: tuple[int, int]) -> tuple["Aperture", Array]:
-        """The aperture of the elements in `shape` cells from the `corner` (row, column) on, and their numbers. O(N)."""
+        """The sub-aperture of `shape` grid cells that starts at `corner` (row, column), and its element indices."""
         if shape == self.shape:
             return self, np.arange(self.elements)
         (top, left), (rows, columns), (row, column) = np.ravel(corner).tolist(), shape, self.cells.places
@@ -95,7 +105,7 @@ class Aperture:
         return frame._holding(replace(self.layout, key=(self.layout.key, top, left), positions_m=positions)), elements
 
     def reaching(self, reach: float) -> "Aperture":
-        """The same elements, with another `reach` for their grids of angles."""
+        """The same aperture with another `reach`: see `from_positions`."""
         return self if self.layout is None else self._holding(replace(self.layout, reach=reach))
 
     def _holding(self, layout: Layout | None) -> "Aperture":
@@ -116,7 +126,7 @@ class Aperture:
 
     @cached_property
     def curved(self) -> bool:
-        """Whether its elements differ toward the front."""
+        """Whether its elements differ in depth, which is the coordinate toward the front."""
         return self.layout is not None and len(self.layout.positions_m) > 2
 
     @property
@@ -126,7 +136,7 @@ class Aperture:
 
     @property
     def on_lattice(self) -> bool:
-        """Whether each element lies exactly at a place of that grid."""
+        """Whether every element lies exactly on a point of the grid `shape`. Points may be empty."""
         return self.layout is None or (all(self.layout.periodic) and not self.curved)
 
     @property
@@ -148,7 +158,7 @@ class Aperture:
 
     @cached_property
     def pitches_m(self) -> Array:
-        """Of the grid."""
+        """The horizontal and vertical spacing of the grid."""
         return np.broadcast_to(self.spacing_m, 2)[::-1].copy()
 
     @cached_property
@@ -164,7 +174,7 @@ class Aperture:
 
     @property
     def fresnel_distance_m(self) -> float:
-        """0.62 √(D³/λ), inside which a wavefront is no longer a parabola."""
+        """0.62 √(D³/λ) for the diameter D. The Fresnel approximation fails for sources nearer than this."""
         return 0.62 * sqrt(self.diameter_m**3 / self.wavelength_m)
 
     @cached_property
@@ -174,7 +184,7 @@ class Aperture:
 
     @cached_property
     def axis_weights(self) -> Array:
-        """The share of each axis in a wavefront's mean curvature: (1, 0) on a line and (½, ½) on a square."""
+        """The weight of each axis in a wavefront's mean curvature: (1, 0) on a line and (½, ½) on a square."""
         extent = (np.array(self.shape[::-1], dtype=float) ** 4 - 1) * (self.pitches_m / self.pitches_m[0]) ** 4
         return extent / extent.sum() if extent.any() else np.array([1.0, 0.0])
 
@@ -182,7 +192,7 @@ class Aperture:
 
     @cached_property
     def positions_m(self) -> Array:
-        """2 × elements: each one's horizontal and vertical offset. Where `curved`, a third row is toward the front."""
+        """Each element's horizontal and vertical offset from the centre, 2 × N. If `curved`, row 3 is its depth."""
         if self.layout is not None:
             return self.layout.positions_m
         rows, columns = self.shape
@@ -191,26 +201,26 @@ class Aperture:
 
     @cached_property
     def corner_m(self) -> Array:
-        """The position of the grid's first place."""
+        """The position of the grid's first point."""
         return self.pitches_m * (1 - np.array(self.shape[::-1])) / 2
 
     @property
     def grid_positions(self) -> Array:
-        """2 × elements: the positions in pitches from `corner_m`, which are whole numbers on a lattice."""
+        """The positions (2 × N) from `corner_m`, in units of the pitch. They are integers on a lattice."""
         return (self.positions_m[:2] - self.corner_m[:, None]) / self.pitches_m[:, None]
 
     def turns(self, oversampling: int) -> Array:
-        """2 × elements: the phases, in turns from `corner_m`, of a tilt by 1/`oversampling` of a beamwidth."""
+        """Each element's phase in cycles (2 × N, zero at `corner_m`) for a tilt of 1/`oversampling` beamwidths."""
         return self.grid_positions / (oversampling * np.array(self.shape[::-1])[:, None])
 
     @cached_property
     def frame(self) -> "Aperture":
-        """The uniform aperture with an element at every place of the grid."""
+        """The uniform aperture with an element at every point of the grid."""
         return self if self.uniform else self._holding(None)
 
     @cached_property
     def cells(self) -> Cells:
-        """The place of the grid that is nearest to each element."""
+        """The grid point that is nearest to each element."""
         if self.uniform:
             return Cells(self.shape)
         column, row = np.rint(self.grid_positions).astype(int).clip(0, np.array(self.shape[::-1])[:, None] - 1)
@@ -218,17 +228,17 @@ class Aperture:
 
     @cached_property
     def ranks(self) -> Cells:
-        """The rows and columns that the elements themselves make, whatever the gaps between them."""
+        """Each element's row and column, counting only the distinct coordinates that occur and ignoring gaps."""
         return self.cells if self.uniform else ranked(self.positions_m, self.wavelength_m)
 
     @cached_property
     def order(self) -> Array | slice:
-        """The elements row by row."""
+        """The index that sorts the elements row by row."""
         return slice(None) if self.ranks.index is None else np.argsort(self.ranks.index, kind="stable")
 
     @cached_property
     def mirror(self) -> Array | slice | None:
-        """The element opposite to each one through the centre, if all have one."""
+        """The index of each element's mirror image through the centre, or None if the layout is not symmetric."""
         if self.uniform:
             return slice(None, None, -1)
         opposite = np.empty(self.elements, int)
@@ -238,7 +248,7 @@ class Aperture:
         return opposite if apart_m < self.wavelength_m / 100 else None
 
     def subarray_labels(self, subarrays: int | tuple[int, int]) -> Array:
-        """The subarray of each element. A count cuts them row by row into runs, and (rows, columns) into tiles."""
+        """Each element's subarray. A count makes consecutive groups, row by row; (rows, columns) makes rectangles."""
         if self.uniform:
             return subarray_labels(self.shape, subarrays)
         cuts = np.ravel(subarrays).tolist()
@@ -246,7 +256,7 @@ class Aperture:
             labels = np.empty(self.elements, int)
             labels[self.order] = subarray_labels(self.elements, subarrays)
             return labels
-        _labels(self.ranks.shape, tuple(cuts))  # refuses too many
+        _labels(self.ranks.shape, tuple(cuts))  # raises if there are too many subarrays
         before = ((np.cumsum(counts := np.bincount(ranks)) - counts)[ranks] for ranks in self.ranks.places)
         row, column = (count * int(cut) // self.elements for count, cut in zip(before, cuts, strict=True))
         return np.unique(row * self.elements + column, return_inverse=True)[1]
@@ -260,21 +270,21 @@ class Aperture:
 
     @cached_property
     def angle_period(self) -> float:
-        """The horizontal one of the `periods`."""
+        """The horizontal entry of `periods`."""
         return float(self.periods[0])
 
     @cached_property
     def beamwidths(self) -> Array:
-        """λ over each side, in direction cosines."""
+        """The horizontal and vertical beamwidth in direction cosines: λ divided by the length of that side."""
         return self.wavelength_m / self.pitches_m / self.shape[::-1]
 
     @cached_property
     def beams(self) -> tuple[int, int]:
-        """How many rows and columns of beamwidths a grid of angles has: a period, or else all within reach."""
+        """The (rows, columns) of an angle grid with one point per beamwidth, over one period or up to `reach`."""
         if self.layout is None:
             return self.shape
         reach = self.layout.reach
-        if self.curved and self.elements:  # a surface that leans turns a wave's depth into tilt
+        if self.curved and self.elements:  # on an inclined surface, propagation along the depth adds to the tilt
             offsets = self.positions_m - self.positions_m.mean(axis=1, keepdims=True)
             reach += min(float(abs(np.linalg.lstsq(offsets[:2].T, offsets[2], 1e-3)[0]).max()), 2.0)
         within = np.ceil(2 * reach / self.beamwidths - 1e-6).astype(int)
@@ -283,23 +293,23 @@ class Aperture:
 
     @cached_property
     def spans(self) -> Array:
-        """The direction cosines that those `beams` cover."""
+        """The horizontal and vertical range of direction cosines that `beams` covers."""
         return self.wavelength_m / self.pitches_m * np.divide(self.beams, self.shape)[::-1]
 
     @cached_property
     def alias_shifts(self) -> list[tuple[float, ...]]:
-        """No shift, and then those to the nearest aliases."""
+        """The angle shifts from a direction to its nearest aliases (grating lobes), starting with zero."""
         periods = self.periods[0], self.periods[1] if self.planar else np.inf
         return list(product(*((0.0, -period, period) if period < np.inf else (0.0,) for period in periods)))
 
     def alias_sign(self, shift: Array) -> Array:
-        """±1: the factor between a wave and its alias whose angles (… × 2) differ by `shift`, some whole periods."""
+        """The factor ±1 between a steering vector and its alias, for a `shift` (… × 2) of whole periods."""
         return 1 - 2 * (np.rint(shift / self.periods) @ (self.shape[1] - 1, self.shape[0] - 1) % 2)
 
     def wrapped(self, angles: Array | float, axis: int | None = None) -> Array:
-        """The aliases nearest to broadside: of pairs of direction cosines (… × 2), or of any along one `axis`.
+        """Direction cosines wrapped into the period around broadside.
 
-        Where the two periods are equal, the axis need not be named.
+        `angles` holds pairs (… × 2), or values along one `axis`. The axis may be left out if both periods are equal.
         """
         period, finite = self._wrapping[axis]
         return angles - finite * np.floor(np.divide(angles, period) + 0.5)
@@ -312,9 +322,10 @@ class Aperture:
 
 
 def subarray_labels(shape: int | tuple[int, int], subarrays: int | tuple[int, int]) -> Array:
-    """The subarray of each element. A count cuts the numbering into runs, and (rows, columns) cuts it into tiles.
+    """The subarray index of each element of a uniform array of `shape`.
 
-    Sizes differ by at most one where the subarrays do not divide the array: element n of N lies in ⌊n K / N⌋.
+    A count K makes K groups of consecutive elements: element n of N lies in subarray ⌊n K / N⌋, so their sizes differ
+    by at most one. A pair (rows, columns) makes rectangles by the same rule along each axis.
     """
     return _labels(tuple(np.ravel(shape).tolist()), tuple(np.ravel(subarrays).tolist())).copy()
 
@@ -333,5 +344,5 @@ def _labels(shape: tuple[int, ...], subarrays: tuple[int, ...]) -> Array:
 
 
 def subarray_runs(labels: Array) -> list[slice]:
-    """The elements of each subarray, for labels that never fall, as on a line."""
+    """The elements of each subarray as a slice. `labels` must be sorted, as on a line."""
     return [slice(*ends) for ends in pairwise(np.searchsorted(labels, np.arange(labels[-1] + 2)).tolist())]

@@ -24,7 +24,7 @@ def as_indices(indices: ArrayLike) -> Array:
     indices = np.asarray(indices)
     if indices.ndim != 1 or (indices.dtype.kind not in "iub" and len(indices)):
         raise ValueError(
-            f"indices are a vector of integers or a mask, and got {indices.dtype} of shape {indices.shape}"
+            f"indices must be a vector of integers or booleans, and got {indices.dtype} of shape {indices.shape}"
         )
     return np.flatnonzero(indices) if indices.dtype.kind == "b" else indices.astype(np.intp, copy=False)
 

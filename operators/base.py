@@ -1,4 +1,4 @@
-"""What every operator does with arrays: products, and shortcuts with slow defaults."""
+"""An operator's products with arrays, and the default implementations of its shortcuts."""
 
 from __future__ import annotations
 
@@ -23,11 +23,11 @@ class OperatorBase(LinearOperator):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     unit_modulus = False
-    """Whether every entry is known to have modulus one, which settles the norm of any part of a column."""
+    """Whether every entry is known to have modulus one, so that column norms need not be computed."""
 
     def __init__(self, shape: tuple[int, int], dtype: DTypeLike = np.complex128) -> None:
         super().__init__(inexact(dtype), shape)
-        self._longest_side = max(shape)  # of any vector that a product passes through
+        self._longest_side = max(shape)  # the longest vector in a product, intermediate results included
 
     def _forward(self, x: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define _forward, the block product A X")
@@ -56,7 +56,7 @@ class OperatorBase(LinearOperator):
         return self._forward(units)
 
     def combination(self, indices: ArrayLike, weights: ArrayLike) -> Array:
-        """A[:, indices] W, the product with a sparse X, for distinct indices and `weights` of indices × batch."""
+        """A[:, indices] @ weights, the product with a sparse X, for distinct indices and weights of indices × batch."""
         indices = as_indices(indices)
         return self._combination(indices, self._operand(weights, len(indices)))
 
@@ -66,7 +66,7 @@ class OperatorBase(LinearOperator):
         return self._forward(x)
 
     def _partial_products(self, x: Array, runs: list[slice]) -> Array:
-        """A[:, run] X[run] for each run of columns: rows × batch × runs."""
+        """A[:, run] X[run] for each slice of columns in `runs`, as rows × batch × runs."""
         y = np.empty((self.shape[0], x.shape[1], len(runs)), x.dtype)
         for tile in tiles(x.shape[1], self._longest_side * len(runs)):
             pieces = np.zeros((len(x), tile.stop - tile.start, len(runs)), x.dtype)
@@ -101,7 +101,7 @@ class OperatorBase(LinearOperator):
         return np.hstack([self._backward(self.columns(indices[tile]))[indices] for tile in each])
 
     def _column_factors(self, indices: Array) -> tuple[Array, Array] | None:
-        """Matrices a and b where these columns are known to be aᵢ ⊗ bᵢ, and the two are small enough to store."""
+        """Matrices a and b such that these columns are aᵢ ⊗ bᵢ; None if they are unknown or too large to store."""
         return None
 
     def unitary_scale(self) -> float | None:
@@ -109,26 +109,27 @@ class OperatorBase(LinearOperator):
         return None
 
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        """The posterior of X in Y = A X + noise, where row i of X has zero mean and `prior_variance[i]`.
+        """The posterior of X in Y = A X + white noise, for independent Gaussian entries of X with zero mean.
 
-        `y` is rows × right-hand sides. Columns with no prior variance cost nothing. The result is in double precision.
+        `y` is rows × right-hand sides, and row i of X has the variance `prior_variance[i]`. For S columns with nonzero
+        prior variance and R rows, the default costs O(R S min(R, S)). The result is in double precision.
         """
         return gaussian_posterior(self, in_double_precision(y, self), prior_variance, noise_variance)
 
     def _normal_equations(self, indices: Array, y: Array) -> tuple[Array, Array]:
-        """`gram(indices)` and A[:, indices]ᴴ Y, in the precision of `y` where they fit."""
+        """`gram(indices)` and A[:, indices]ᴴ Y, in the precision of `y` if those columns are small enough to store."""
         if factors := self._column_factors(indices):
             a, b = like(factors[0], y), like(factors[1], y)
             halfway = (a.conj().T @ y.reshape(len(a), -1)).reshape(len(indices), len(b), y.shape[1])
             return hadamard_gram(a, b), np.vecdot(b.T[:, None], halfway.mT)
-        # A Gram matrix loses too much in single precision, so there the columns are lifted for as long as they fit.
+        # A single-precision Gram matrix is too inaccurate, so such columns are converted up to a larger size.
         if self.shape[0] * len(indices) > (DENSE_ENTRIES if self.dtype.char in "fF" else STORED_ENTRIES):
             return self.gram(indices), self.rmatmat(y)[indices]
         chosen = like(self.columns(indices), y)
         return hermitian_gram(chosen), (y.conj().T @ chosen).conj().T
 
     def to_dense(self) -> Array:
-        """The whole matrix."""
+        """The whole matrix as an array. It raises `MemoryError` if that would not fit in memory."""
         rows, count = self.shape
         require_memory(rows * count * self.dtype.itemsize, f"Storing {self!r}", "use its products or `columns`")
         return self.columns(np.arange(count))

@@ -1,4 +1,4 @@
-"""Products through BLAS with a matrix that is stored, or whose rows are made a tile at a time."""
+"""BLAS products with a matrix that is stored, or whose rows are computed one tile at a time."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -17,12 +17,12 @@ _THREADED_WORK = 1 << 23  # multiplications, about 0.3 ms, with the reading of t
 
 
 def in_operand_order(matrix: Array, x: Array, multiply: Callable[[Array, Array], Array] = np.matmul) -> Array:
-    """A X. Callers that hold a block as rows get rows back, which saves them a copy and BLAS a transposition."""
+    """A X in the memory order of X, which saves the caller a copy and BLAS a transposition."""
     return multiply(x.T, matrix.T).T if x.flags.fnc else multiply(matrix, x)
 
 
 def shared_product(matrix: Array, x: Array) -> Array:
-    """`in_operand_order`, split between the threads that were taken from BLAS if it is large."""
+    """`in_operand_order`. Inside `own_threads`, a large product is split between the threads."""
     if matrix.size * (8 + x.shape[1]) < _THREADED_WORK or (threads := threads_taken_from_blas()) < 2:
         return in_operand_order(matrix, x)
     multiply = np.dot if matrix.flags.c_contiguous else np.matmul  # `dot` frees the GIL, but copies strided rows
@@ -32,7 +32,7 @@ def shared_product(matrix: Array, x: Array) -> Array:
 
 
 def gauss_parts(matrix: Array) -> Array:
-    """Re A, Im A and their sum, in strips of rows that are small enough for BLAS to multiply as they lie."""
+    """Re A, Im A and their sum, in strips of rows that are small enough for BLAS to multiply without repacking."""
     padded = np.pad(matrix, ((0, -len(matrix) % _STRIP), (0, 0)))
     parts = np.ascontiguousarray([padded.real, padded.imag, padded.real + padded.imag])
     return parts.reshape(3, -1, _STRIP, matrix.shape[1])
@@ -50,12 +50,12 @@ def gauss_product(parts: Array, x: Array, rows: int) -> Array:
 
 
 def part_by_part(real_product: Callable[[Array], Array], x: Array) -> Array:
-    """A real matrix times a complex block, whose real and imaginary parts pass as columns of their own."""
+    """A real matrix times a complex block, with the block's real and imaginary parts as separate columns."""
     return np.ascontiguousarray(real_product(np.ascontiguousarray(x).view(x.real.dtype))).view(x.dtype)
 
 
 def row_tiles(share: slice, columns: int) -> Iterator[slice]:
-    """Small enough to stay in the last cache until BLAS reads them, but with rows enough to free the GIL."""
+    """Tiles of rows that fit in the processor's cache, but are large enough for NumPy to release the GIL."""
     entries = min(max(4 * CACHED_ENTRIES, 128 * columns), TILE_ENTRIES)
     return tiles(share.stop, columns, entries, start=share.start)
 

@@ -1,4 +1,8 @@
-"""The linear models of the RIS cascade, stacked over pilots. E is `ris_phases`, elements × pilots."""
+"""The linear models of the RIS cascade, stacked over pilots.
+
+E is `ris_phases` (N elements × P pilots), Q is the polar dictionary with Q̄ atoms, Φ̄ is their visibility mask, and F_M
+is the far-field dictionary of the M BS antennas. Equation numbers are those of the TS-JBE paper.
+"""
 
 from typing import Any
 
@@ -23,10 +27,15 @@ def _through_pilots(ris_phases: Any, dictionary: Operator) -> Product:
 
 
 class GainOperator(Kronecker):
-    """D̃₁ = (Eᵀ (Q ⊙ Φ̄)) ⊗ F_M of (11) and (27), from vec(X) to vec(y) with y = F_M X (Q ⊙ Φ̄)ᵀ E.
+    """D̃₁ = (Eᵀ (Q ⊙ Φ̄)) ⊗ F_M, which maps a cascade's path gains to its received pilots; (11) and (27) of TS-JBE.
 
-    X is M × Q̄ and y is M × P. Small factors are stored; otherwise a product is M transforms and a product with E,
-    O(M (Q̄ log N + N P)).
+    It maps vec(X) to vec(y) with y = F_M X (Q ⊙ Φ̄)ᵀ E, where the gains X are M × Q̄ and y is M × P. Small factors are
+    stored. Otherwise a product costs O(M (Q̄ log N + N P)).
+
+    Args:
+        ris_phases: E, N elements × P pilots, as an array or an operator.
+        masked: The dictionary on the RIS, N × Q̄: a `MaskedDictionary`, or any other if every atom is fully visible.
+        far_field: F_M, the dictionary of the M BS antennas.
     """
 
     def __init__(self, ris_phases: Any, masked: Any, far_field: Any) -> None:
@@ -38,9 +47,11 @@ class GainOperator(Kronecker):
 
 
 class UncompressedGainOperator(Kronecker):
-    """(Eᵀ (W̄ ∗ F_N*)) ⊗ F_M of (8), from vec(bᵀ ⊗ A) to vec(y): the model before Proposition 1 compresses it.
+    """(Eᵀ (W̄ ∗ F_N*)) ⊗ F_M of TS-JBE's (8): the cascade's model with a separate dictionary for each hop.
 
-    At the paper's size it is 1,024 × 524,288, or 8.6 GB if stored.
+    It maps vec(bᵀ ⊗ A) to vec(y), for the gains b of the user-RIS hop and A of the RIS-BS hop. W̄ is `masked`, F_N is
+    `ris_far_field` and F_M is `bs_far_field`. Proposition 1 of the paper compresses it into `GainOperator`. At the
+    paper's size it is 1,024 × 524,288, or 8.6 GB if stored.
     """
 
     def __init__(self, ris_phases: Any, masked: Any, ris_far_field: Any, bs_far_field: Any) -> None:
@@ -49,10 +60,18 @@ class UncompressedGainOperator(Kronecker):
 
 
 class VisibilityOperator(Operator):
-    """D̃₂ of (14) and (23), from vec(Φ̄ₛ) to vec(y), for the gains vec(X). Φ̄ₛ is subarrays × Q̄.
+    """D̃₂, which maps a cascade's visibility mask to its received pilots at fixed gains; (14) and (23) of TS-JBE.
 
-    Column (k, q) is (Eᵀ (qth atom on subarray k)) ⊗ (F_M X)[:, q]. Only atoms with a gain contribute, so the cost
-    follows their number S: it stores P × K S numbers, and its Gram matrix is a Hadamard product of two small ones.
+    It maps vec(Φ̄ₛ) to vec(y), where Φ̄ₛ is K subarrays × Q̄ atoms and y is M × P. Column (k, q) is (Eᵀ (atom q on
+    subarray k)) ⊗ (F_M X)[:, q]. Only the S atoms with a nonzero gain contribute, so it stores P × K S numbers and a
+    product costs O(M P K S). Its Gram matrix is the entrywise product of two small matrices.
+
+    Args:
+        ris_phases: E, N elements × P pilots.
+        dictionary: Q, N × Q̄, without a mask.
+        far_field: F_M, the dictionary of the M BS antennas.
+        gains: vec(X), for X of BS angles × Q̄.
+        subarrays: K, or (rows, columns) of subarrays on a plane.
     """
 
     def __init__(

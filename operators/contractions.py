@@ -1,4 +1,4 @@
-"""The loops around the FFT or BLAS in the adjoints of masks, Khatri-Rao products and Lemma 1's S.
+"""Compiled inner loops of the masked dictionaries, the Khatri-Rao products and `KroneckerLift`.
 
 A batch of one has a loop of its own, because the compiler vectorises only the innermost one.
 """
@@ -28,7 +28,7 @@ def spread(weights: Array, x: Array, out: Array) -> None:
 
 @kernel
 def contract(weights: Array, values: Array, out: Array) -> None:
-    """out[i, b] += Σ_w weights[i, w]* values[i, w, b], the adjoint of `spread`. One row of weights stands for all."""
+    """out[i, b] += Σ_w weights[i, w]* values[i, w, b], the adjoint of `spread`. A single row of weights broadcasts."""
     count, width, batch = values.shape
     rows = values.reshape(count, width * batch)
     for i in range(count):
@@ -55,7 +55,7 @@ def contract_lifted(weights: Array, values: Array, out: Array) -> None:
 
 @kernel
 def cut(y: Array, labels: Array, first: int, out: Array) -> None:
-    """out[n, labels[n] − first] = y[n] for the labels that `out` has room for. Its other entries stay."""
+    """out[n, labels[n] − first] = y[n] wherever that index is in range. The other entries of `out` are unchanged."""
     for n in range(len(y)):
         if 0 <= labels[n] - first < out.shape[1]:
             for b in range(y.shape[1]):

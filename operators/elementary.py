@@ -1,4 +1,4 @@
-"""Small operators that others are composed with."""
+"""Simple operators: diagonal and block-diagonal matrices, column selections, and the real form of a matrix."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -20,7 +20,7 @@ class Diagonal(Operator):
     def __init__(self, values: ArrayLike) -> None:
         values = np.asarray(values)
         if values.ndim != 1:
-            raise ValueError(f"a diagonal is a vector, and got shape {values.shape}")
+            raise ValueError(f"a diagonal must be a vector, and got shape {values.shape}")
         self.values = values.astype(inexact(values.dtype), copy=False)
         super().__init__((len(values), len(values)), values.dtype)
 
@@ -124,7 +124,10 @@ class SelectedColumns(Operator):
 
 
 class ReplacedColumns(Operator):
-    """A with its columns `indices` replaced by those of `replacement`: a fast transform with a few exceptions."""
+    """A with its columns `indices` replaced by the columns of `replacement`. A product costs one with each.
+
+    It keeps a fast transform usable when a few of its atoms are changed.
+    """
 
     def __init__(self, operator: Any, indices: ArrayLike, replacement: Any) -> None:
         self.operator, self.replacement = as_operator(operator), as_operator(replacement)
@@ -172,9 +175,10 @@ class ReplacedColumns(Operator):
 
 
 class RealForm(Operator):
-    """[Re A; Im A], the real matrix of (43): it maps a real x to the real parts of A x, then its imaginary parts.
+    """[Re A; Im A], as in TS-JBE's (43). It maps a real x to the real parts of A x, followed by the imaginary parts.
 
-    A may be a SciPy or PyLops operator that takes only real vectors, such as a real FFT.
+    Use it with `RealForm.stack(y)` to solve for a real x. A may be a SciPy or PyLops operator that takes only real
+    vectors, such as a real FFT.
     """
 
     def __init__(self, operator: Any) -> None:

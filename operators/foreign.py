@@ -1,4 +1,4 @@
-"""What we assume of a SciPy or PyLops operator, checked once with random vectors.
+"""Checks, with random vectors, that a SciPy or PyLops operator behaves as a matrix.
 
 Both libraries promise only products with single vectors. A block product is used where it agrees with those.
 """
@@ -17,7 +17,7 @@ from .arrays import Array, inexact
 _TOLERANCE = 1e-3  # relative: wide enough for single precision and for approximate transforms
 
 _ONLY_REAL = (
-    "is linear only over the real numbers, so it is no complex matrix; "
+    "is linear only over the real numbers, so it is not a complex matrix; "
     "if x is real, use RealForm(operator) with RealForm.stack(y)"
 )
 
@@ -83,7 +83,7 @@ def checked_adjoint(operator: Any, forward: ForeignProduct) -> ForeignProduct:
 
 
 def from_real_vectors(operator: Any) -> LinearOperator:
-    """The complex matrix that agrees with an operator on real x, where its adjoint need give only Re Aᴴ y."""
+    """Extend an operator on real vectors to complex ones. Its adjoint needs to give only Re Aᴴ y."""
 
     def forward(x: Array) -> Array:
         return operator.matvec(x.real.copy()) + (1j * operator.matvec(x.imag.copy()) if x.imag.any() else 0j)
@@ -95,7 +95,7 @@ def from_real_vectors(operator: Any) -> LinearOperator:
 
 
 def _checked(product: ForeignProduct, operator: Any, block_name: str, length: int, name: str) -> ForeignProduct:
-    """The product once it has proved linear, with the operator's block product if that gives the same."""
+    """`product` after a test of linearity, using the operator's block product if that gives the same result."""
     x = _draw(length, product.dtype)
     with warnings.catch_warnings(action="ignore"):
         try:
@@ -122,5 +122,5 @@ def _draw(length: int, dtype: np.dtype[Any], seed: int = 0) -> Array:
 
 
 def _differ(got: Array, expected: Array) -> bool:
-    """False where either holds NaN, which solvers name as such."""
+    """Whether they differ beyond the tolerance. NaN gives False, because the solvers report it more clearly."""
     return bool(np.linalg.norm(got - expected) > _TOLERANCE * np.linalg.norm(expected))

@@ -1,4 +1,4 @@
-"""The one way that kernels are compiled.
+"""The decorator that compiles a kernel, which is an inner loop, with Numba.
 
 Kernels are serial and release the GIL, so they are safe in threads and forked workers. Numba's cache does not
 notice a change in another file, so a kernel calls only helpers of its own file.
@@ -26,7 +26,7 @@ COMPILED: list[Any] = []
 
 
 def _raise_any_interrupt(error: BaseException | None) -> None:
-    """Numba wraps a Ctrl-C that comes while it returns an array in a `SystemError`."""
+    """Raise a Ctrl-C that Numba wrapped in a `SystemError`, as it does if one arrives while it returns an array."""
     while error := error and (error.__cause__ or error.__context__):
         if not isinstance(error, Exception):
             raise error from None

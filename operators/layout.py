@@ -1,4 +1,4 @@
-"""From element positions to the grids that transforms, windows and visible regions are laid on."""
+"""Fitting a uniform grid to arbitrary element positions, for FFTs, search windows and visibility regions."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -12,14 +12,14 @@ from scipy.sparse import csr_array
 
 from .arrays import Array
 
-SAME_PLACE = 2e-5  # wavelengths: coordinates that are closer are one. It covers their rounding to single precision
-_SUBDIVISIONS = 64  # of the smallest gap, among which a lattice's pitch is sought
-_RANKS = 256  # along a side of a plane, or twice the side of a square of its elements
+SAME_PLACE = 2e-5  # in wavelengths: closer coordinates count as equal, which allows for single-precision rounding
+_SUBDIVISIONS = 64  # a lattice's pitch is sought among the smallest gap divided by 1, 2, … up to this
+_RANKS = 256  # the most rows or columns that `ranked` gives a plane, or 2 √N if that is more
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Elements that do not simply fill their aperture's grid. Two layouts are equal if their keys are."""
+    """The positions of an aperture that is not a full, ordered grid. Two layouts are equal if their keys are."""
 
     key: Hashable
     positions_m: Array = field(compare=False)  # 2 or 3 × elements, from the centre of the grid
@@ -34,24 +34,24 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """Elements sorted into a grid of this `shape`. A cell may hold several or none."""
+    """An assignment of elements to the cells of a grid of this `shape`. A cell may hold several elements or none."""
 
     shape: tuple[int, int]
     index: Array | None = None  # each element's cell, counted row by row; None where element n is cell n
 
     def summed(self, values: Array) -> Array:
-        """Values by element (… × N) as their sums in each cell, … × rows × columns."""
+        """Sum the elements' values (… × N) within each cell, giving … × rows × columns."""
         if self.index is None:
             return values.reshape(*values.shape[:-1], *self.shape)
         sums = (self._adder @ values.reshape(-1, values.shape[-1]).T).T
         return np.ascontiguousarray(sums, values.dtype).reshape(*values.shape[:-1], *self.shape)
 
     def filled(self, values: Array) -> Array:
-        """Values by element (… × N) as … × rows × columns, where each cell has that of an element in or next to it."""
+        """Give each cell the value (… × N) of the element in it or nearest to it, giving … × rows × columns."""
         return (values if self.index is None else values[..., self._nearest]).reshape(*values.shape[:-1], *self.shape)
 
     def at_elements(self, values: Array) -> Array:
-        """Values by cell (… × rows × columns) as those of each element's cell, … × N."""
+        """Give each element the value (… × rows × columns) of its cell, giving … × N."""
         flat = values.reshape(*values.shape[:-2], prod(self.shape))
         return flat if self.index is None else flat.take(self.index, axis=-1)
 
@@ -76,18 +76,18 @@ class Cells:
 
 
 def as_positions(positions_m: ArrayLike) -> Array:
-    """Elements × 1 to 3 coordinates, or a vector of horizontal ones, as 3 × elements."""
+    """Convert elements × (1 to 3 coordinates), or a vector of horizontal coordinates, to 3 × elements."""
     given = np.asarray(positions_m)
     if given.dtype.kind not in "iuf" or not given.size or not np.isfinite(given).all():
         raise ValueError("positions must be finite real numbers, in metres")
     given = given[:, None] if given.ndim == 1 else given
     if given.ndim != 2 or given.shape[1] > 3:
-        raise ValueError(f"positions are elements × (horizontal, vertical[, toward the front]), and got {given.shape}")
+        raise ValueError(f"positions must be elements × (horizontal, vertical[, toward the front]), not {given.shape}")
     return np.pad(given.T.astype(float), ((0, 3 - given.shape[1]), (0, 0)))
 
 
 def centred(positions_m: Array, wavelength_m: float) -> Array:
-    """From the middle of their bounding box, without a depth that is flat. A single column is turned into a row."""
+    """Positions from the centre of their bounding box. A constant depth is dropped, and a column becomes a row."""
     low, high = positions_m.min(axis=1), positions_m.max(axis=1)
     wide, tall, deep = extended = high - low > SAME_PLACE * wavelength_m
     if deep and not (wide or tall):
@@ -97,9 +97,9 @@ def centred(positions_m: Array, wavelength_m: float) -> Array:
 
 
 def lattice_pitch(coordinates: Array, wavelength_m: float, reach: float) -> float | None:
-    """The largest pitch of which all differences are multiples.
+    """The largest pitch of which all differences of coordinates are multiples, or None if there is none.
 
-    A lattice counts only if it has aliases within the `reach`, or if at least half of its places are taken.
+    A lattice counts only if it has aliases within `reach`, or if at least half of its points hold an element.
     """
     tolerance, ordered = SAME_PLACE * wavelength_m, np.sort(coordinates)
     distinct = ordered[np.diff(ordered, prepend=-np.inf) > 2 * tolerance] - ordered[0]
@@ -115,13 +115,16 @@ def lattice_pitch(coordinates: Array, wavelength_m: float, reach: float) -> floa
 
 
 def covering_pitch(coordinates: Array, wavelength_m: float) -> float:
-    """About half a wavelength, and such that the outermost elements lie on the grid."""
+    """A pitch of about half a wavelength that puts the outermost elements on the grid."""
     extent, half = float(np.ptp(coordinates)), wavelength_m / 2
     return extent / ceil(extent / half - SAME_PLACE) if extent > half else half
 
 
 def ranked(positions_m: Array, wavelength_m: float) -> Cells:
-    """A row for each height and a column for each horizontal place; where they are too many, at the widest gaps."""
+    """Assign a row to each distinct height and a column to each distinct horizontal coordinate.
+
+    If there are too many, the coordinates are grouped by cutting at the widest gaps.
+    """
     count, planar, ranks = positions_m.shape[1], positions_m[1].any(), []
     most = max(_RANKS, int(2 * count**0.5)) if planar else count
     for coordinates in positions_m[:2]:

@@ -1,4 +1,4 @@
-"""Dictionaries whose atoms light only some subarrays."""
+"""Dictionaries whose atoms are visible on only some subarrays."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -16,8 +16,8 @@ from .dictionaries.grid import GridDictionary
 from .elementary import ReplacedColumns
 from .products import repeated_columns
 
-_COLUMNS_PER_TRANSFORM = 32  # about as many stored columns as one more transform costs
-_ALWAYS_AFFORDABLE = 16  # columns, which is the size of a channel to 16 antennas
+_COLUMNS_PER_TRANSFORM = 32  # a product with this many stored columns costs about as much as one transform
+_ALWAYS_AFFORDABLE = 16  # columns that may always be stored, since a channel to 16 antennas is as large
 
 
 def _labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array:
@@ -29,11 +29,13 @@ def _labels_for(dictionary: Operator, subarrays: int | tuple[int, int]) -> Array
 
 
 class SubarrayDictionary(Operator):
-    """[diag(a₁) J, diag(a₂) J, …]: every atom cut into its G subarrays. Shape N × (atoms · G).
+    """A dictionary with every atom split into G columns, one per subarray. Its shape is N × (atoms · G).
 
-    Column q · G + g is atom q on subarray g, and zero elsewhere. Over a `WaveDictionary` this is ASSBL's D(r), and over
-    a `PolarDictionary` its full structured dictionary Φ. `subarrays` is a count, or (rows, columns) for the tiles of a
-    plane. A product is a block product with the dictionary, G columns wide.
+    Column q · G + g equals atom q on subarray g, and is zero elsewhere. The matrix is [diag(a₁) J, diag(a₂) J, …],
+    where J (N × G) marks each element's subarray. On a `WaveDictionary` it is ASSBL's D(r), and on a `PolarDictionary`
+    it is ASSBL's structured dictionary Φ.
+
+    `subarrays` is G, or (rows, columns) of subarrays on a plane. A product costs G products with the dictionary.
     """
 
     def __init__(self, dictionary: Any, subarrays: int | tuple[int, int]) -> None:
@@ -45,12 +47,12 @@ class SubarrayDictionary(Operator):
 
     def _groups(self, batch: int) -> Iterator[slice]:
         """A few subarrays at a time."""
-        # A transform is fastest while its block stays in the cache; other dictionaries gain by width.
+        # A transform is fastest on a block that fits in the cache; other dictionaries prefer wide blocks.
         entries = 4 * CACHED_ENTRIES if isinstance(self.dictionary, GridDictionary) else TILE_ENTRIES
         return tiles(self.subarrays, max(self.dictionary.shape) * batch, entries)
 
     def _synthesise(self, gains: Callable[[slice], Array], like_x: Array) -> Array:
-        """The product whose operand, atoms × subarrays × batch, `gains` gives for a few subarrays at a time."""
+        """The forward product. `gains(group)` returns the operand for those subarrays, atoms × subarrays × batch."""
         (elements, atoms), batch = self.dictionary.shape, like_x.shape[1]
         y = np.empty((elements, batch), like_x.dtype)
         for group in self._groups(batch):
@@ -87,7 +89,7 @@ class SubarrayDictionary(Operator):
         return pieces
 
     def _seen_by(self, sensing: Operator, atoms: Array) -> Array:
-        """`sensing` times all pieces of these atoms. Subarrays that are runs of elements cost one product together."""
+        """`sensing` times all columns of these atoms. If subarrays are consecutive, an atom costs one product."""
         if (self.labels[1:] < self.labels[:-1]).any():
             return (sensing @ self).columns((atoms[:, None] * self.subarrays + np.arange(self.subarrays)).ravel())
         runs = subarray_runs(self.labels)
@@ -109,11 +111,13 @@ class SubarrayDictionary(Operator):
 
 
 class MaskedDictionary(Operator):
-    """Q ⊙ Φ̄: atom q is weighted on subarray k by `visibility[k, q]`, which is usually 0 or 1.
+    """Q ⊙ Φ̄: a dictionary Q whose atom q is multiplied by `visibility[k, q]` on subarray k. Its shape is that of Q.
 
-    `visibility` is subarrays × atoms, or rows × columns × atoms for the tiles of a plane. Subarrays need not divide
-    the array (see `subarray_labels`). While few atoms are partly hidden, a product is one with Q and one with
-    those, stored; otherwise it is one product with Q per subarray.
+    `visibility` is real and usually 0 or 1. It is subarrays × atoms, or rows × columns × atoms for the subarrays of a
+    plane. The subarrays need not be of equal size: see `subarray_labels`.
+
+    If few atoms are masked, they are stored, and a product costs little more than one with Q. Otherwise it costs one
+    product with Q per subarray.
     """
 
     def __init__(self, dictionary: Any, visibility: ArrayLike) -> None:
@@ -134,7 +138,7 @@ class MaskedDictionary(Operator):
         return np.flatnonzero((self.visibility != 1).any(axis=0))
 
     def _excepting(self, masked: Operator, unmasked: Operator) -> Operator | None:
-        """`masked` as `unmasked` with the partly hidden atoms stored, if they are few enough."""
+        """`masked`, expressed as `unmasked` with the masked atoms stored; None if they are too many."""
         affordable = max(DENSE_ENTRIES // max(masked.shape[0], 1), _ALWAYS_AFFORDABLE)
         if len(self._partial) > min(_COLUMNS_PER_TRANSFORM * len(self.visibility), affordable):
             return None
@@ -150,7 +154,7 @@ class MaskedDictionary(Operator):
         return self._excepting(self, self.dictionary)
 
     def _seen_through(self, sensing: Operator) -> Operator:
-        """`sensing @ self`, whose exceptions are stored over the few pilots and not over the elements."""
+        """`sensing @ self`. The masked atoms are stored after multiplication by `sensing`, which makes them shorter."""
         product = sensing @ self
         return self._excepting(product, sensing @ self.dictionary) or product
 

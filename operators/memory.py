@@ -1,4 +1,4 @@
-"""How much memory this process may still take, and the refusal of what would not fit."""
+"""Finding how much memory this process may still use, and refusing tasks that need more."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def shortfall(size_bytes: float) -> str | None:
-    """In words, the tightest limit that this much more would pass: the machine's, a container's or a batch job's."""
+    """A description of the tightest memory limit that `size_bytes` more would exceed, or None if it fits."""
     if size_bytes < _NEGLIGIBLE_BYTES:
         return None
     limit, used, whose = min(_limits(), key=lambda each: each[0] - each[1])
@@ -21,13 +21,13 @@ def shortfall(size_bytes: float) -> str | None:
 
 
 def require_memory(size_bytes: float, task: str, remedy: str) -> None:
-    """Refuse at once a task that needs more memory than this process may take."""
+    """Raise `MemoryError`, naming the `task` and the `remedy`, if `size_bytes` more would exceed a memory limit."""
     if limit := shortfall(size_bytes):
         raise MemoryError(f"{task} needs about {size_bytes / 1e9:,.1f} GB and {limit}; {remedy}")
 
 
 def _limits() -> Iterator[tuple[float, float, str]]:
-    """Each in bytes, with what this process already counts toward it, and its owner."""
+    """For each limit: its size and this process's use of it, in bytes, and the words that name it in a message."""
     import psutil
 
     own = psutil.Process().memory_info()
@@ -47,7 +47,7 @@ def _limits() -> Iterator[tuple[float, float, str]]:
 
 
 def _group_limits() -> Iterator[int]:
-    """Those of this process's control groups and of all above them, in either version of Linux's interface."""
+    """The memory limits of this process's Linux control groups (version 1 or 2) and of their parents."""
     try:
         memberships = [line.split(":", 2) for line in _MEMBERSHIP.read_text().splitlines()]
     except OSError:

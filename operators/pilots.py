@@ -14,9 +14,11 @@ from .threads import shares, threaded_map
 
 
 class PhaseCodes(Tiled):
-    """exp(j2π · codes / 2^bits), or states[codes] for 2^bits measured `states`.
+    """Quantised pilots, elements × pilots, with entries exp(j2π · codes / 2^bits).
 
-    It is stored as one or two bytes an entry, and expanded a tile at a time.
+    `codes` holds integers from 0 to 2^bits − 1. If the 2^bits measured coefficients `states` are given, the entries are
+    `states[codes]`. An entry takes one byte, or two above 8 bits. A product expands one tile at a time, and costs
+    O(elements × pilots).
     """
 
     def __init__(
@@ -54,16 +56,16 @@ class PhaseCodes(Tiled):
 
 
 class SubsampledDft(Operator):
-    """Unit-modulus pilots in O(N) memory: E[n, p] = sₙ exp(−j2π n kₚ / N).
+    """Unit-modulus pilots that take O(N) memory: E[n, p] = sₙ exp(−j2π n kₚ / N), for N elements.
 
-    The phases sₙ and the distinct frequencies kₚ are drawn from `seed`. A product costs O(N log N).
+    The random phase factors sₙ and the distinct frequencies kₚ are drawn from `seed`. A product costs O(N log N).
     """
 
     unit_modulus = True
 
     def __init__(self, elements: int, pilots: int, seed: int = 0, dtype: DTypeLike = np.complex128) -> None:
         if not 1 <= pilots <= elements:
-            raise ValueError(f"a subsampled DFT has from 1 to {elements} pilots, and got {pilots}")
+            raise ValueError(f"a subsampled DFT must have from 1 to {elements} pilots, and got {pilots}")
         rng = np.random.default_rng(seed)
         self.scrambling = np.exp(2j * np.pi * rng.random(elements))
         self.frequencies = rng.choice(elements, pilots, replace=False)

@@ -1,4 +1,4 @@
-"""The posterior of a linear model with independent Gaussian priors: exact where it fits, matrix-free beyond."""
+"""The posterior of a linear model with independent Gaussian priors: exact if memory allows, otherwise iterative."""
 
 from __future__ import annotations
 
@@ -33,9 +33,13 @@ class LinearModel(Protocol):
 
 
 class Posterior(NamedTuple):
-    """Means (columns × right-hand sides) and marginal variances (columns).
+    """The posterior of X in Y = A X + noise.
 
-    `log_evidence` is ln p(Y). Where `exact` is false the variances are probed, and the evidence is NaN.
+    Attributes:
+        mean: Columns of A × right-hand sides.
+        variance: The marginal variance of each row of X.
+        log_evidence: ln p(Y), the natural logarithm of the marginal likelihood.
+        exact: If false, the variances were estimated from random probes, and `log_evidence` is NaN.
     """
 
     mean: Array
@@ -50,7 +54,7 @@ def in_double_precision(y: Array, operator: LinearModel) -> Array:
 
 
 def hermitian_gram(matrix: Array) -> Array:
-    """Aᴴ A; where it is large and complex, from one triangle at half the work."""
+    """Aᴴ A. For a large complex A only one triangle is computed, which halves the work."""
     if matrix.dtype.kind != "c" or matrix.size < 1 << 14:
         return matrix.conj().T @ matrix
     triangle = get_blas_funcs("herk", (matrix,))(1.0, matrix, trans=2)
@@ -77,10 +81,10 @@ def inverse_cholesky(matrix: Array) -> Array:
 
 
 def gaussian_posterior(operator: LinearModel, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-    """Σ = (AᴴA/σ² + Γ⁻¹)⁻¹ and μ = Σ Aᴴ Y/σ², on the S columns that have prior variance.
+    """Σ = (AᴴA/σ² + Γ⁻¹)⁻¹ and μ = Σ Aᴴ Y/σ², with Γ = diag(`prior_variance`), on the S columns where Γ is nonzero.
 
-    Costs O(S³) and a Gram matrix while S is at most the number of rows R, and O(R² S) through Woodbury's identity
-    above that. Past `budget.DENSE_ENTRIES` it needs products alone. The arithmetic has the precision of `y`.
+    If S is at most the number of rows R, it costs a Gram matrix and O(S³). Otherwise it costs O(R² S), through
+    Woodbury's identity. Beyond `budget.DENSE_ENTRIES` it uses conjugate gradients. It computes in the precision of `y`.
     """
     active, (rows, count) = (prior_variance != 0).nonzero()[0], operator.shape
     if len(active) * min(rows, len(active)) > budget.DENSE_ENTRIES:
@@ -117,7 +121,10 @@ def _unit_system(gram: Array, scale: Array) -> Array:
 def _over_columns(
     transposed: Array, matched: Array, scale: Array, noise: float, active: Array, mean: Array, variance: Array
 ) -> tuple[float, float]:
-    """Fill the active rows from Wᵀ, where Wᴴ W inverts the system. The result is its ln det, and the misfit saved."""
+    """Fill the active rows of `mean` and `variance` from Wᵀ, where Wᴴ W is the inverse of `_unit_system`.
+
+    It returns that system's ln det, and the part of ‖y‖²/σ² that the active columns explain.
+    """
     white, log_determinant, explained = np.zeros((matched.shape[1], len(scale)), matched.dtype), 0.0, 0.0
     for j in range(len(scale)):
         column, total = transposed[j, j:], 0.0
@@ -178,10 +185,11 @@ def random_signs(rng: np.random.Generator, shape: tuple[int, ...], like_values: 
 
 
 def _probed(operator: LinearModel, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-    """Conjugate gradients on C = AΓAᴴ + σ²I for the means, and for the variances on data simulated from the prior.
+    """The posterior by conjugate gradients on C = AΓAᴴ + σ²I, with variances from problems simulated from the prior.
 
-    The estimate of a simulated x explains part of its prior variance and misses the rest. Both parts are sums of
-    squares, so their ratio has a small relative error for a column that the data fix well and for one that they do not.
+    In each simulated problem, the prior variance of an entry splits into the power of its estimate and the power of its
+    error. The variance is taken from the ratio of the two. Both are sums of squares, so the relative error is small
+    whether the data determine that entry well or poorly.
     """
     (rows, count), rng = operator.shape, np.random.default_rng(0)
 

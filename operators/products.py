@@ -12,11 +12,11 @@ from .budget import DENSE_ENTRIES, STORED_ENTRIES, tiles
 from .contractions import contract, contract_lifted, spread
 from .posterior import Posterior, in_double_precision
 
-_FEW_COLUMNS = 96  # one posterior on so many is quicker than the fixed cost of several smaller ones
+_FEW_COLUMNS = 96  # up to this many active columns, one posterior is faster than several smaller ones
 
 
 def _distinct(indices: Array, operator: Operator) -> tuple[Array, Array]:
-    """Each column of `operator` that `indices` names, once, and the place of every index among them."""
+    """The distinct values of `indices`, and the position of every index among them."""
     named = np.zeros(operator.shape[1], bool)
     named[indices] = True
     distinct, place = np.flatnonzero(named), np.empty(len(named), np.intp)
@@ -59,9 +59,10 @@ def _along_slow_index(product: Any, x: Array, slow: int, fast: int) -> Array:
 
 
 class Kronecker(Operator):
-    """A ⊗ B, applied as (A ⊗ B) vec(X) = vec(B X Aᵀ): one block product with each factor.
+    """The Kronecker product A ⊗ B, applied as (A ⊗ B) vec(X) = vec(B X Aᵀ) with one block product per factor.
 
-    Where B is a scaled unitary matrix, the Gaussian posterior splits into one problem on A per column of B.
+    Each factor may be an array or any operator. If B is a scaled unitary matrix, `posterior` splits into one problem on
+    A for each column of B.
     """
 
     def __init__(self, a: Any, b: Any) -> None:
@@ -153,9 +154,10 @@ class Kronecker(Operator):
 
 
 class ColumnKhatriRao(Operator):
-    """A • B, whose column i is aᵢ ⊗ bᵢ, applied as vec(B diag(x) Aᵀ).
+    """The column-wise Khatri-Rao product A • B, whose column i is aᵢ ⊗ bᵢ. It is applied as vec(B diag(x) Aᵀ).
 
-    A stays matrix-free and B is read a tile of columns at a time, so put the taller factor first.
+    A product costs one product with A for each row of B. A stays matrix-free, while the entries of B are computed one
+    tile at a time, so put the taller factor first.
     """
 
     def __init__(self, a: Any, b: Any) -> None:
@@ -212,9 +214,9 @@ class ColumnKhatriRao(Operator):
 
 
 class RowKhatriRao(Operator):
-    """A ∗ B = (Aᵀ • Bᵀ)ᵀ of (8), whose row n is A[n] ⊗ B[n]: column i · columns(B) + j is aᵢ ⊙ bⱼ.
+    """The row-wise Khatri-Rao product A ∗ B = (Aᵀ • Bᵀ)ᵀ, whose row n is A[n] ⊗ B[n].
 
-    A product costs one block product with A, as wide as B has columns.
+    If B has J columns, column i · J + j is the entrywise product aᵢ ⊙ bⱼ, and a product costs J products with A.
     """
 
     def __init__(self, a: Any, b: Any) -> None:
@@ -245,7 +247,10 @@ class RowKhatriRao(Operator):
 
 
 class KroneckerLift(Operator):
-    """S(A) of Lemma 1: vec(B ⊗ A) = S(A) vec(B) for every B of `b_shape`. It stores A and nothing else."""
+    """The matrix S(A) for which vec(B ⊗ A) = S(A) vec(B) for every B of `b_shape`; Lemma 1 of TS-JBE.
+
+    It stores only A. A product costs one multiplication per entry of B ⊗ A.
+    """
 
     def __init__(self, a: Any, b_shape: tuple[int, int]) -> None:
         self.a, self.b_shape = as_operator(a).to_dense(), b_shape

@@ -1,4 +1,8 @@
-"""The set of bends that a search must try so that it misses no source."""
+"""Choosing the rings of a polar dictionary so that they cover every source beyond a given range.
+
+A wavefront's bend is what remains of its phase once the constant and linear terms over the aperture are removed. A ring
+is the set of atoms that share one bend.
+"""
 
 from functools import lru_cache
 from math import prod
@@ -11,15 +15,15 @@ from .budget import tiles
 from .memory import require_memory
 from .waves import ANGLES, NO_PARAMETERS, path_lengths, point_sources
 
-_SAMPLES = 9  # elements along each axis on which two bends are compared
-_AXIS_SAMPLES = 1 << 13  # bends from which their principal axes are taken
+_SAMPLES = 9  # bends are compared on this many elements along each axis
+_AXIS_SAMPLES = 1 << 13  # the number of candidate bends from which their principal axes are estimated
 
 
 def ring_count(aperture: Aperture, min_range_m: float) -> float:
-    """How many `covering_rings` there are, to within a factor of about two, without listing them.
+    """The number of `covering_rings`, to within a factor of about two, without computing them.
 
-    It is the product of the RMS phases in radians that the two squares, the cross term and the cubic term can have,
-    and on a curved aperture the depth.
+    It is a product with one factor for each term of the bend: the two quadratic terms, the cross term, the cubic term
+    and, on a curved aperture, the depth. Each factor is 1 plus the term's largest RMS phase in radians.
     """
     short, long = sorted((aperture.sides_m * (aperture.elements > 1)).tolist())
     per_square_m = 0.0745 * np.pi / (aperture.wavelength_m * min_range_m)
@@ -29,14 +33,14 @@ def ring_count(aperture: Aperture, min_range_m: float) -> float:
 
 @lru_cache(maxsize=32)
 def _depth_rad(aperture: Aperture) -> float:
-    """The RMS phase by which the elements' distances from their mean plane tell broadside from endfire."""
+    """The RMS phase difference between broadside and endfire plane waves that is due to the elements' depths."""
     if not aperture.curved or not aperture.elements:
         return 0.0
     return residual_rad(aperture, point_sources(aperture, 1.0, np.inf))
 
 
 def residual_rad(aperture: Aperture, wavefront: Array) -> float:
-    """The RMS phase between a wave (1 × 5) and a plane one from broadside, once piston and tilt are removed."""
+    """The RMS phase difference of a wave (1 × 5) from a broadside plane wave, without its constant and linear terms."""
     plane = _plane(aperture, samples := spread_elements(aperture))
     flat, own = path_lengths(aperture, np.r_[np.zeros((1, 5)), wavefront], NO_PARAMETERS, elements=samples)[0]
     return 2 * np.pi * float(np.std(own - flat - (own - flat) @ plane @ plane.T)) / aperture.wavelength_m
@@ -44,7 +48,7 @@ def residual_rad(aperture: Aperture, wavefront: Array) -> float:
 
 def spread_elements(aperture: Aperture) -> Array:
     """A few dozen elements from all over the aperture."""
-    if not aperture.uniform:  # steps of the golden ratio fall in with no row length
+    if not aperture.uniform:  # golden-ratio steps avoid a pattern that repeats with the row length
         count = min(aperture.elements, 2 * _SAMPLES ** (1 + aperture.planar))
         places = (np.arange(count) + (0.5 + np.arange(count) * 0.6180339887) % 1) * (aperture.elements / count)
         return np.arange(aperture.elements)[aperture.order][places.astype(int)]
@@ -53,12 +57,12 @@ def spread_elements(aperture: Aperture) -> Array:
 
 
 def _plane(aperture: Aperture, samples: Array) -> Array:
-    """An orthonormal basis of piston and tilt on these elements."""
+    """An orthonormal basis of the constant and linear phases on these elements."""
     return np.linalg.qr(np.c_[np.ones(len(samples)), aperture.positions_m[: 1 + aperture.planar, samples].T])[0]
 
 
 def nearest_covered_m(aperture: Aperture, rings: float, min_range_m: float) -> float:
-    """`min_range_m`, or where that takes more than about this many rings, the least range that does not."""
+    """`min_range_m`, raised if necessary until about `rings` rings cover all sources beyond it."""
     most = max(rings, 1.5 * (1 + _depth_rad(aperture)))
     while ring_count(aperture, min_range_m) > most:
         min_range_m *= 1.1
@@ -67,12 +71,12 @@ def nearest_covered_m(aperture: Aperture, rings: float, min_range_m: float) -> f
 
 @lru_cache(maxsize=32)
 def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0) -> Array:
-    """Untilted wavefronts (rings × 5), flattest first, that match every source beyond `min_range_m`.
+    """Rings (count × 5, with zero angles, least curved first) that cover every source beyond `min_range_m`.
 
-    Bends are compared by their RMS phase difference once piston and tilt are removed, and one is kept in each cube of
-    side `step_rad`. On a line beyond the Fresnel distance they differ in curvature alone. Nearer in they also differ
-    in bearing, for the cubic term, and on a plane they always do, for the cross term. On a curved aperture they
-    differ in bearing at any range.
+    The distance between two bends is their RMS phase difference. The space of bends is divided into cubes of side
+    `step_rad`, and one bend is kept in each. On a line beyond the Fresnel distance the rings differ only in curvature.
+    They also differ in bearing at shorter ranges (for the cubic term), on a plane (for the cross term), and on a curved
+    aperture.
     """
     if min_range_m != np.inf:
         positive("min_range_m", min_range_m)
@@ -85,7 +89,7 @@ def covering_rings(aperture: Aperture, min_range_m: float, step_rad: float = 1.0
         return phases / (np.sqrt(len(samples)) * step_rad)
 
     depth = float(np.linalg.norm(coordinates(point_sources(aperture, 0.0, min_range_m))))
-    if not aperture.uniform:  # a ring of elements, for one, sees no bend at all from broadside
+    if not aperture.uniform:  # some layouts, such as a circle, see no bend from a source at broadside
         depth = max(depth, residual_rad(aperture.frame, point_sources(aperture, 0.0, min_range_m)) / step_rad)
     ranges = int(3 * depth) + 3
     # The bearing acts through the cubic term, which is smaller by D/r, and the cross term, which needs a second side.

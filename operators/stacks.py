@@ -1,4 +1,4 @@
-"""Operators side by side."""
+"""The horizontal concatenation of operators."""
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
@@ -14,9 +14,10 @@ from .posterior import Posterior, in_double_precision, inverse_cholesky
 
 
 class HStack(Operator):
-    """[A₁, A₂, …] from a sequence of blocks with equal rows, such as a grid and a few atoms off it.
+    """[A₁, A₂, …] for blocks with equal row counts, such as a grid dictionary and a few off-grid atoms.
 
-    A product is one with each block. The posterior keeps the structure of A₁ while the others have few active columns.
+    A product costs one with each block. `posterior` uses the structure of A₁ if the other blocks have few columns with
+    nonzero prior variance.
     """
 
     def __init__(self, blocks: Iterable[Any]) -> None:
@@ -35,11 +36,11 @@ class HStack(Operator):
         return np.concatenate([block._backward(y) for block in self.blocks])
 
     def _by_block(self, indices: Array) -> Iterator[tuple[Operator, Array, Array]]:
-        """The blocks that `indices` reach, each with its places among them and its own column numbers."""
+        """Each block that holds some of `indices`, with their positions in `indices` and their columns in the block."""
         owners = self._edges.searchsorted(indices, side="right")
         reached = sorted(set(owners.tolist()))
         if reached and not 0 < reached[0] <= reached[-1] <= len(self.blocks):
-            yield from self._by_block(np.arange(self.shape[1])[indices])  # as NumPy reads or refuses them
+            yield from self._by_block(np.arange(self.shape[1])[indices])  # NumPy wraps or rejects such indices
             return
         for number in reached:
             places = (owners == number).nonzero()[0]
@@ -72,7 +73,7 @@ class HStack(Operator):
         return np.concatenate([block.column_norms() for block in self.blocks])
 
     def posterior(self, y: Array, prior_variance: Array, noise_variance: float) -> Posterior:
-        """With many active columns in A₁ and a few others B, by Woodbury's identity on C = A₁ Γ₁ A₁ᴴ + σ²I."""
+        """If A₁ has many active columns and the rest, B, are few, use Woodbury's identity on C = A₁ Γ₁ A₁ᴴ + σ²I."""
         first, count, sides = self.blocks[0], self._edges[1], y.shape[1]
         others = count + prior_variance[count:].nonzero()[0]
         if 2 * len(others) > self.shape[0] or np.count_nonzero(prior_variance[:count] != 0) <= self.shape[0] // 4:

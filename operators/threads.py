@@ -1,4 +1,4 @@
-"""Large products on several cores, under the same cap as BLAS, so that capping BLAS caps everything."""
+"""Running large products on several cores. BLAS's thread limit applies, so limiting BLAS limits everything."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SHARE_ENTRIES = 1 << 16
-"""Less work than this, about 0.1 ms, does not repay waking a thread."""
+"""The least work, about 0.1 ms, that is worth the cost of waking a thread."""
 
 MOST_SHARES = 16
 
@@ -39,10 +39,10 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def thread_count() -> int:
-    """How many threads a map would use now: the fewer of BLAS's and `NUMBA_NUM_THREADS`, or one inside a map.
+    """The number of threads that `threaded_map` would use: the smaller of BLAS's limit and `NUMBA_NUM_THREADS`.
 
-    A BLAS that threadpoolctl does not know, such as Apple's, shows no cap. The count is then one, unless
-    `NUMBA_NUM_THREADS` is set.
+    It is one inside a `threaded_map`. It is also one if threadpoolctl does not know the BLAS library, as with Apple's,
+    unless `NUMBA_NUM_THREADS` is set.
     """
     if taken := _taken_from_blas.get():
         return taken
@@ -66,10 +66,10 @@ def _taking(threads: int) -> Iterator[None]:
 
 @contextmanager
 def own_threads() -> Iterator[None]:
-    """Keep BLAS to one thread and leave its cores to `threaded_map`. Also a decorator, as `@own_threads()`.
+    """Limit BLAS to one thread, so that `threaded_map` has the cores. It also works as a decorator, `@own_threads()`.
 
-    BLAS's threads spin for a while after each call, on the cores that a map needs. So wrap this around a computation
-    whose large products are all operators' own.
+    BLAS's threads busy-wait for a while after each call, and so slow down the operators' own threads. Use this around a
+    computation whose large products all go through fresnelops operators.
     """
     if (threads := thread_count()) < 2 or not _holding.acquire(blocking=False):
         yield
@@ -96,7 +96,7 @@ def threaded_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
 
 
 def _shared_out(work: Callable[[Item], Result], items: list[Item], helpers: int) -> list[Result]:
-    """The caller works too: it already has a core, which a thread that is woken may have to wait for."""
+    """Run the items on `helpers` threads and on the calling one, which needs no time to wake."""
     results: list[Any] = [None] * len(items)
     remaining = iter(range(len(items)))
 
@@ -120,16 +120,16 @@ def _shared_out(work: Callable[[Item], Result], items: list[Item], helpers: int)
 
 
 def shares(count: int, entries_each: int, most: int = MOST_SHARES) -> list[slice]:
-    """Cut `count` items into at most `most` slices that each repay a thread; a small job stays whole.
+    """Split `count` items into at most `most` slices that are each worth a thread. A small job is not split.
 
-    The cuts do not depend on the number of threads, so neither does the rounding of a sum over them.
+    The slices do not depend on the number of threads, so neither does the rounding of a sum over them.
     """
     pieces = min(count * entries_each // SHARE_ENTRIES, most)
     return list(tiles(count, 1, -(-count // pieces))) if pieces > 1 else [slice(0, count)]
 
 
 def in_shares(fill: Callable[..., None], count: int, entries_each: int, *operands: Any) -> None:
-    """`fill(start, stop, *operands)` over `count` items: on several threads, or at once where they are few."""
+    """Call `fill(start, stop, *operands)` to cover `count` items, on several threads if the work is large."""
     if count * entries_each < SHARE_ENTRIES:
         fill(0, count, *operands)
     else:

@@ -1,15 +1,17 @@
-"""Spherical wavefronts on an aperture, and their derivatives.
+"""Spherical wavefronts on an aperture, their steering vectors, and their derivatives.
 
 A wavefront is a row of five numbers:
 
-    ANGLE, VERTICAL_ANGLE       its tilt s, as direction cosines along the aperture's two axes
-    CURVATURE                   c in 1/m, which is (1 − ϑ²)/r on a line
-    BEARING, VERTICAL_BEARING   the direction e of its source
+    ANGLE, VERTICAL_ANGLE       the tilt s: the slope of the phase, as direction cosines along the two axes
+    CURVATURE                   c in 1/m, which is (1 − ϑ²)/r on a line, for angle ϑ and range r
+    BEARING, VERTICAL_BEARING   the direction e of the source, which shapes the nonlinear part of the phase
 
-The path to the element at x is longer than to the centre by −s·x + (|r e − x| − r + e·x), and the response is
-exp(−j2π length/λ). A point source has s = e. On a cascade the second hop adds to the tilt and leaves the bend alone,
-which is why the two are kept apart. Curvature stands in for range because it is what the data fix, and it passes
-smoothly through the far field. Over a band, a sixth number follows: the DELAY in seconds.
+The path to the element at x is longer than the path to the centre by −s·x + (|r e − x| − r + e·x). The term in brackets
+is called the bend. The steering vector is exp(−j2π length/λ).
+
+A point source has s = e. On a cascade the second hop adds to the tilt but not to the bend, so s and e are stored
+separately. Curvature is used instead of range because the data determine it directly, and because it is finite in the
+far field. On a wideband link a sixth number follows: the DELAY in seconds.
 
 On a curved aperture x has a third coordinate, toward the front. Along it both s and e are √(1 − |e|²), since sources
 lie in front.
@@ -28,11 +30,11 @@ from .threads import in_shares, shares, threaded_map
 
 ANGLE, VERTICAL_ANGLE, CURVATURE, BEARING, VERTICAL_BEARING, DELAY = range(6)
 ANGLES, BEARINGS = slice(0, 2), slice(3, 5)
-TURNING = 5  # added to an angle's column in a list of parameters: the bearing turns with it, as a point source's does
+TURNING = 5  # add it to an angle's index in a list of parameters to move the bearing too, as for a point source
 NO_PARAMETERS = np.zeros(0, dtype=np.intp)
 
-_RUN = 512  # elements whose path lengths stay in the nearest cache
-_ENDFIRE = 0.9999  # at 1 a line sees no curvature from any range
+_RUN = 512  # elements processed at a time, so that their path lengths stay in the L1 cache
+_ENDFIRE = 0.9999  # the largest bearing: at 1 the curvature on a line is zero for every range
 _GRAZING = 1e-4  # the least square of a direction cosine toward the front, whose derivative is infinite at 0
 _SINE = tuple((-1) ** order / factorial(2 * order + 1) for order in reversed(range(8)))
 _COSINE = tuple((-1) ** order / factorial(2 * order) for order in reversed(range(9)))
@@ -42,12 +44,12 @@ def as_wavefronts(wavefronts: ArrayLike) -> Array:
     """A copy of `wavefronts` in the layout that the kernels read."""
     wavefronts = np.array(wavefronts, dtype=float, order="C")
     if wavefronts.ndim != 2 or wavefronts.shape[1] != 5:
-        raise ValueError(f"wavefronts are count × 5, as from `point_sources`, and got shape {wavefronts.shape}")
+        raise ValueError(f"wavefronts must be count × 5, as from `point_sources`, and got shape {wavefronts.shape}")
     return wavefronts
 
 
 def within_horizon(directions: Array) -> Array:
-    """Directions (… × 2), pulled just inside the unit circle where they lie on or beyond it."""
+    """Directions (… × 2), scaled to lie just inside the unit circle if they are on or outside it."""
     length = np.hypot(directions[..., 0], directions[..., 1])
     return directions * (_ENDFIRE / np.maximum(length, _ENDFIRE))[..., None]
 
@@ -58,14 +60,20 @@ def depth_tilts(wavefronts: Array) -> Array:
 
 
 def chirps(angle: ArrayLike, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0) -> Array:
-    """Wavefronts (count × 5) with a tilt and a round bend: plane waves, or the atoms of a polar grid."""
+    """Wavefronts (count × 5) with these direction cosines and curvatures (1/m), and zero bearing.
+
+    They are plane waves if the curvature is zero, and otherwise the atoms of a polar dictionary.
+    """
     wavefronts = np.zeros((np.broadcast(angle, curvature, vertical_angle).size, 5))
     wavefronts[:, ANGLE], wavefronts[:, VERTICAL_ANGLE], wavefronts[:, CURVATURE] = angle, vertical_angle, curvature
     return wavefronts
 
 
 def point_sources(aperture: Aperture, angle: ArrayLike, range_m: ArrayLike, vertical_angle: ArrayLike = 0.0) -> Array:
-    """Wavefronts (count × 5) of sources at these direction cosines, and ranges from the aperture's centre."""
+    """Wavefronts (count × 5) of point sources at these direction cosines and ranges from the aperture's centre.
+
+    `angle`, `range_m` and `vertical_angle` are numbers or vectors of one length. An infinite range is a plane wave.
+    """
     wavefronts = chirps(angle, 1 / np.asarray(range_m, dtype=float), vertical_angle)
     wavefronts[:, BEARINGS] = within_horizon(wavefronts[:, ANGLES])
     wavefronts[:, CURVATURE] *= foreshortening(aperture, wavefronts)
@@ -73,14 +81,14 @@ def point_sources(aperture: Aperture, angle: ArrayLike, range_m: ArrayLike, vert
 
 
 def foreshortening(aperture: Aperture, wavefronts: Array) -> Array:
-    """Curvature times range: 1 − ϑ² on a line."""
+    """The factor that converts 1/range to curvature, which is 1 − ϑ² on a line."""
     return 1 - wavefronts[..., BEARINGS] ** 2 @ aperture.axis_weights
 
 
 def recentred(aperture: Aperture, wavefronts: Array, onto: Aperture, offsets_m: Array) -> tuple[Array, Array]:
-    """The same waves (count × 5) on an aperture whose centre lies at `offsets_m` (count × 2) from this one's.
+    """The same waves (count × 5) as seen by the aperture `onto`, centred at `offsets_m` (count × 2) from `aperture`.
 
-    With them comes the length in metres by which each path is longer to the new centre than to the old.
+    It also returns how much longer each path is to the new centre than to the old one, in metres.
     """
     tilts, bearings = wavefronts[:, ANGLES], wavefronts[:, BEARINGS]
     inverse_range = wavefronts[:, CURVATURE] / foreshortening(aperture, wavefronts)
@@ -103,9 +111,17 @@ def responses(
     elements: slice | Array = slice(None),
     dtype: DTypeLike = np.complex128,
 ) -> Array:
-    """Unit-modulus array responses, wavefronts × elements, with zero phase at the centre.
+    """Steering vectors exp(−j2π length/λ), wavefronts × elements, with zero phase at the aperture's centre.
 
-    Without `exact` they follow the Fresnel approximation (1), taken from the centre.
+    It costs O(1) per entry.
+
+    Args:
+        aperture: The element positions.
+        wavefronts: Count × 5, from `point_sources` or `chirps`.
+        exact: Use exact distances. If false, use the Fresnel approximation about the centre.
+        frequency_hz: The frequency, by default the carrier.
+        elements: The elements to compute, by default all.
+        dtype: complex128 or complex64.
     """
     lengths, _ = path_lengths(aperture, wavefronts, NO_PARAMETERS, exact=exact, elements=elements)
     return phasors(lengths, (frequency_hz or aperture.carrier_hz) / speed_of_light, dtype)
@@ -128,9 +144,10 @@ def gradient_products(
     dtype: DTypeLike,
     elements: slice | Array | None = None,
 ) -> Array:
-    """Each wave's `values`, and then those times each gradient of its path length, all times each of the `partners`.
+    """Products of `values`, path-length derivatives and `partners`, from which a fit builds its Jacobian.
 
-    Both are count × F × elements, and the result is F × (waves · (1 + parameters) · partners) × elements.
+    `values` and `partners` are count × F × elements. For each wave, its values and then its values times each
+    derivative are multiplied by every partner. The result is F × (waves · (1 + parameters) · partners) × elements.
     """
     positions, weights = aperture.positions_m, aperture.axis_weights
     if elements is not None:
@@ -150,9 +167,10 @@ def path_lengths(
     exact: bool = True,
     elements: slice | Array = slice(None),
 ) -> tuple[Array, Array]:
-    """Extra path lengths in metres (wavefronts × elements), and their derivatives by the columns `parameters`.
+    """Path lengths relative to the centre in metres (wavefronts × elements), and their derivatives.
 
-    The derivatives are wavefronts × parameters × elements; times −j2π/λ and the response, they are the response's.
+    `parameters` lists the columns of a wavefront to differentiate by. The derivatives are wavefronts × parameters ×
+    elements. Multiply them by −j2π/λ and the steering vector to get the steering vector's derivatives.
     """
     positions = np.ascontiguousarray(aperture.positions_m[:, elements])
     wavefronts, weights = as_wavefronts(wavefronts), aperture.axis_weights
@@ -190,7 +208,7 @@ def _trace(
     by_inverse_range: Array,
     by_projection: Array,
 ) -> float:
-    """Fill in one wavefront's lengths and two of their derivatives, and return its foreshortening."""
+    """Fill in one wavefront's path lengths and their derivatives by 1/range and by e·x. Return its foreshortening."""
     tilt_x, tilt_z, bearing_x, bearing_z = wavefront[0], wavefront[1], wavefront[3], wavefront[4]
     shortening = 1 - weights[0] * bearing_x**2 - weights[1] * bearing_z**2
     inverse_range = wavefront[CURVATURE] / shortening

@@ -1,4 +1,4 @@
-"""Dictionaries of array responses: far-field and polar grids by FFT, and any wavefronts on the fly."""
+"""Dictionaries of steering vectors: far-field and polar grids by FFT, and arbitrary wavefronts computed directly."""
 
 from .far_field import FarFieldDictionary
 from .polar import PolarDictionary

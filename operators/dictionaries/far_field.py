@@ -1,4 +1,4 @@
-"""The far-field dictionary, in the paper's convention."""
+"""The far-field dictionary, with the sign convention of the TS-JBE paper."""
 
 from __future__ import annotations
 
@@ -19,13 +19,16 @@ from .spherical import WaveDictionary
 
 
 class FarFieldDictionary(GridDictionary):
-    """F with entries exp(−jπ n θₘ), n from 0, on the grid θₘ = (2m + 1 − A)/A with A = `oversampling` · N.
+    """The far-field dictionary F, N × A, with entries exp(−jπ n θₘ) for n from 0 and θₘ = (2m + 1 − A)/A.
 
-    This is the paper's far-field convention: the source of column m lies at direction cosine −θₘ λ/2d, which
-    `wavefronts` reports. On a plane F is the Kronecker product of the two axes' matrices. O(A log A) a product.
+    `elements` is N or an `Aperture`, and there are A = `oversampling` · N angles. A product costs O(A log A). On a
+    plane, F is the Kronecker product of the two axes' matrices.
 
-    On other layouts n is an element's place in pitches of the aperture's grid, and A follows `Aperture.beams`. On a
-    curved one the columns are plane waves from the front, and a product costs O(N A).
+    The sign is that of the TS-JBE paper: the source of column m is at direction cosine −θₘ λ/2d, for element spacing d.
+    `wavefronts` returns that direction.
+
+    On other layouts, n is an element's position in pitches of the aperture's grid, and A follows `Aperture.beams`. On a
+    curved aperture the columns are plane waves from the front, and a product costs O(N A).
     """
 
     _sign = -1
@@ -43,14 +46,14 @@ class FarFieldDictionary(GridDictionary):
         return super().at_frequency(frequency_hz)
 
     def wavefronts(self, indices: ArrayLike) -> Array:
-        """The plane waves (count × 5) that these columns equal, but for a constant phase."""
+        """The plane waves (count × 5) of these columns. Each equals its column up to a constant phase."""
         cells = np.arange(self.angles)[as_indices(indices)]
         wavefronts = np.zeros((len(cells), 5))
         wavefronts[:, ANGLES] -= self._grid_angles(cells)
         return self._facing(wavefronts)
 
     def off_grid(self, offsets: ArrayLike = 0.0, vertical_offsets: ArrayLike = 0.0) -> Operator:
-        """F(Δθ) of (17), with entries exp(−jπ n (θₘ + Δθₘ)), from one offset per column."""
+        """The dictionary with entries exp(−jπ n (θₘ + Δθₘ)), for one offset Δθₘ per column; TS-JBE's (17)."""
         moved, shifts = self._moved(offsets, 0.0, vertical_offsets)
         if not len(moved):
             return self
@@ -64,7 +67,7 @@ class FarFieldDictionary(GridDictionary):
     def derivative(
         self, offsets: ArrayLike = 0.0, vertical_offsets: ArrayLike = 0.0, vertical: bool = False
     ) -> Operator:
-        """Each column's derivative by its own θ, or by its vertical θ, on the grid or at these offsets."""
+        """Each column's derivative with respect to its own θ, or its vertical θ, on the grid or at these offsets."""
         aperture, axis = self.aperture, int(vertical)
         scale = aperture.beams[1 - axis] / aperture.shape[1 - axis] * self.frequency_hz / aperture.carrier_hz
         steps = aperture.grid_positions[axis] * scale

@@ -21,16 +21,16 @@ from ..threads import MOST_SHARES, shares, thread_count, threaded_map
 from ..waves import ANGLES, BEARINGS, within_horizon
 from .nonuniform import from_modes, to_modes
 
-_LANES = 4  # transforms that the FFT runs side by side in one vector, and columns that fill one cache line
+_LANES = 4  # the FFT runs this many transforms in one SIMD vector, and this many columns fill one cache line
 
 
 class GridDictionary(Operator):
     """Unit-modulus atoms on a uniform grid of angles, ring by ring.
 
-    Atom (s, m) is ring s's first atom, times column m of a DFT, times a phase of its own. A subclass supplies the
-    first atoms and those phases. Away from the carrier the DFT's frequencies stretch, which makes it a chirp-z
-    transform. Elements that leave out places of a lattice are some rows of that DFT, and those on no lattice take a
-    non-uniform FFT. Atoms that are `on_the_fly` have no such form, and cost O(N) each.
+    Atom (s, m) is the first atom of ring s, times column m of a DFT, times a constant phase. A subclass supplies the
+    first atoms and those phases. Away from the carrier the DFT becomes a chirp-z transform. Elements on a lattice with
+    gaps use a subset of the DFT's rows, and elements on no lattice use a non-uniform FFT. If `on_the_fly` is set, the
+    atoms have no such form: they are computed in each product, at O(N) each.
     """
 
     unit_modulus = True
@@ -58,16 +58,19 @@ class GridDictionary(Operator):
         raise NotImplementedError
 
     def at_frequency(self, frequency_hz: float) -> Self:
-        """The same wavefronts at another subcarrier, with their beam squint. A product costs about four times more."""
+        """The same sources at another subcarrier, with beam squint. A product takes about four times as long."""
         shifted = copy(self)
         shifted.frequency_hz, shifted._tables = positive("frequency_hz", frequency_hz), {}
         return shifted
 
     def matches(self, y: ArrayLike) -> Iterator[tuple[slice, Array]]:
-        """Qᴴ Y a few rings at a time, as (rings, rings × angles × batch), for searches that need not store it all."""
+        """Yield the correlations Qᴴ Y a few rings at a time, so that a search need not store them all.
+
+        Each item is a slice of the rings, and their correlations as rings × angles × batch.
+        """
         y = np.ascontiguousarray(self._operand(y, self.shape[0]))
         each = self.angles * y.shape[1]
-        # Rings that are large or many enough for threads come in numbers that keep every thread busy.
+        # If the rings are large or numerous, take enough at a time to keep every thread busy.
         shared = each >= CACHED_ENTRIES or (each * self._ring_count > TILE_ENTRIES and thread_count() > 1)
         entries = max(TILE_ENTRIES, thread_count() * _step_entries(self.grid_shape, 1)) if shared else CACHED_ENTRIES
         if not self.aperture.on_lattice:  # each non-uniform FFT is planned anew
@@ -89,7 +92,7 @@ class GridDictionary(Operator):
         return angles
 
     def _facing(self, wavefronts: Array) -> Array:
-        """In place: on a curved aperture the bearing shows at any range, so atoms on the fly come from their tilt."""
+        """Set each bearing to the atom's own angles, in place, if `on_the_fly`. A curved aperture needs that."""
         if self.on_the_fly:
             wavefronts[:, BEARINGS] = within_horizon(wavefronts[:, ANGLES])
         return wavefronts
@@ -114,12 +117,12 @@ class GridDictionary(Operator):
         return self._tables[dtype]
 
     def _chirps(self, rings: slice, dtype: np.dtype[Any]) -> Array:
-        """The rings' first atoms where the transform takes them: on a lattice, at all of its places."""
+        """The rings' first atoms as the transform needs them. On a lattice they have an entry for every grid point."""
         first, aperture = self._first_atoms(rings, dtype), self.aperture
         return aperture.cells.summed(first).reshape(len(first), -1) if aperture.on_lattice else first
 
     def _steps(self, rings: slice, columns: slice, dtype: np.dtype[Any]) -> Iterator[tuple[slice, Array, Array]]:
-        """A few rings at a time, with their first atoms and room to transform them."""
+        """Yield a few rings at a time, with their first atoms and a buffer in which to transform them."""
         stored, width, room = self._factors(dtype)[0], columns.stop - columns.start, None
         for step in tiles(rings.stop, self.angles * width, _step_entries(self.grid_shape, width), start=rings.start):
             first = self._chirps(step, dtype) if stored is None else stored[step]
@@ -206,7 +209,7 @@ class GridDictionary(Operator):
 
     @property
     def _turns(self) -> Array:
-        """2 × N: by how much each element's phase turns from one angle of the grid to the next."""
+        """Each element's phase step in cycles (2 × N) from one angle of the grid to the next."""
         return self.aperture.turns(self.oversampling) * (self.frequency_hz / self.aperture.carrier_hz)
 
     def _transform(self, room: Array, to_angles: bool) -> None:
@@ -227,14 +230,14 @@ class GridDictionary(Operator):
 
 
 def _step_entries(grid_shape: tuple[int, int], width: int) -> int:
-    """What stays in the cache, but at least a ring, and on a line enough rings to fill the FFT's lanes."""
+    """The entries to transform at once: a cache's worth, but at least one ring and enough to fill the SIMD lanes."""
     rows, columns = grid_shape
     return max(CACHED_ENTRIES, rows * columns * width, lcm(_LANES, width) * columns)
 
 
 @lru_cache(maxsize=64)
 def _tasks(grid_shape: tuple[int, int], rings: int, batch: int) -> tuple[list[slice], list[slice]]:
-    """Groups of columns and shares of the rings. Each pair of them is one thread's task."""
+    """Groups of the batch's columns, and groups of rings. Each pair of groups is one thread's task."""
     angles = grid_shape[0] * grid_shape[1]
     groups = list(tiles(batch, angles, max(CACHED_ENTRIES, _LANES * angles)))
     width = groups[0].stop if groups else 0

@@ -18,7 +18,7 @@ def to_modes(turns: Array, values: Array, shape: tuple[int, int], sign: int) -> 
 
 
 def to_centred_modes(turns: Array, values: Array, shape: tuple[int, int], sign: int) -> Array:
-    """The same with rows and columns counted from the middle, as `fftshift` leaves them."""
+    """`to_modes` with rows and columns counted from the middle, in the order of `fftshift`."""
     return _transformed(1, turns, values.reshape(-1, values.shape[-1]), shape, sign).reshape(*values.shape[:-1], *shape)
 
 
@@ -40,7 +40,7 @@ def _transformed(kind: int, turns: Array, data: Array, shape: tuple[int, int], s
     sides = shape[shape[0] == 1 :]
     if not len(data):
         return np.zeros((0, *(sides if kind == 1 else turns.shape[1:])), data.dtype)
-    # A point's rounding turns the last mode by their number times as much, which rules out single precision.
+    # A position's rounding error grows with the number of modes, so the transform runs in double precision.
     precision = max(_PRECISIONS[data.dtype.char], 1e-15 * max(sides))
     # One thread, because OpenMP's own do not survive a fork.
     plan = Plan(kind, sides, len(data), precision, sign, nthreads=1)

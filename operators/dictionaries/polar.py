@@ -20,18 +20,22 @@ from .spherical import Parameter, WaveDictionary, parameter_column
 
 
 class PolarDictionary(GridDictionary):
-    """Q: unit-modulus chirps on a grid of angles, ring by ring. Shape N × (angles · rings).
+    """The polar-domain dictionary Q: near-field steering vectors on a grid of angles and rings, N × (angles · rings).
 
-    On a line, with x measured from the centre, the atom of ring s at angle ϑ is exp(j2π/λ · (x ϑ − x² cₛ/2)). Its
-    curvature cₛ = (1 − ϑ²)/r = s/Z is the same all round the ring (`Aperture.first_ring_m` is Z). With A =
-    `oversampling` · N angles, ϑₘ = (2m + 1 − A)/A times λ/2d. A plane has that grid along both axes, row by row.
+    On a line, with x measured from the centre, the atom of ring s at angle ϑ is exp(j2π/λ · (x ϑ − x² cₛ/2)). All atoms
+    of a ring have the curvature cₛ = (1 − ϑ²)/r = s/Z, where Z is `Aperture.first_ring_m`. The A = `oversampling` · N
+    angles are ϑₘ = (2m + 1 − A)/A · λ/2d, for element spacing d. A plane has that grid along both axes, row by row.
+    Other layouts have the angles of `Aperture.beams`.
 
-    `rings` is a count, or untilted wavefronts (rings × 5) whose exact bends are used: see `covering`. A ring is a
-    chirp times a DFT, so a product costs O(rings · A log A).
+    Columns are ordered ring by ring. A ring is a chirp times a DFT, so a product costs O(rings · A log A).
 
-    Other layouts have the angles of `Aperture.beams`, at the same cost. On a curved one a wave's bearing shows at any
-    range: with a count of rings, or with `facing`, each atom comes from its own angles, and a product costs O(N) an
-    atom. Otherwise it has its ring's bearing.
+    Args:
+        elements: An `Aperture`, or a number of elements together with `carrier_hz`.
+        rings: The number of rings, in the Fresnel approximation. Or wavefronts with zero angles (rings × 5), whose
+            exact spherical shapes are used: see `covering`.
+        oversampling: Angles per beamwidth, along each axis.
+        facing: On a curved aperture, give each atom the bearing of its own angles instead of its ring's. A product then
+            costs O(N) per atom. This is always done there if `rings` is a number.
     """
 
     _sign = 1
@@ -64,7 +68,11 @@ class PolarDictionary(GridDictionary):
     def covering(
         cls, aperture: Aperture, min_range_m: float, *, oversampling: int = 1, dtype: DTypeLike = np.complex128
     ) -> PolarDictionary:
-        """With rings for every source beyond `min_range_m`: the cross term on a plane, the cubic term close by."""
+        """A dictionary whose rings cover every source beyond `min_range_m`.
+
+        The rings are exact spherical waves, so they include the cross term on a plane and the cubic term at short
+        range.
+        """
         return cls(aperture, rings=covering_rings(aperture, min_range_m), oversampling=oversampling, dtype=dtype)
 
     def wavefronts(self, indices: ArrayLike) -> Array:
@@ -75,7 +83,10 @@ class PolarDictionary(GridDictionary):
         return self._facing(wavefronts)
 
     def off_grid(self, angle: ArrayLike = 0.0, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0) -> Operator:
-        """Q(Δφ̄, Δr̄) of (17), from one offset per atom. Atoms that stay on the grid stay in the FFT."""
+        """The dictionary with an offset in direction cosine and curvature (1/m) for each atom; TS-JBE's (17).
+
+        Atoms whose offsets are zero still use the FFT.
+        """
         moved, offsets = self._moved(angle, curvature, vertical_angle)
         if not len(moved):
             return self
@@ -85,7 +96,7 @@ class PolarDictionary(GridDictionary):
     def derivative(
         self, parameter: Parameter, angle: ArrayLike = 0.0, curvature: ArrayLike = 0.0, vertical_angle: ArrayLike = 0.0
     ) -> Operator:
-        """Each atom's derivative by its own `parameter`, on the grid or at these offsets."""
+        """Each atom's derivative with respect to its own `parameter`, on the grid or at these offsets."""
         if (
             self.exact or self.on_the_fly
         ) and parameter == "curvature":  # the only derivative that differs from ring to ring

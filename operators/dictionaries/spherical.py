@@ -1,4 +1,4 @@
-"""Atoms at any wavefronts, computed on the fly."""
+"""A dictionary of steering vectors at arbitrary wavefronts, computed during each product."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ def parameter_column(parameter: str) -> Array:
 
 
 class WaveDictionary(Tiled):
-    """One column per wavefront (count × 5, see `waves`), computed whenever a product needs it.
+    """Steering vectors at arbitrary wavefronts, elements × count, computed during each product.
 
-    Columns are exact spherical waves, or their Fresnel approximation without `exact`, at `frequency_hz` (by default
-    the carrier). With `derivative_by` they are the derivatives by that parameter. A product costs O(elements × count)
-    and stores one tile.
+    `wavefronts` is count × 5, from `point_sources` or `chirps`. The columns are exact spherical waves, or their Fresnel
+    approximation if `exact` is false, at `frequency_hz` (by default the carrier). With `derivative_by` they are the
+    derivatives with respect to that parameter. A product costs O(elements × count) and stores one tile.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class WaveDictionary(Tiled):
         super().__init__((aperture.elements, len(self.wavefronts)), complex_dtype(dtype))
 
     def derivative(self, parameter: Parameter) -> WaveDictionary:
-        """Each column's derivative by its own `parameter`, with the bearing held."""
+        """Each column's derivative with respect to its own `parameter`, at a fixed bearing."""
         if len(self._by):
             raise ValueError("these columns are already derivatives, and second derivatives are not offered")
         options: dict[str, Any] = {"exact": self.exact, "frequency_hz": self.frequency_hz, "dtype": self.dtype}

@@ -1,4 +1,4 @@
-"""The laws that every operator obeys, checked with random products."""
+"""Checks of the properties that every operator must have, using random products."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,9 +30,9 @@ def _refusals_as_failures() -> Iterator[None]:
 def assert_same_operator(a: Any, b: Any, *, rtol: float | None = None, atol: float = 0.0, seed: int = 0) -> None:
     """Raise `AssertionError` unless A and B are the same matrix, without building either.
 
-    Each is an array, a sparse matrix or any operator. They are compared on a few Gaussian vectors, forwards and
-    through the adjoint, which estimates ‖A − B‖ against ‖B‖ in the Frobenius norm. `rtol` is 1e-9 by default, and 2e-4
-    in single precision. `atol` is the error allowed in an entry, for matrices that cancel to nothing.
+    Each may be an array, a sparse matrix or any operator. Their products and adjoint products with a few Gaussian
+    vectors are compared, which estimates ‖A − B‖/‖B‖ in the Frobenius norm. `rtol` bounds that ratio; by default it is
+    1e-9, or 2e-4 in single precision. `atol` is an absolute tolerance per entry, for matrices that cancel to zero.
     """
     a, b = as_operator(a), as_operator(b)
     _require(a.shape == b.shape, f"the shapes differ: {a.shape} against {b.shape}")
@@ -46,12 +46,15 @@ def assert_same_operator(a: Any, b: Any, *, rtol: float | None = None, atol: flo
 def check_operator(
     operator: Any, reference: Any = None, *, rtol: float | None = None, atol: float = 0.0, seed: int = 0
 ) -> None:
-    """Raise `AssertionError`, naming the law, unless `operator` behaves as a matrix, and as `reference` if given.
+    """Raise `AssertionError` unless `operator` behaves as a matrix, and equals `reference` if that is given.
 
-    The laws: products are linear, leave their operand alone, keep its precision and agree between blocks and vectors;
-    ⟨A x, y⟩ = ⟨x, Aᴴ y⟩; `H`, `T` and `conj` agree with A; and so does each shortcut (`columns`, `combination`,
-    `column_norms`, `gram`, `unitary_scale`, `unit_modulus`, `to_dense`, `stored` and `posterior`). A large operator is
-    checked on a sample of its columns and is never stored. Tolerances are those of `assert_same_operator`.
+    The message names the property that fails. Products must be linear, leave their operand unchanged, keep its
+    precision, and agree between blocks and vectors. ⟨A x, y⟩ must equal ⟨x, Aᴴ y⟩. `H`, `T`, `conj` and every shortcut
+    must agree with A: `columns`, `combination`, `column_norms`, `gram`, `unitary_scale`, `unit_modulus`, `to_dense`,
+    `stored` and `posterior`.
+
+    A large operator is checked on a sample of its columns, and is never stored. The tolerances are those of
+    `assert_same_operator`.
     """
     operator = as_operator(operator)
     judge = _Judge(np.random.default_rng(seed), rtol, atol, (operator.dtype,))
@@ -89,7 +92,7 @@ class _Judge:
         return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
 
     def same(self, got: Array, expected: Array, complaint: str, terms: float = 1, size: float | None = None) -> None:
-        """Each entry sums `terms` entries of the matrix. The error is set against `size`, by default ‖expected‖."""
+        """Compare relative to `size`, by default ‖expected‖. Each value is a sum of `terms` entries of the matrix."""
         got, expected = np.asarray(got), np.asarray(expected)
         _require(got.shape == expected.shape, f"{complaint}: shape {got.shape} against {expected.shape}")
         rtol = self.rtol

@@ -23,7 +23,7 @@ Shape = int | tuple[int, ...]
 
 
 class Expression(NamedTuple):
-    """An operator, the matrix that NumPy builds by the same steps, and a bound on the entries that they sum."""
+    """An operator, the matrix that NumPy builds by the same steps, and a bound on the terms summed in any entry."""
 
     operator: Operator
     matrix: Array
@@ -31,7 +31,7 @@ class Expression(NamedTuple):
 
 
 def sizes(largest: int = 6, smallest: int = 1) -> st.SearchStrategy[int]:
-    """Side lengths."""
+    """Numbers of rows or columns, from `smallest` to `largest`."""
     return st.integers(smallest, largest)
 
 

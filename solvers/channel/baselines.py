@@ -1,4 +1,4 @@
-"""Baselines that are one generic solver on one linear model."""
+"""Baseline estimators that run one generic solver on one linear model: least squares, and any solver on the grid."""
 
 from dataclasses import dataclass, field
 
@@ -49,15 +49,15 @@ class LeastSquaresChannel(Estimator):
 
 @dataclass(frozen=True, kw_only=True)
 class OnGrid(Estimator):
-    """Any generic solver on the polar grid, with everything visible: on a cascade, on D̃₁ = (Eᵀ Q) ⊗ F_M.
+    """Any solver on the polar dictionary Q, with every path fully visible. On a cascade, A is D̃₁ = (Eᵀ Q) ⊗ F_M.
 
-    Subcarriers share their support and have a free gain each.
+    All subcarriers share one support, and each has its own gains.
 
     Attributes:
-        solver: A `Solver`; this is the one word to change.
-        oversampling, bs_oversampling: Angles per element along each axis. They are halved while there are over two
-            million unknowns.
-        squint: Whether each subcarrier has the atoms of its own wavelength, or all have the carrier's.
+        solver: The `Solver` that estimates the gains.
+        oversampling, bs_oversampling: Grid angles per element along each axis, on the aperture and at the BS. They are
+            halved while there are over two million unknowns.
+        squint: Whether each subcarrier has steering vectors at its own wavelength. If false, all use the carrier's.
     """
 
     searches_grid = True
@@ -109,7 +109,7 @@ class OnGrid(Estimator):
                 atoms, bs_atoms = factors[f % len(factors)]
                 cube[f] = atoms.combination(lit, bs_atoms.matmat(gain[lit].T).T).T
             active = np.flatnonzero(gains.any(axis=0))
-            if len(active) > y.shape[1] // 2:  # the answer is not sparse, and only its clear entries are paths
+            if len(active) > y.shape[1] // 2:  # the estimate is not sparse, so report only significant entries
                 variances = solution.variance.reshape(len(models), -1).mean(axis=0)
                 active = np.flatnonzero(power(gains).mean(axis=0) > np.log(len(variances)) * variances)
             gains, (cells, bs_cells) = gains[:, active], np.divmod(active, at_bs.shape[1])

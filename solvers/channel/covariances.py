@@ -37,7 +37,10 @@ def checked_covariance(values: Array) -> Array:
 
 
 def from_training(measurement: Measurement, channels: Array, equalised: bool) -> Separable:
-    """The sample covariance along each axis, with the power in the elements'. `equalised` channels have norm 1."""
+    """The sample covariance along each axis; the elements' factor carries the power.
+
+    If `equalised` is set, each channel is first scaled to norm 1.
+    """
     shape = (*measurement.observations.shape[:2], measurement.aperture.elements)
     sums = [np.zeros((side, side), complex) for side in shape]
     for tile in tiles(len(channels), channels[0].size):

@@ -14,7 +14,8 @@ from fresnelops.operators.waves import ANGLE, BEARING, CURVATURE, path_lengths
 
 from .measurement import Measurement
 
-_WIDEST_BEARING = 0.9  # nearer to endfire a curvature stands for a range inside the array, and the cubic term is small
+# Nearer to endfire, a curvature would imply a range inside the array, and the cubic term is small.
+_WIDEST_BEARING = 0.9
 _PARAMETERS = np.array([ANGLE, CURVATURE])
 
 
@@ -76,7 +77,7 @@ class FreeGains:
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        """Kaufman's: the Jacobian at fixed gains, less its part that a change of the gains would follow."""
+        """Kaufman's approximation: the Jacobian at fixed gains, minus the part that a change of the gains absorbs."""
         aperture, (count, subarrays) = self.measurement.aperture, self.ridge.shape
         profiles, weights = self.waves.to_dense().T, self.gains
         if subarrays > 1:

@@ -24,13 +24,14 @@ from .result import Estimate
 
 @dataclass(frozen=True, kw_only=True)
 class GridSBL(OnGrid):
-    """`DenseSBL` on the polar grid, with one right-hand side for each DFT beam of the base station and each delay.
+    """The method `sbl`: `DenseSBL` on the polar grid, with a right-hand side for each BS DFT beam and each delay.
 
-    A gain's variance is its atom's times that of its beam and delay, so one P × P covariance serves all antennas and
-    subcarriers. Where beam squint matters the band is cut into sub-bands, each with its own atoms and covariance.
+    The prior variance of a gain is the variance of its atom times the power of its beam and delay. One P × P
+    covariance, for P pilots, therefore serves all antennas and subcarriers. If beam squint matters, the band is split
+    into sub-bands, each with its own atoms and covariance.
 
-    Another `solver` runs as in `OnGrid`. So does a pruning `SBL` where the covariances would not fit in memory, which
-    is beyond about 1,400 pilots on one carrier.
+    With any other `solver` it behaves as `OnGrid`. If the covariances would not fit in memory, which is beyond about
+    1,400 pilots on one carrier, it runs `OnGrid` with `SBL`, which prunes.
     """
 
     solver: Solver = field(default_factory=DenseSBL)
@@ -86,7 +87,7 @@ class GridSBL(OnGrid):
                 gains[members] = fft.ifft2(mean.T.reshape(len(members), y.shape[1], -1), axes=(0, 1), norm="ortho")
                 for f in members:
                     cube[f] = grid.combination(fit.columns, gains[f].T).T
-            # An atom is a path if it brings more than the best of the noise would.
+            # An atom is reported as a path if its energy exceeds what the best atom would explain of pure noise.
             energies = power(gains).sum(axis=(0, 1)) * problems[0].column_energies[fit.columns]
             strongest = largest(energies, (y.shape[2] + 1) // 2)
             clear = strongest[energies[strongest] > np.log(polar.shape[1]) * fit.noise_variance]

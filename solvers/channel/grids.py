@@ -1,4 +1,4 @@
-"""The search grids of the methods that start from one."""
+"""The dictionaries and sub-bands that the grid-based methods search."""
 
 from math import ceil
 
@@ -13,8 +13,8 @@ from fresnelops.operators.rings import covering_rings, ring_count
 from .measurement import Measurement
 
 _SQUINT_RAD = 0.8
-_MANY_RINGS = 1000  # from the aperture's own size outward: a line of 610 elements, or a square of 82 × 82
-_LEAST_ATOM_BYTES = 50  # that any method holds for each atom of its grid
+_MANY_RINGS = 1000  # covering all ranges beyond the aperture's size takes this many for a line of 610, or 82 × 82
+_LEAST_ATOM_BYTES = 50  # every method needs at least this much memory per atom of its grid
 
 
 def needs_many_rings(aperture: Aperture) -> bool:
@@ -34,9 +34,10 @@ def bs_grid(measurement: Measurement, oversampling: int = 1) -> PolarDictionary:
 
 
 def sub_bands(measurement: Measurement) -> list[tuple[Array, float]]:
-    """Runs of subcarriers, each with a frequency whose atoms serve them all: the carrier, where that is near enough.
+    """Groups of adjacent subcarriers, each with one frequency at which to compute its atoms.
 
-    Within a run, beam squint turns the phase at the aperture's edge by under 0.8 rad from any direction.
+    Within a group, beam squint changes the phase at the aperture's edge by under 0.8 rad for any direction. If the
+    whole band is that close to the carrier, there is one group, at the carrier.
     """
     frequencies, order = measurement.frequencies_hz, np.argsort(measurement.frequencies_hz)
     reach_hz = _SQUINT_RAD * speed_of_light / (np.pi * measurement.aperture.diameter_m)

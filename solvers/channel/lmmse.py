@@ -18,26 +18,28 @@ from .measurement import Measurement
 from .result import Estimate
 from .validation import dimensions, numeric
 
-_FACTORISED_PILOTS = 2048  # of a white prior; beyond them, half as many show the levels and the rest is matrix-free
-_GRAM_ENTRIES = 1 << 27  # pilots × elements, which lowers that count on a large aperture
-_LIKELY_SNR_DB, _SNR_SPREAD_DB = 15.0, 15.0  # decide where the data cannot, as with orthogonal pilots
+# With a white R and more pilots, the power and σ² come from half this many, and the estimate uses `Operator.posterior`.
+_FACTORISED_PILOTS = 2048
+_GRAM_ENTRIES = 1 << 27  # the most pilots × elements, which lowers that limit on a large aperture
+_LIKELY_SNR_DB, _SNR_SPREAD_DB = 15.0, 15.0  # a prior on the SNR, for when the data leave it open (orthogonal pilots)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Lmmse(Estimator):
-    """ĥ = R Aᴴ (A R Aᴴ + σ²I)⁻¹ y for a channel of zero mean and covariance R = E[h hᴴ], seen through the pilots A.
+    """The LMMSE estimate ĥ = R Aᴴ (A R Aᴴ + σ²I)⁻¹ y, for y = A h + noise and a zero-mean channel with R = E[h hᴴ].
 
-    By default R is white. Its power, and σ² unless it is given, are those that make y most probable. `expected_nmse` is
-    the posterior's error over its power, and holds as far as R does. For P pilots and N elements a run costs
-    O(P² N + P³), and a covariance of n rows adds O(n³).
+    By default R is white. Its power, and σ² unless that is given, are then estimated from y. `expected_nmse` is the
+    posterior's expected squared error divided by the channel's expected energy, and is only as accurate as R. A run
+    costs O(P² N + P³) for P pilots and N elements. A covariance with n rows adds O(n³).
 
     Attributes:
-        covariance: N × N over the elements, with BS antennas and subcarriers independent; or over all entries of the
-            channel, in the order of `channel.ravel()`.
-        training: Channels along the first axis, in place of a covariance. R is the Kronecker product of their sample
-            covariances over elements, BS antennas and subcarriers. The first needs many more than N rows to be right.
-        rescale: Whether to learn the channel's power from y here too, as where the path loss differs from user to user.
-            Each training channel then counts the same.
+        covariance: R, either N × N over the elements, with BS antennas and subcarriers independent, or over all entries
+            of the channel, in the order of `channel.ravel()`.
+        training: Channels stacked along the first axis, instead of `covariance`. R is the Kronecker product of their
+            sample covariances over elements, BS antennas and subcarriers. The first of these needs many more than N
+            samples to be accurate.
+        rescale: Whether to estimate the power of a given or trained R from y, for users with different path losses. The
+            training channels are then normalised to equal power.
     """
 
     layouts = "ignored"
@@ -111,7 +113,7 @@ class Lmmse(Estimator):
 class _Filtered(NamedTuple):
     """Data whose column k has the covariance scale · powers[k] · S + noise · I, where S = `vectors` D `vectors`ᴴ.
 
-    The estimate is R Aᴴ `vectors` `weighted`. Each unit of ‖R Aᴴ vector‖² takes `explained` from the prior's error.
+    The estimate is R Aᴴ `vectors` `weighted`. Its error is the prior's minus Σᵢ `explained`ᵢ ‖R Aᴴ `vectors`ᵢ‖².
     """
 
     vectors: Array
@@ -184,7 +186,7 @@ def _filtered(covariance: Array, y: Array, powers: Array, rescale: bool, noise: 
 
 
 def _levels(signal: Array, energies: Array, scale: float | None, noise: float | None) -> tuple[float, float]:
-    """The most probable of whichever is not given, where each of the `energies` has the mean scale · signal + noise."""
+    """The MAP estimates of `scale` and `noise`, where None. Each of `energies` has the mean scale · signal + noise."""
     noise = None if noise is None else max(noise, NOISE_FLOOR * float(energies.mean()))
     if scale is not None and noise is not None:
         return scale, noise

@@ -19,12 +19,12 @@ from .measurement import Measurement
 from .reporting import Status, run, summarise
 from .result import Estimate
 
-_STEPS = 5  # of descent, between prunings
+_STEPS = 5  # Levenberg-Marquardt steps between prunings
 
 
 @dataclass(frozen=True, kw_only=True)
 class PSomp(OnGrid):
-    """Simultaneous OMP on the carrier's polar grid, with a free gain per subcarrier."""
+    """P-SOMP: simultaneous OMP on the polar dictionary at the carrier, with a free gain on each subcarrier."""
 
     links = ("array",)
     takes_planar = False
@@ -36,11 +36,13 @@ class PSomp(OnGrid):
 
 @dataclass(frozen=True, kw_only=True)
 class PSigw(PSomp):
-    """P-SOMP, then descent on every atom's angle and curvature with the gains eliminated, pruning weak atoms.
+    """P-SIGW: P-SOMP, then off-grid refinement of every atom's angle and curvature, with weak atoms pruned.
+
+    The gains are eliminated by least squares during the refinement.
 
     Attributes:
-        false_alarms: How many atoms of pure noise may be expected to escape the pruning.
-        max_iterations: Rounds of descent and pruning.
+        false_alarms: The expected number of atoms that fit only noise and yet survive the pruning.
+        max_iterations: The most rounds of refinement and pruning.
     """
 
     false_alarms: float = 0.001
@@ -81,7 +83,7 @@ class Waves:
             fit = levenberg_marquardt(state.fit, _STEPS, 0.1 * noise)
             weakest = (row_power(fit.gains) / power(fit.whitener).sum(axis=0)).argmin()
             others = np.delete(np.arange(len(fit.gains)), weakest)
-            # Two atoms that share one path both matter until the survivor has moved between them.
+            # If two atoms share one path, dropping one looks harmful until the other has been refined.
             rival = levenberg_marquardt(fit.only(others), _STEPS, 0.1 * noise) if len(others) else None
             if rival and rival.cost < fit.cost + threshold * noise:
                 fit = rival

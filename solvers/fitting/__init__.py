@@ -1,1 +1,1 @@
-"""Nonlinear least squares, with no radio terms."""
+"""Nonlinear least squares, independent of the radio model."""

@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt descent on any least-squares fit that can linearise itself."""
+"""The Levenberg-Marquardt algorithm, for any least-squares problem that provides its normal equations."""
 
 from typing import Protocol, Self, TypeVar
 
@@ -31,10 +31,11 @@ Point = TypeVar("Point", bound=LeastSquaresPoint)
 def levenberg_marquardt(
     point: Point, steps: int, least_gain: float, damping: float = 1e-4, *, least_sequel: float = 0.0
 ) -> Point:
-    """At most `steps` steps downhill, stopping once a step promises to lower the cost by under `least_gain`.
+    """Take at most `steps` steps, and stop when the predicted decrease of the cost is at most `least_gain`.
 
-    A step that fails is tried again with more damping, which shortens it and turns it toward the gradient. Where a
-    step kept its promise the next has little left to gain; below `least_sequel`, its Jacobian is saved.
+    A step that does not lower the cost is retried with more damping, which shortens it and turns it toward the
+    gradient. If a step achieves about its predicted decrease, the next will achieve little. The descent stops, without
+    computing another Jacobian, if that next decrease is expected to be below `least_sequel`.
     """
     for _ in range(steps):
         curvature, gradient = point.normal_equations

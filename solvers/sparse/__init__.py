@@ -1,1 +1,1 @@
-"""Sparse solvers that know only a linear operator and a prior."""
+"""Solvers for y = A x + noise that need only a linear operator and a prior."""

@@ -1,4 +1,4 @@
-"""Power spectra as non-negative sums of bumps."""
+"""The spectrum model of `DiffuseSBL`: prior variances as a non-negative sum of smooth bumps."""
 
 from dataclasses import dataclass
 from functools import lru_cache, reduce
@@ -11,8 +11,8 @@ from scipy.sparse import csr_array, hstack
 from fresnelops.operators.arrays import Array
 
 _NARROWEST, _WIDENING = 1.0, 3.5  # the standard deviation of the first bump in cells, and the factor to the next
-_SPACING, _REACH = 1.2, 3  # between the centres of bumps, and to their ends, in standard deviations
-_STORED_CELLS = 128  # up to which a dense product along an axis is the quicker one
+_SPACING, _REACH = 1.2, 3  # in standard deviations: the distance between bumps, and where a bump is cut off
+_STORED_CELLS = 128  # up to this many cells along an axis, a dense matrix is faster than a sparse one
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Bumps:
     Attributes:
         factors: For each axis a matrix of cells × bumps, dense or sparse, whose columns add up to one.
         cells: For each weight, how many independent cells its bump covers.
-        first: The weights to start from, as shares of the data's power.
+        first: The initial weights, as shares of the data's power.
     """
 
     factors: tuple[Any, ...]
@@ -59,7 +59,7 @@ def bumps_on_grids(grid: tuple[int, ...], count: int) -> Bumps:
 
 
 def _ladder(side: int) -> tuple[Any, Array, Array]:
-    """The bumps of one axis, the cells that each covers, and weights that give each width the same power."""
+    """One axis's bumps, the cells that each covers, and initial weights that give each width equal power."""
     widths = [0.0] + [_NARROWEST * _WIDENING**step for step in range(20) if _NARROWEST * _WIDENING**step < side / 5]
     families = [_family(side, width) for width in widths]
     counts, matrix = [family.shape[1] for family in families], csr_array(hstack(families), dtype=float)

@@ -14,10 +14,11 @@ from fresnelops.operators.budget import TILE_ENTRIES, tiles
 from .problem import NOISE_FLOOR, Problem, Solution, largest, row_power
 from .solver import Solver
 
-_FIRST_NOISE = 0.5  # of the data's power; from above, the strong columns settle before the weak ones can take noise
-_OVERFIT = 1.4  # what a degree of freedom of the fit really takes, since its variance was chosen on the same data
-_FADED = 0.05  # of the mean share of the fit, below which a column is dropped to save time
-_SINGLE_PRECISION_NOISE = 2e-3  # of the data's power; under it, rounding would be larger than the noise
+# As a share of the data's power; starting high lets strong columns converge before weak ones fit noise.
+_FIRST_NOISE = 0.5
+_OVERFIT = 1.4  # inflates the fit's degrees of freedom, because the variances were learned from the same data
+_FADED = 0.05  # a column is dropped, for speed, below this fraction of the columns' mean degrees of freedom
+_SINGLE_PRECISION_NOISE = 2e-3  # as a share of the data's power; below it, rounding would exceed the noise
 _COLUMNS_A_ROW = 8
 _SEARCHED_SIDES = 8
 
@@ -33,26 +34,27 @@ class SharedFit(NamedTuple):
 
 
 def working_columns(rows: int, problems: int) -> int:
-    """The most columns that `DenseSBL` holds of each of these problems."""
+    """The largest number of columns that `DenseSBL` stores for each of `problems` problems with `rows` rows."""
     return max(_COLUMNS_A_ROW * rows, TILE_ENTRIES // (rows * problems**2))
 
 
 @dataclass(frozen=True, kw_only=True)
 class DenseSBL(Solver):
-    """SBL that holds no column to a threshold: entry (i, k) of X has the variance γᵢ λₖ, and all are learned.
+    """SBL without a detection threshold, for an X that is compressible but not sparse.
 
-    It suits an X that is only compressible, where `SBL` would prune most of the signal. γᵢ ← γᵢ |aᵢᴴC⁻¹y|²/(aᵢᴴC⁻¹aᵢ)
-    with C = A Γ Aᴴ + σ²I, summed over the right-hand sides. Run to its end, that rule would fit the noise, so it stops
-    once the noise level has settled. `blocks` has no effect.
+    `SBL` would prune most of such a signal. Here entry (i, k) of X has the prior variance γᵢ λₖ, and both factors are
+    learned. With C = A Γ Aᴴ + σ²I and sums over the right-hand sides, the update is γᵢ ← γᵢ |aᵢᴴC⁻¹y|²/(aᵢᴴC⁻¹aᵢ). Run
+    to convergence it would fit the noise, so the solver stops once its noise estimate has settled. `blocks` has no
+    effect.
 
-    An iteration costs O(R² S) for R rows and S columns, in single precision while the noise allows.
-    S is at most 8 R, or what fills 8 MiB; of
-    a larger operator it holds the columns that match best, and exchanges them as the fit proceeds.
+    An iteration costs O(R² S) for R rows and S stored columns, in single precision if the SNR allows. S is at most 8 R,
+    or as many as fill 8 MiB if that is more. From a larger operator the solver stores the columns most correlated with
+    the residual, and exchanges them during the fit.
 
     Attributes:
-        penalty: A column's variance grows only where it matches 1 + `penalty` times what chance would. Right-hand sides
-            of like power divide the penalty among them.
-        min_iterations: Before these it does not stop.
+        penalty: A column's variance grows only if its squared correlation is 1 + `penalty` times the expected one. The
+            penalty is divided by the effective number of right-hand sides.
+        min_iterations: The solver does not converge before this many iterations.
     """
 
     max_iterations: int = 40
@@ -71,7 +73,7 @@ class DenseSBL(Solver):
             yield Solution(x, variance, fit.noise_variance, fit.converged)
 
     def shared_steps(self, problems: Sequence[Problem]) -> Iterator[SharedFit]:
-        """The iterations on problems of one operator shape that share γ and the noise, and are not all zero."""
+        """Iterate on several problems that share γ and σ². Their operators have one shape, and some y is nonzero."""
         first, (rows, total) = problems[0], problems[0].operator.shape
         level = sum(problem.y_energy for problem in problems) / sum(problem.y.size for problem in problems)
         units, room = np.sqrt(first.inverse_energies), working_columns(rows, len(problems))
@@ -112,7 +114,7 @@ class DenseSBL(Solver):
 
 
 class _Part:
-    """One problem with columns of unit norm and data of unit power, in the eigenvectors of its A Γ Aᴴ."""
+    """One problem, normalised to unit column norms and unit data power, with the eigendecomposition of A Γ Aᴴ."""
 
     def __init__(self, problem: Problem, units: Array, level: float) -> None:
         self.operator, self.units = problem.operator, units
@@ -148,7 +150,7 @@ class _Part:
         return 1 / (self.values * self.powers + noise)
 
     def posterior(self, prior: Array, noise: float) -> tuple[Array, Array, Array, Array]:
-        """Each column's match, the match that the model expects of it, and its means and mean variance."""
+        """Each column's squared correlation with C⁻¹Y, its expected value, and its posterior means and variance."""
         weights = self.weights(noise)
         self.unexplained = self.vectors @ like(weights * self.rotated, self.atoms)
         matched = (self.atoms @ self.unexplained.conj()).conj()
@@ -159,8 +161,9 @@ class _Part:
 
 
 def _balanced(parts: list[_Part], noise: float, given: float | None) -> float:
-    """Move every λ toward its best under the present γ, and return the noise variance that goes with them."""
-    noise = noise if given is None else max(given, noise / 10, NOISE_FLOOR)  # it is approached from above too
+    """Update every λ toward its maximum-likelihood value at the current γ, and return the next noise variance."""
+    # A given noise variance is also approached from above.
+    noise = noise if given is None else max(given, noise / 10, NOISE_FLOOR)
     for _ in range(3):
         for part in parts:
             weights = part.weights(noise)

@@ -17,24 +17,26 @@ from .problem import MOST_FITTED, NOISE_FLOOR, Problem, Solution
 from .solver import Solver
 from .strong_columns import Columns
 
-_FIRST_NOISE = 0.5  # of the data's power; from above, strong regions settle before weak ones can take up noise
-_LARGEST_STEP = 20.0  # of the ratio that moves a weight
-_OVERFIT = 0.2  # degrees of freedom that the choice of the variances takes for each one of the fit
-_COMMON_SHARE = 0.3  # of the fields' power, that their common spectrum starts with
+# As a share of the data's power; starting high lets strong regions converge before weak ones fit noise.
+_FIRST_NOISE = 0.5
+_LARGEST_STEP = 20.0  # the bound on the ratio by which a weight is updated
+_OVERFIT = 0.2  # extra degrees of freedom per fitted one, because the variances were learned from the same data
+_COMMON_SHARE = 0.3  # the initial power of the fields' common spectrum, as a share of their total power
 _FEWEST_UPDATES = 6  # the evidence rises slowly while the spectrum is still flat
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DiffuseSolution(Solution):
-    """The posterior under Gaussian rows of x with the learned spectrum.
+    """The posterior of x under a Gaussian prior with the learned power spectrum.
 
     Attributes:
-        prior: The spectrum: the prior variance of each row of x.
-        log_evidence: ln p(y) under it; approximate, since the weak columns count as white.
-        occam: The nats by which that falls short of the likelihood of x: what the spectrum's freedom costs.
-        fitted: The degrees of freedom that each right-hand side gives to the fit.
-        simulated_errors: From a count to that many draws of the posterior's error, as columns × count.
-        weights, updates: The weights of the bumps that another solve starts from, and how often they have moved.
+        prior: The spectrum, which is the prior variance of each row of x.
+        log_evidence: ln p(y) under that prior. It is approximate, because weak columns are treated as white noise.
+        occam: The complexity penalty: the log-likelihood of the estimate x minus `log_evidence`.
+        fitted: The degrees of freedom of the fit, per right-hand side.
+        simulated_errors: A function of a count that draws so many errors from the posterior, as columns × count.
+        weights: The weights of the bumps, from which a solve with this `start` continues.
+        updates: How many times those weights have been updated.
     """
 
     prior: Array
@@ -48,26 +50,28 @@ class DiffuseSolution(Solution):
 
 @dataclass(frozen=True, kw_only=True)
 class DiffuseSBL(Solver):
-    """x is Gaussian with a power spectrum γ = Φ w, where Φ holds bumps of all widths and the weights w are learned.
+    """SBL with a smooth power spectrum: x is Gaussian with variances γ = Φ w, and the weights w are learned.
 
-    Neighbouring columns so share their evidence, which suits clusters of many weak rays. With C = A Γ Aᴴ + σ²I,
+    The columns of Φ are smooth bumps of several widths. Neighbouring entries of x therefore share their evidence, which
+    suits clusters of many weak rays. With C = A Γ Aᴴ + σ²I, the update is
 
         w ← w · Φᵀ|AᴴC⁻¹y|² / Φᵀdiag(AᴴC⁻¹A)
 
-    An iteration takes one product with Aᴴ and factorises C on the S strongest columns, in O(R S min(R, S)) for R rows.
-    S is at most 8 R. The other columns count as white, until conjugate gradients make the last solution exact. Several
-    right-hand sides share the spectrum. `blocks` has no effect. It returns a `DiffuseSolution`.
+    An iteration takes one product with Aᴴ, and factorises C on the S strongest columns in O(R S min(R, S)) for R rows.
+    S is at most 8 R. The other columns are treated as white noise, except in the last iteration, where conjugate
+    gradients make the mean exact. Several right-hand sides share one spectrum. `blocks` has no effect. The result is a
+    `DiffuseSolution`.
 
-    On `Kronecker(a, b)`, each column of a has a spectrum of its own over the columns of b. Their posteriors are taken
-    as independent, so that only covariances of b's size are factorised. a must be small enough to store.
+    On `Kronecker(a, b)`, each column of a has its own spectrum over the columns of b. Their posteriors are treated as
+    independent, so that only covariances of b's size are factorised. The factor a must be small enough to store.
 
     Attributes:
-        grid: The shape of the periodic grid on which the columns lie, in C order; by default one axis. Further columns
-            fill further such grids, as the rings of a polar dictionary do.
-        bumps: In place of a grid, the `Bumps` of consecutive sets of columns.
-        penalty: A single cell's weight grows only where it matches this many times what chance would. A bump of n
-            cells needs `penalty`/√n, and at least 1.
-        tolerance: It stops when an iteration gains fewer nats than this for each degree of freedom of the fit.
+        grid: The shape of the periodic grid on which the columns lie, in C order; by default one axis. If there are
+            more columns, they fill further grids of this shape, as the rings of a polar dictionary do.
+        bumps: An alternative to `grid`: one `Bumps` for each consecutive set of columns.
+        penalty: The weight of a single cell grows only if its squared correlation is this many times the expected one.
+            For a bump of n cells the factor is `penalty`/√n, and at least 1.
+        tolerance: Stop when an iteration raises the log evidence by less than this per degree of freedom of the fit.
     """
 
     max_iterations: int = 40
@@ -140,7 +144,7 @@ class DiffuseSBL(Solver):
 
 
 class _Spectra:
-    """For each column of the mixing matrix a spectrum, which is its own bumps plus its share of common ones."""
+    """One spectrum per column of the mixing matrix: the sum of its own bumps and a share of bumps common to all."""
 
     def __init__(self, families: tuple[Bumps, ...], energies: Array, powers: Array, penalty: float, sides: int) -> None:
         self.families, self.edges = families, np.cumsum([family.size for family in families])[:-1]

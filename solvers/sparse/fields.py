@@ -1,7 +1,8 @@
-"""The Gaussian posterior of X in Y = (a ⊗ B) X + noise, where each column of a has a prior of its own over B's.
+"""The Gaussian posterior of X in Y = (a ⊗ B) X + noise, for `DiffuseSBL`.
 
-B times the rows of X that belong to one column of a is a field. Fields are solved for in turn, with the others held,
-so that only covariances of B's size are factorised. A plain operator is the case a = 1.
+Each column of the mixing matrix a has its own rows of X, with their own prior. B times those rows is called a field.
+The fields are solved for one at a time with the others fixed, so that only covariances of B's size are factorised. An
+operator that is not a Kronecker product is the case a = 1.
 """
 
 from math import sqrt
@@ -14,9 +15,11 @@ from fresnelops.operators.posterior import random_signs
 
 from .strong_columns import Columns, StrongColumns
 
-_MOST_SWEEPS, _SWEEP_NATS = 10, 2.0  # over the fields, and what the last one may still change
-_MOST_STEPS, _STEP_NATS = 30, 0.01  # of conjugate gradients, and what they may leave for each degree of freedom
-_STRONG = (0.3, 0.8)  # for one field and for several, whose factorisations take most of the time
+_MOST_SWEEPS, _SWEEP_NATS = 10, 2.0  # passes over the fields; they stop below this squared change, in noise variances
+# Conjugate-gradient steps; they stop below this squared residual per degree of freedom, in noise variances.
+_MOST_STEPS, _STEP_NATS = 30, 0.01
+# The threshold of `StrongColumns` for one field, and for several, where factorising dominates the time.
+_STRONG = (0.3, 0.8)
 _RIDGE = 0.02
 
 
@@ -31,7 +34,7 @@ class Fields:
         self.values = np.zeros((len(self.gains), *y.shape[1:]), y.dtype)
 
     def if_white(self) -> tuple[float, Array]:
-        """The noise variance, if a has spare rows, and the energy of each field, by a ridge regression on a."""
+        """The noise variance (infinite unless a is tall) and each field's energy, by ridge regression on a."""
         rows, count = self.mixing.shape
         values = np.linalg.solve(self.overlaps + _RIDGE * np.eye(count), self.separated(self.y).reshape(count, -1))
         noise = energy(self.left(self.y, values)) / (self.y[0].size * (rows - count)) if rows > count else np.inf
@@ -42,7 +45,7 @@ class Fields:
         return times_each(self.operator, x.reshape(len(self.gains), -1, x.shape[-1])).astype(self.y.dtype, "C")
 
     def separated(self, y: Array) -> Array:
-        """What each column of a would take of y alone."""
+        """The least-squares coefficient of y on each column of a, taken alone."""
         return ((self.mixing.conj() / self.gains).T @ y.reshape(len(y), -1)).reshape(-1, *y.shape[1:])
 
     def left(self, y: Array, values: Array) -> Array:
@@ -50,14 +53,14 @@ class Fields:
 
 
 class FieldPosterior:
-    """Under one `prior` (fields × columns of B) and noise variance. Making it moves the fields to its mean.
+    """The posterior for a `prior` (fields × columns of B) and noise variance. It sets `fields.values` to its mean.
 
     Attributes:
         weighted: C⁻¹ times the data of each field, for its covariance C = B Γ Bᴴ + σ²I/‖a‖².
         expected: bᴴC⁻¹b of each field and column.
         fitted: The degrees of freedom of each right-hand side.
         left: The residual's energy.
-        occam: The Occam factor in nats, as for complex data.
+        occam: The complexity penalty (log-likelihood of the mean minus log evidence), as for complex data.
     """
 
     def __init__(self, fields: Fields, prior: Array, noise: float) -> None:
@@ -68,7 +71,8 @@ class FieldPosterior:
         ]
         self.expected = np.array([covariance.expected for covariance in self._covariances])
 
-        # Taken alone, fields with like columns of a each pay for what they share. That is known where they are white.
+        # Treating fields as independent overcounts ln det C if their columns of a are correlated. This correction is
+        # exact for white fields.
         _, rows, sides = fields.y.shape
         shares = np.array([covariance.fitted / rows for covariance in self._covariances]).clip(0, 1 - 1e-9)
         roots = np.sqrt(shares / (1 - shares) / fields.gains)
@@ -82,12 +86,12 @@ class FieldPosterior:
         self.occam = float(np.vdot(self.weighted, fields.values).real + sides * log_determinant)
 
     def matches(self, exactly: bool) -> Array:
-        """BᴴC⁻¹ times the data of each field. Unless `exactly`, weak columns count as white."""
+        """BᴴC⁻¹ times the data of each field. Unless `exactly` is set, weak columns are treated as white noise."""
         weighted = self._refined(self.weighted, self.fields.values) if exactly else self.weighted
         return times_each(self.fields.operator.H, weighted)
 
     def simulated_errors(self, count: int) -> Array:
-        """Of the mean, on this many problems that are drawn from the prior: columns × count."""
+        """The errors of the posterior mean in `count` problems drawn from the prior, as columns × count."""
         fields, rng = self.fields, np.random.default_rng(0)
         x = np.sqrt(self.prior)[..., None] * random_signs(rng, (*self.prior.shape, count), fields.y)
         noise, values = sqrt(self.noise) * random_signs(rng, (*fields.y.shape[:2], count), fields.y), fields.of(x)

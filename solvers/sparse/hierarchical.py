@@ -17,13 +17,14 @@ from .thorough import SparseSolver
 
 @dataclass(frozen=True, kw_only=True)
 class HierarchicalPrior:
-    """z_ug ~ CN(0, γ_u/η_ug) with η_ug = α_ug + β (α_u,g−1 + α_u,g+1), γ_u ~ Γ(1, λ) and α_ug ~ Γ(1, ζ_u).
+    """ASSBL's prior: z_ug ~ CN(0, γ_u/η_ug), with η_ug = α_ug + β (α_u,g−1 + α_u,g+1).
 
-    z_ug is entry g of block u, in units in which one block would explain all of y with entries of 1.
+    z_ug is entry g of block u, scaled so that one block with entries of 1 would have the energy of y. The block's scale
+    is γ_u ~ Γ(1, λ), and the local precisions are α_ug ~ Γ(1, ζ_u).
 
     Attributes:
-        coupling: β.
-        block_rate, local_rate: λ and ζ, or their first values where they are learned.
+        coupling: β, the weight of the neighbours' precisions.
+        block_rate, local_rate: λ and ζ, or their initial values if they are learned.
         learn_rates: Whether λ and ζ are learned, under Γ(1, 1) priors.
     """
 
@@ -33,7 +34,7 @@ class HierarchicalPrior:
     learn_rates: bool = False
 
     def flat(self, variance: Array, length: int) -> Hyperparameters:
-        """Blocks with about these variances in every entry."""
+        """Hyperparameters that give every entry of block u about the variance `variance[u]`."""
         alpha = np.full((len(variance), length), 1 / (1 + 2 * self.coupling))
         return Hyperparameters(self, variance, alpha, self.block_rate, np.full(len(variance), self.local_rate))
 
@@ -50,7 +51,7 @@ class Hyperparameters:
 
     @property
     def variance(self) -> Array:
-        """The diagonal of Ω, blocks × length."""
+        """The prior variances γ_u/η_ug, blocks × length."""
         return self.gamma[:, None] / coupled(self.alpha, self.prior.coupling)
 
     @property
@@ -82,7 +83,7 @@ class Hyperparameters:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HierarchicalSolution(GaussianSolution):
-    """It also holds what EM needs to go on: the hyperparameters of the blocks `fitted`, and the `unit` of their z²."""
+    """A solution with EM's state: the `hyperparameters` of the blocks `fitted`, and the `unit` that scales |z|²."""
 
     hyperparameters: Hyperparameters
     fitted: Array
@@ -91,13 +92,14 @@ class HierarchicalSolution(GaussianSolution):
 
 @dataclass(frozen=True, kw_only=True)
 class HierarchicalSBL(SparseSolver):
-    """EM for blocks of one length that have a scale each, and inside which neighbours fade together.
+    """ASSBL's EM algorithm for `blocks` of equal length, each with a scale and with coupled neighbouring entries.
 
-    EM runs on the blocks of `start` and those that a quick pursuit adds. It learns which entries of a block matter, and
-    prunes nothing. An iteration costs one `Operator.posterior` on those blocks.
+    EM runs on the blocks of `start` and on those that a quick OMP adds. It learns which entries of a block are
+    significant, and prunes nothing. An iteration costs one `Operator.posterior` on those blocks.
 
     Attributes:
-        tolerance: Stop when x changes by less than this, relatively.
+        prior: The hierarchical prior and its rates.
+        tolerance: Stop when the relative change of x is below this.
     """
 
     prior: HierarchicalPrior = field(default_factory=HierarchicalPrior)
@@ -129,7 +131,7 @@ class HierarchicalSBL(SparseSolver):
             prior, previous = learned, mean
 
     def _first(self, problem: Problem, members: Array) -> tuple[Hyperparameters, Array, float, float]:
-        """The start's hyperparameters and flat ones for any further block; those blocks, the unit, and the noise."""
+        """The initial hyperparameters, their blocks, their unit and the noise variance. New blocks start flat."""
         start, length = problem.start, members.shape[1]
         found = start if start and start.learned_variance.all() else pursuit(problem)
         levels = np.maximum(found.learned_variance, start.learned_variance if start else 0)[members].mean(axis=1)

@@ -16,23 +16,24 @@ from .problem import Problem, Solution, largest, row_power, weakest_failures
 from .thorough import SparseSolver
 
 _STEPS_PER_ITERATION = 100
-_WEAK, _EMPTY = 0.7, 0.3  # of the threshold: each entry that is dropped after the refit, and their mean
+# Shares of the threshold: refitted entries below the first are dropped, if their mean is below the second.
+_WEAK, _EMPTY = 0.7, 0.3
 _LEAST_ADDED = 16  # blocks that may join the working set in one iteration, or as many as it has
 
 
 @dataclass(frozen=True, kw_only=True)
 class L1(SparseSolver):
-    """Minimise ½‖y − A x‖² + w Σ ‖aᵢ‖ |xᵢ|: the lasso, or group lasso over sides and blocks.
+    """The lasso: minimise ½‖y − A x‖² + w Σ ‖aᵢ‖ |xᵢ|. With `blocks` or several right-hand sides, the group lasso.
 
-    The weight w is the size of a match that noise seldom reaches. An unknown noise level comes from a quick pursuit,
-    which is also the first point. An iteration is two products, which find the columns that match the residual by more
-    than w, and up to 100 steps of FISTA on those and the support, at O(S²) each.
+    The weight w is a correlation |aᴴr|/‖a‖ that a residual r of pure noise rarely exceeds. A quick OMP gives the
+    starting point, and the noise variance if that is unknown. An iteration takes two products to find the columns whose
+    correlation exceeds w. It then runs up to 100 FISTA steps on those and the support, at O(S²) each for S columns.
 
     Attributes:
-        false_alarms: How many columns of pure noise may be expected to pass w.
-        debias: Whether to refit the support by least squares at the end, less entries that then hold only noise.
+        false_alarms: The expected number of columns whose correlation with pure noise exceeds w.
+        debias: Whether to refit the support by least squares at the end, and drop entries that are then insignificant.
             Without it the variances are approximate.
-        tolerance: Stop when a step changes x by less than this, relatively.
+        tolerance: Stop when the relative change of x in one step is below this.
     """
 
     false_alarms: float = 0.1
@@ -62,7 +63,7 @@ class L1(SparseSolver):
         yield self._reported(problem, x, noise, limits, True, True)
 
     def _descended(self, problem: Problem, x: Array, chosen: Array, labels: Array, limits: Array) -> tuple[Array, bool]:
-        """FISTA on the chosen columns at unit norm, with a step length that follows the curvature that it meets."""
+        """FISTA on the chosen columns, scaled to unit norm. The step size adapts to the observed curvature."""
         operator, to_gain = problem.operator, np.sqrt(problem.inverse_energies[chosen])
         if len(chosen) ** 2 <= TILE_ENTRIES:
             gram, matched = operator._normal_equations(chosen, problem.y)
@@ -98,7 +99,7 @@ class L1(SparseSolver):
 
 
 def _refitted(problem: Problem, support: Array, noise: float, thresholds: Array) -> Posterior:
-    """Least squares. Shrinkage lets false entries in, which are then weak; they go unless there is signal in them."""
+    """Least squares on the support. Weak entries are dropped, unless together they hold signal."""
     fit = whole = problem.least_squares(support, noise)
     kept = support
     while True:
@@ -117,9 +118,10 @@ def _refitted(problem: Problem, support: Array, noise: float, thresholds: Array)
 def _fista_step(
     points: Array, images: Array, matched: Array, groups: Array, weights: Array, curvature: float, momentum: int
 ) -> tuple[float, int, float]:
-    """Move both histories on. The result is the next curvature and count of steps, and the squared relative change.
+    """One FISTA step, in place. It returns the curvature, the steps since the last restart, and the squared change.
 
-    The momentum starts again when it points uphill, or when the last step met more curvature than it allowed for.
+    The change is relative. The momentum restarts if it points uphill, or if the last step met more curvature than
+    assumed.
     """
     (count, sides), moved, bent = matched.shape, 0.0, 0.0
     for i in range(count):

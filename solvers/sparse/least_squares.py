@@ -23,7 +23,7 @@ class LeastSquares(Solver):
     the noise cannot be learned: unless it is given, the noise variance and the variances are then NaN.
 
     Attributes:
-        max_iterations: Of LSQR. The solve is reported as one iteration.
+        max_iterations: The limit on LSQR's iterations. The solve is reported as one iteration.
         tolerance: LSQR's relative stopping tolerance.
     """
 

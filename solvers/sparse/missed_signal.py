@@ -1,4 +1,4 @@
-"""Whether a sparse answer can be trusted, at the cost of a few products."""
+"""The check, with a few products, of whether a sparse estimate may have missed signal."""
 
 from functools import lru_cache
 from math import sqrt
@@ -10,15 +10,17 @@ from fresnelops.operators.arrays import Array, energy
 
 from .problem import Problem, Solution, row_power
 
-_MOST_COLUMNS, _FALSE_ALARMS = 300, 0.02  # of the test that spare rows allow; larger systems do not need it
+# The size limit and the significance level of the F test; larger systems do not need it.
+_MOST_COLUMNS, _FALSE_ALARMS = 300, 0.02
 _LEAST_FREEDOM = 16  # complex samples in the residual, below which no test can be trusted
-_PROBES = 4  # vectors of white noise that show how noise matches the columns
+_PROBES = 4  # white-noise vectors that calibrate the correlation test
 
 
 def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
-    """False only for a few clear entries on a well-conditioned operator, beside a residual that is plainly noise.
+    """False only if the entries are few and significant, A is well conditioned, and the residual resembles noise.
 
-    Signal matches the columns better than noise does, by the relative variance of the eigenvalues of A Aᴴ.
+    The last test uses ‖Aᴴr‖²/‖r‖². That ratio is higher for a residual r of signal than for one of noise, by the
+    relative variance of the eigenvalues of A Aᴴ.
     """
     (rows, count), sides, support = problem.operator.shape, problem.y.shape[1], solution.support
     if 4 * len(support) > min(rows, count) or rows - len(support) < 2:
@@ -26,7 +28,7 @@ def may_have_missed_signal(problem: Problem, solution: Solution) -> bool:
     threshold = problem.threshold(0.1) if problem.blocks is None else problem.threshold(0.1)[support]
     strengths, variances = row_power(solution.x[support]), solution.variance[support]
     marginal = problem.pooled(strengths / (variances + 1e-30 * strengths), support) < 3 * threshold
-    if np.count_nonzero(marginal) >= max(2, 0.15 * len(support)):  # more lie just below the threshold, then
+    if np.count_nonzero(marginal) >= max(2, 0.15 * len(support)):  # others probably lie just below the threshold
         return True
     residual, freedom = problem.residual(solution.x, support), problem.share * sides * (rows - len(support))
     if (left := energy(residual)) <= 4 * problem.noise_floor * residual.size:

@@ -1,7 +1,8 @@
-"""Vector approximate message passing under a prior that assumes neither a sparse x nor a dense one.
+"""Vector approximate message passing (VAMP) under a prior that assumes neither a sparse nor a dense x.
 
-Each row or block of x is Gaussian with one of many variances, of which zero is one, and EM learns how often each
-occurs. Ridge regression and this prior take turns, and each passes on only what it did not receive from the other.
+Each row or block of x is Gaussian with one of many variances, including zero, and EM learns their probabilities. Ridge
+regression and a denoiser for this prior alternate, and exchange extrinsic messages. The message to the denoiser, called
+`looks` in the code, is x plus Gaussian noise.
 """
 
 from collections.abc import Iterator
@@ -19,15 +20,15 @@ from fresnelops.operators.jit import kernel
 from .problem import Problem, Solution, row_power
 from .spectrum import spectrum_of
 
-_RATIOS = np.r_[0, 4.0 ** np.arange(-8, 12)]  # the variances over the mean power of x
+_RATIOS = np.r_[0, 4.0 ** np.arange(-8, 12)]  # the mixture's variances, relative to the mean power of x
 _MOST_ROUNDS, _EM_STEPS = 60, 5
 _DAMPING = 0.15
-_TOLERANCE = 3e-4  # the squared change of x at which it has settled, over its expected squared error
-_AGREEMENT = 0.25  # the same between the two sides' estimates, up to which the evidence can be trusted
+_TOLERANCE = 3e-4  # x has converged when its squared change is below this share of its expected squared error
+_AGREEMENT = 0.25  # the evidence is trusted if the two modules' estimates differ by less than this share of that error
 _DIVERGED = 1e8
 _FIRST_NOISE = 0.01  # of the data's power
-_UNEVEN = 0.3  # the relative deviation of the columns' lengths
-_INFORMATIVE = 5.0  # the Fisher information on the noise's share of the power from which the data decide it
+_UNEVEN = 0.3  # above this relative standard deviation of the column norms, normalised columns are tried too
+_INFORMATIVE = 5.0  # above this Fisher information on the noise's share of the power, the data determine that share
 
 
 class Mixture(NamedTuple):
@@ -38,9 +39,10 @@ class Mixture(NamedTuple):
 
 
 def mixture_posterior(problem: Problem, likely_noise: float) -> Mixture:
-    """Where columns differ in length, the prior is on x or on each column's part in y, whichever is likelier.
+    """The VAMP posterior. If column norms differ, the prior is on xᵢ or on ‖aᵢ‖ xᵢ, whichever has more evidence.
 
-    Where the singular values of A are nearly equal, a weak dense x looks like noise. `likely_noise` then decides.
+    If the singular values of A are nearly equal, a weak dense x cannot be told from noise. The noise variance is then
+    drawn toward `likely_noise`.
     """
     plain, lengths = _settled(problem, likely_noise), np.sqrt(problem.column_energies)
     if lengths.std() <= _UNEVEN * lengths.mean():
@@ -52,7 +54,7 @@ def mixture_posterior(problem: Problem, likely_noise: float) -> Mixture:
 
 
 def _settled(problem: Problem, likely_noise: float) -> Mixture:
-    """The last round in which the two sides agree, or else the one in which they come closest."""
+    """The last iteration in which the two modules agree, or else the one in which they differ least."""
     least, previous = inf, problem.zeros()
     for disagreement, steady, mixture in islice(_rounds(problem, likely_noise), _MOST_ROUNDS):
         x, error = mixture.solution.x, problem.y.shape[1] * mixture.solution.variance.sum()
@@ -67,7 +69,7 @@ def _settled(problem: Problem, likely_noise: float) -> Mixture:
 
 
 def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool, Mixture]]:
-    """How far the two sides disagree, whether the noise has settled, and the posterior."""
+    """Yield, for each iteration, how much the modules differ, whether σ² has converged, and the posterior."""
     (rows, count), sides, share, labels = problem.operator.shape, problem.y.shape[1], problem.share, problem.blocks
     spectrum = spectrum_of(problem.operator, problem.y)
     blindness = 1 / (1 + (share * sides * rows * spectrum.relative_variance(rows) / _INFORMATIVE) ** 2)
@@ -92,7 +94,7 @@ def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool
         shrinkage, doubt = shrinkages if labels is None else shrinkages[:, labels]
         x, spread = shrinkage[:, None] * looks, shrinkage * look_variance + doubt * strengths / sides
 
-        # The evidence under the Gaussian message, with that message exchanged for the prior in each look.
+        # The evidence under the Gaussian message, corrected entry by entry for the true prior.
         of_data = sides * (spectrum.counts @ np.log(left) - rows * log(pi * noise / share)) - ridge.cost / noise
         of_message = -sides * count * log(1 + variance / look_variance) - energy(looks - mean) / (
             variance + look_variance
@@ -114,10 +116,11 @@ def _rounds(problem: Problem, likely_noise: float) -> Iterator[tuple[float, bool
 
 @kernel
 def _learn_and_shrink(scores: Array, shapes: Array, ratios: Array, weights: Array, shrinkages: Array) -> float:
-    """EM on the `weights` of the variances, which are `ratios` times the looks' own.
+    """EM on the mixture `weights`, in place. The mixture's variances are `ratios` times the message's noise variance.
 
-    Each block's score is Gamma distributed with its shape. `shrinkages` gets the posterior mean and variance of the
-    factor by which its looks shrink. The result is the log likelihood, up to the looks' normaliser.
+    Each block's score is Gamma distributed with its shape. `shrinkages` receives the posterior mean and variance of the
+    factor that turns the message into the estimate. It returns the log-likelihood, without the message's normalising
+    constant.
     """
     count, kinds, total = len(scores), len(ratios), 0.0
     likelihoods, (factors, logs, members) = np.empty((count, kinds), np.float32), np.empty((3, kinds))
@@ -148,7 +151,7 @@ def _learn_and_shrink(scores: Array, shapes: Array, ratios: Array, weights: Arra
                 first, second = first + chance * factors[k], second + chance * factors[k] ** 2
             shrinkages[0, i], shrinkages[1, i], total = first, max(second - first**2, 0.0), total + np.log(density)
         if step < _EM_STEPS:
-            for k in range(kinds):  # a variance with less than one member fades, but can come back
+            for k in range(kinds):  # a component with under one member decays, but can recover
                 members[k] = members[k] ** 2 / (members[k] + 0.3) + 1e-3
             whole = sum(members)
             for k in range(kinds):

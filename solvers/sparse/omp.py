@@ -12,24 +12,25 @@ from fresnelops.operators.arrays import energy
 from .problem import Problem, Solution, largest, row_power
 from .thorough import SparseSolver
 
-_PATIENCE = 3.0  # in thresholds: how far the score may fall below its best before the search gives up
+_PATIENCE = 3.0  # the search stops when its score is about this many thresholds below its best
 
 
 @dataclass(frozen=True, kw_only=True)
 class OMP(SparseSolver):
-    """Add the column that best matches the residual, refit by least squares, and repeat.
+    """Orthogonal matching pursuit: add the column most correlated with the residual, refit, and repeat.
 
-    It is simultaneous OMP on several right-hand sides, and block OMP with `blocks`. A column is worth keeping if it
-    explains more than the best of the noise would. While the noise is unknown, the signal still to be found looks like
-    noise, so the pursuit runs a little past its best penalised likelihood and returns that best.
+    With several right-hand sides it is simultaneous OMP, and with `blocks` it is block OMP. A column is kept if it
+    explains more energy than the best column would explain of pure noise. If the noise variance is unknown, signal that
+    is not yet found inflates its estimate. The pursuit therefore continues a little past its best penalised likelihood,
+    and returns the best.
 
-    An iteration costs two products and a fit on the S columns chosen, O(S³) at most.
+    An iteration costs two products and a least-squares fit on the S chosen columns, at most O(S³).
 
     Attributes:
         sparsity: Choose exactly this many columns or blocks, unless fewer already fit the data.
-        false_alarms: How many columns of pure noise may be expected to pass. More suits signals that are only
-            compressible.
-        growth: Add this share of the support in one iteration, where that is more than one column.
+        false_alarms: The expected number of columns that pure noise would lift over the threshold. A higher value suits
+            signals that are compressible but not sparse.
+        growth: Each iteration adds this share of the current support, and at least one column.
     """
 
     max_iterations: int = 1000
@@ -88,7 +89,7 @@ class OMP(SparseSolver):
 
 
 def pursuit(problem: Problem, false_alarms: float = 0.1) -> Solution:
-    """A quick pursuit, from the problem's start if it has one."""
+    """A quick OMP that grows its support by 15% per iteration, from the problem's start if it has one."""
     return next(step for step in OMP(growth=0.15, false_alarms=false_alarms).sparse_steps(problem) if step.converged)
 
 
@@ -98,9 +99,9 @@ def greedy_start(problem: Problem, false_alarms: float = 0.1) -> Solution:
 
 
 def thinned(problem: Problem, solution: Solution, most: int) -> Solution:
-    """For a caller that needs few columns, from a solver that may leave no zeros.
+    """Make a solution sparse, for a caller that needs few columns from a solver that may return no zeros.
 
-    A solution with over `most` more than the problem's start only names candidates, among which a pursuit chooses.
+    If it has more than `most` entries beyond those of the problem's start, OMP chooses among its largest entries.
     """
     started = problem.start.support if problem.start else np.zeros(0, np.intp)
     if len(solution.support) <= len(started) + most:

@@ -1,4 +1,4 @@
-"""MacKay's rule for the prior variances, pooled over columns that are alike, and without any pruning."""
+"""SBL without pruning, whose variance updates (MacKay's rule) are averaged over related columns."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from fresnelops.operators.posterior import gaussian_posterior
 from .problem import MOST_FITTED, GaussianSolution, Problem, Solution, row_power
 from .solver import Solver
 
-_SINGLE_PRECISION_SNR = 3e5  # of all columns; up to here rounding is a few percent of the noise
+_SINGLE_PRECISION_SNR = 3e5  # summed over the columns; up to here rounding is a few percent of the noise
 
 
 def quick_posterior(operator: Operator, y: Array, prior: Array, noise: float, column_energies: Array) -> Posterior:
-    """`operator.posterior`, in the single precision of a stored complex matrix where the noise hides its rounding."""
+    """`operator.posterior`, in single precision if A is stored as complex64 and the noise exceeds the rounding."""
     single = isinstance(operator, Dense) and operator.dtype.char == "F"
     if single and prior @ column_energies < _SINGLE_PRECISION_SNR * noise and 1e-10 < noise < 1e10:
         return gaussian_posterior(operator, y.astype(operator.dtype), prior, noise)
@@ -26,12 +26,14 @@ def quick_posterior(operator: Operator, y: Array, prior: Array, noise: float, co
 
 @dataclass(frozen=True, kw_only=True)
 class PooledSBL(Solver):
-    """γ ← γ · S(|μ|²/γ) / S(1 − Σ/γ), from the variances of `start`. It runs for `max_iterations`.
+    """Refine the prior variances of `start` by γ ← γ · S(|μ|²/γ) / S(1 − Σ/γ), for `max_iterations` iterations.
 
-    It refines variances and does not select columns, so it is a part of other methods. An iteration is one posterior.
+    μ and Σ are the posterior means and variances. The solver selects no columns, so it serves as a step of other
+    methods. An iteration costs one `Operator.posterior`.
 
     Attributes:
-        sharing: S, as a matrix or an operator, since one entry says little about its variance. None is the identity.
+        sharing: S, a matrix or operator that averages over related entries, because one entry says little about its
+            variance. None is the identity.
     """
 
     sharing: Any = None

@@ -1,4 +1,4 @@
-"""Priors for `TurboLMMSE`: each turns noisy looks at x into its posterior mean and variance."""
+"""Priors for `TurboLMMSE`. Each is a denoiser: it maps x plus Gaussian noise to a posterior mean and variance."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .problem import Problem, Solution, row_power
 
 
 class Belief(NamedTuple):
-    """Means (columns × right-hand sides) and variances (columns), with the prior after it has learned from them."""
+    """Posterior means (columns × right-hand sides) and variances (columns), and the prior updated from them."""
 
     mean: Array
     variance: Array
@@ -28,13 +28,13 @@ class Prior(Protocol):
 
     @property
     def widest_variance(self) -> float:
-        """The bound on the variance of a message to the linear module, which (60) would let go negative."""
+        """The upper bound on the variance of a message to the LMMSE module. Unbounded, it can diverge."""
 
     def first_message(self, problem: Problem) -> tuple[Solution, Prior]:
-        """The Gaussian and the noise that the linear module starts from, and the prior with any unknowns guessed."""
+        """The first message with its noise variance, and this prior with initial values for any unknown parameters."""
 
     def denoise(self, problem: Problem, looks: Array, look_variance: Array) -> Belief:
-        """The posterior, given `looks` = x + Gaussian noise of `look_variance`."""
+        """The posterior of x given the observations `looks` = x + Gaussian noise of variance `look_variance`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class BernoulliGaussian:
     """A row or block of x is zero, or with probability `activity` Gaussian with `variance`.
 
     Attributes:
-        activity, variance: Where None they are guessed from a quick pursuit.
+        activity, variance: If None, they are initialised from a quick OMP.
         learn: Whether EM refines them.
     """
 
@@ -83,7 +83,7 @@ class BernoulliGaussian:
 
 
 def _faintest(problem: Problem, look_variance: float) -> float:
-    """The variance of an entry that can just be told from noise: any fainter, and the two could trade places."""
+    """The smallest prior variance at which an active entry can be told from noise of variance `look_variance`."""
     return float(look_variance * np.mean(problem.threshold(0.1) / problem.block_entries))
 
 
@@ -91,10 +91,10 @@ def _faintest(problem: Problem, look_variance: float) -> float:
 class BinaryMarkov:
     """x is 0 or 1, in consecutive Markov chains: (24), (25) and (48)-(58) of the TS-JBE paper.
 
-    The posterior mean is the probability of a 1. Several right-hand sides are looks at the same x.
+    The posterior mean is the probability of a 1. Several right-hand sides are observations of the same x.
 
     Attributes:
-        length: Of each chain; by default x is one chain.
+        length: The length of each chain. By default x is one chain.
         activity: λ, the steady-state share of ones.
         mixing: p₀₁ + p₁₀, from near 0 (long runs) to 1 (independent entries); p₀₁ = λ · mixing.
         learn: Whether EM refines `activity`.

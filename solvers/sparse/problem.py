@@ -1,4 +1,4 @@
-"""What every solver is given, and what it returns."""
+"""The input and the output of every solver: `Problem` and `Solution`."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from fresnelops.operators import Operator, Posterior
 from fresnelops.operators.arrays import Array, energy, power
 
 NOISE_FLOOR = 1e-10
-"""The least noise variance that a solver works with, as a share of the data's power. It keeps factorisations sound."""
+"""The smallest noise variance that a solver uses, as a share of the data's power. It keeps factorisations stable."""
 
 MOST_FITTED = 0.95
-"""The share of the rows that a fit may use up while its residual still shows the noise."""
+"""The most degrees of freedom, as a share of the rows, at which a fit's residual is used to estimate the noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Solution:
         noise_variance: Per entry of y, given or learned.
         converged: Whether the solver stopped by its own criterion, and not at `max_iterations`.
         iterations: Iterations run.
-        approximate_variance: Whether `variance` is probed or a diagonal approximation, and not from a factorisation.
+        approximate_variance: Whether `variance` comes from random probes or a diagonal approximation.
     """
 
     x: Array
@@ -56,7 +56,7 @@ class Solution:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GaussianSolution(Solution):
-    """The posterior under Gaussian rows with the variances `prior`, which the solver then moves to `next_prior`."""
+    """The posterior under a Gaussian prior with the variances `prior`. `next_prior` holds their updated values."""
 
     prior: Array
     log_evidence: float
@@ -69,7 +69,7 @@ class GaussianSolution(Solution):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Y = A X + noise after validation, with the statistics that solvers share. None of them has an absolute scale.
+    """A validated problem Y = A X + noise, with the computations that solvers share. All thresholds are relative.
 
     Attributes:
         y: Rows × right-hand sides, in double precision, and complex if the operator is.
@@ -110,7 +110,7 @@ class Problem:
 
     @property
     def share(self) -> float:
-        """The Gamma shape of one entry's power: 1 for complex data and ½ for real."""
+        """1 for complex data and ½ for real data: the shape of the Gamma distribution of a Gaussian entry's power."""
         return 1.0 if self.y.dtype.kind == "c" else 0.5
 
     def zeros(self) -> Array:
@@ -118,7 +118,7 @@ class Problem:
         return np.zeros((self.operator.shape[1], self.y.shape[1]), self.y.dtype)
 
     def pooled(self, values: Array, columns: Array | slice = slice(None)) -> Array:
-        """Each of the values, which belong to `columns`, replaced by the sum over its block."""
+        """Replace each of `values`, which belong to `columns`, by the sum over its block."""
         if self.blocks is None:
             return values
         return np.bincount(self.blocks[columns], values)[self.blocks[columns]].astype(float, copy=False)
@@ -130,11 +130,11 @@ class Problem:
         return self.y - (self.operator.combination(support, x[support]) if sparse else self.operator.matmat(x))
 
     def matches(self, residual: Array) -> Array:
-        """|aᴴR|²/‖a‖² of every column, summed over right-hand sides and its block: the energy that it could explain."""
+        """The energy |aᴴR|²/‖a‖² that each column a could explain of R, summed over right-hand sides and its block."""
         return self.pooled(row_power(self.operator.rmatmat(residual)) * self.inverse_energies)
 
     def threshold(self, false_alarms: float) -> Any:
-        """The match, in noise variances, that noise alone lets about `false_alarms` blocks exceed."""
+        """The value of `matches`, in noise variances, that about `false_alarms` blocks exceed on pure noise."""
         chance = min(false_alarms / self.block_count, 0.3)
         if self.blocks is None:
             return float(gammainccinv(self.share * self.block_entries, chance)) / self.share
@@ -142,7 +142,7 @@ class Problem:
         return gammainccinv(self.share * sizes, chance)[of_column] / self.share
 
     def noise(self, residual_energy: float, fitted: float = 0.0) -> float:
-        """The given noise variance, or that of a residual left by `fitted` degrees of freedom a right-hand side."""
+        """The given noise variance, or its estimate from a fit of `fitted` degrees of freedom per right-hand side."""
         rows, sides = self.y.shape
         learned = residual_energy / (sides * (rows - min(fitted, MOST_FITTED * rows)))
         return max(learned if self.noise_variance is None else self.noise_variance, self.noise_floor)
@@ -152,7 +152,7 @@ class Problem:
         return NOISE_FLOOR * self.y_energy / self.y.size
 
     def moments(self, solution: Solution) -> Array:
-        """The solution's `learned_variance`, of which a block shares the mean in units of each column's norm."""
+        """The solution's `learned_variance`, averaged over each block after scaling the columns to unit norm."""
         moments = solution.learned_variance
         if self.blocks is None:
             return moments * (self.column_energies > 0)
@@ -165,7 +165,7 @@ class Problem:
         return self.operator.posterior(self.y, self.flat_prior(support, noise_variance or 1.0), noise_variance or 1.0)
 
     def flat_prior(self, support: Array, noise_variance: float = 1.0) -> Array:
-        """Variances that leave these columns free. They are a ridge of 1e-12, which keeps dependent columns finite."""
+        """A nearly flat prior on these columns. It equals a ridge of 1e-12, so dependent columns get finite gains."""
         flat = np.zeros(self.operator.shape[1])
         flat[support] = 1e12 * noise_variance * self.inverse_energies[support]
         return flat
@@ -189,6 +189,9 @@ def largest(values: Array, count: int) -> Array:
 
 
 def weakest_failures(standing: Array) -> Array:
-    """The weakest third of those below 1. Two columns that share one signal both fail, and only one may go."""
+    """A mask of the weakest third of the entries below 1.
+
+    Not all are dropped at once, because two columns that share one signal both fail, and one must stay.
+    """
     failing = np.sort(standing[standing < 1])
     return standing <= (failing[len(failing) // 3] if len(failing) else -1)

@@ -14,24 +14,27 @@ from .omp import pursuit
 from .problem import Problem, Solution, largest, row_power
 from .thorough import SparseSolver, log_evidence
 
-_WARM_UP = 12  # iterations over which the threshold rises to its level, so that similar columns first sort themselves
-_NEGLIGIBLE = 0.02  # a failing column is pruned once the data determine under this share of it
+_WARM_UP = 12  # the threshold rises over this many iterations, so that correlated columns can compete first
+_NEGLIGIBLE = 0.02  # a column below the threshold is pruned once 1 − Σ/γ is under this
 
 
 @dataclass(frozen=True, kw_only=True)
 class SBL(SparseSolver):
-    """Give each row of x a Gaussian prior, and learn its variance γ from the evidence. With `blocks` it is block SBL.
+    """Sparse Bayesian learning: each row of x has a Gaussian prior whose variance γ maximises the evidence p(y).
 
-    With more columns than rows, the evidence alone lets spare columns absorb the noise. So a column keeps its
-    variance only while it stands above the noise; otherwise it fades and is pruned, and it can come back if the
-    residual calls for it. An iteration costs one `Operator.posterior` on the columns that remain, and two products.
+    With `blocks` it is block SBL. If there are more columns than rows, maximising the evidence alone would fit the
+    noise. So the variance of a column below the detection threshold is reduced until the column is pruned. It can
+    return if it correlates with a later residual.
+
+    An iteration costs one `Operator.posterior` on the unpruned columns, and two products.
 
     Attributes:
-        rule: "fixed-point" is γ ← |μ|²/(1 − Σ/γ) of MacKay; "em" is γ ← |μ|² + Σ, which takes smaller steps.
-        false_alarms: How many columns of pure noise may be expected to survive.
-        initial_columns: Without a `start`, begin from this many of the columns that best match y. If `thorough`, a
-            quick pursuit whose answer leaves no doubt takes their place.
-        tolerance: Stop when x changes by less than this, relatively.
+        rule: The update of γ from the posterior mean μ and variance Σ. "fixed-point" is MacKay's γ ← |μ|²/(1 − Σ/γ).
+            "em" is γ ← |μ|² + Σ, which takes smaller steps.
+        false_alarms: The expected number of columns that pure noise would lift over the threshold.
+        initial_columns: Without a `start`, begin with this many of the columns most correlated with y. If `thorough` is
+            set and a quick OMP passes the check for missed signal, begin with its support instead.
+        tolerance: Stop when the relative change of x is below this.
     """
 
     rule: Literal["fixed-point", "em"] = "fixed-point"
@@ -54,7 +57,7 @@ class SBL(SparseSolver):
                 if step.converged or iteration == 2 * _WARM_UP:
                     break
                 yield step
-            # A large support can fit pure noise so well that every column seems to stand above what is left.
+            # A large support can fit pure noise so well that every column exceeds the threshold of its small residual.
             if 4 * len(step.support) > len(problem.y):
                 rival = quick or pursuit(problem, self.false_alarms)
                 if log_evidence(problem, rival) > log_evidence(problem, step):
@@ -80,7 +83,7 @@ class SBL(SparseSolver):
             threshold = np.broadcast_to(
                 problem.block_entries * (full_threshold / problem.block_entries) ** warmth, len(prior)
             )
-            # What each column would match if it alone were left out of the fit, in noise variances.
+            # The energy that each column would explain if it alone were left out of the fit, in noise variances.
             scores = np.zeros(len(prior))
             scores[active] = problem.pooled(explained / (variance * determined), active)
             standing = self._with_neighbours(scores / threshold)[active]
@@ -132,7 +135,7 @@ class PatternCoupledSBL(SBL):
     """SBL for entries that come in runs of unknown place and length.
 
     Entry i has precision αᵢ + β (αᵢ₋₁ + αᵢ₊₁), and 1/αᵢ ← eᵢ + β (eᵢ₋₁ + eᵢ₊₁), where e is the variance that `rule`
-    gives. Pruned neighbours are left out of both sums. Each neighbour that stands above the noise also lowers an
+    gives. Pruned neighbours are left out of both sums. Each neighbour above the detection threshold also lowers an
     entry's threshold by β/3.
 
     Attributes:

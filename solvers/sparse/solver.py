@@ -1,4 +1,4 @@
-"""The one signature of the generic solvers."""
+"""The base class of the solvers, with input validation and the iteration loop."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ from .problem import Problem, Solution
 
 @dataclass(frozen=True, kw_only=True)
 class Solver:
-    """A frozen configuration with one `solve`. A subclass writes `steps`.
+    """The base class of solvers for y = A x + noise. It holds immutable settings, and a subclass defines `steps`.
 
     Attributes:
-        max_iterations: Where to stop without having converged.
-        blocks: Columns that are zero or not together: the length of consecutive blocks, or a label for each column.
+        max_iterations: The solver stops after this many iterations, even if it has not converged.
+        blocks: Groups of entries that are zero or nonzero together: the length of consecutive blocks, or a label for
+            each column.
     """
 
     max_iterations: int = 200
@@ -37,7 +38,7 @@ class Solver:
         raise NotImplementedError(f"{type(self).__name__} must define steps")
 
     def knowing(self, **structure: Any) -> Self:
-        """A copy with those of these settings that the solver has, such as `blocks`, so a caller need not ask."""
+        """A copy with these settings, such as `blocks`. Settings that this solver does not have are ignored."""
         known = {name: value for name, value in structure.items() if name in self.__dataclass_fields__}
         return replace(self, **known) if known else self
 
@@ -91,7 +92,7 @@ class Solver:
         y = y.reshape(rows, -1).astype(complex if "c" in (y.dtype.kind, operator.dtype.kind) else float, copy=False)
         if start is not None:
             if len(start.x) != count or start.x.size != count * y.shape[1]:
-                raise ValueError(f"start.x has shape {start.x.shape}, and the solution {(count, y.shape[1])}")
+                raise ValueError(f"start.x has shape {start.x.shape}, but the solution has shape {(count, y.shape[1])}")
             start = replace(start, x=start.x.reshape(count, -1).astype(y.dtype, copy=False))
         problem = Problem(operator, y, noise_variance, self._labels(count), start)
         if not isfinite(problem.y_energy):

@@ -13,7 +13,8 @@ from fresnelops.operators.posterior import random_signs, solve_covariance
 from .problem import NOISE_FLOOR, row_power
 
 _LANCZOS_STEPS = 30
-_SMALL_SIDE, _LARGEST_SIDE = 256, 2048  # up to which A is factorised always, and where it is ill-conditioned
+# A is always factorised up to the first side length, and up to the second if it is ill-conditioned.
+_SMALL_SIDE, _LARGEST_SIDE = 256, 2048
 _WITHIN_DIGITS = 1e-7
 _WELL_CONDITIONED = 1500.0  # the ratio of eigenvalues up to which conjugate gradients are quick
 
@@ -49,7 +50,7 @@ class Spectrum:
         self.eigenvalues, self.counts = eigenvalues.clip(0), side * vectors[0] ** 2
 
     def relative_variance(self, rows: int) -> float:
-        """Of all eigenvalues, zeros included, over their squared mean."""
+        """The variance of all `rows` eigenvalues, including zeros, divided by their squared mean."""
         return float(rows * (self.counts @ self.eigenvalues**2) / (self.counts @ self.eigenvalues) ** 2 - 1)
 
     def fit_for(self, weight: float) -> "Spectrum":
@@ -72,7 +73,7 @@ class Spectrum:
 
 
 class ExactSpectrum(Spectrum):
-    """The same in the basis of the left singular vectors, where A has orthogonal rows and a `ridge` is two products."""
+    """The exact spectrum. It works in the basis of the left singular vectors, where `ridge` takes two products."""
 
     def __init__(self, operator: Operator, y: Array) -> None:
         matrix, tall = like(operator.to_dense(), y), operator.shape[0] > operator.shape[1]
@@ -99,7 +100,7 @@ class ExactSpectrum(Spectrum):
 
 
 def spectrum_of(operator: Operator, y: Array) -> Spectrum:
-    """The exact one where it is cheap and needed, and otherwise the estimate."""
+    """The exact spectrum if A is small and its singular values differ, and otherwise the Lanczos estimate."""
     estimate = Spectrum(operator, y)
     small = min(operator.shape) <= _SMALL_SIDE and len(estimate.eigenvalues) > 1
     return ExactSpectrum(operator, y) if small and _affordable(operator) else estimate

@@ -1,4 +1,4 @@
-"""The covariance A Γ Aᴴ + σ²I of a wide operator, exact on its strong columns and white in the others."""
+"""An approximation of C = A Γ Aᴴ + σ²I that is exact in the strong columns and treats the others as white noise."""
 
 import numpy as np
 from scipy.linalg import get_blas_funcs
@@ -10,12 +10,12 @@ from fresnelops.operators.posterior import inverse_cholesky
 
 from .problem import largest
 
-_SINGLE_PRECISION_SNR = 3e4  # of one column; above it, rounding would disturb the weak ones
+_SINGLE_PRECISION_SNR = 3e4  # above this SNR of one column, rounding would disturb the weak columns
 _COLUMNS_A_ROW = 8
 
 
 class Columns:
-    """An operator with the energies of its rows and columns. It keeps the columns that were last asked for."""
+    """An operator with the energies of its rows and columns, and a cache of recently used columns."""
 
     def __init__(self, operator: Operator, energies: Array) -> None:
         self.operator, self.energies, (rows, count) = operator, energies, operator.shape
@@ -36,7 +36,7 @@ class Columns:
 
 
 class StrongColumns:
-    """C, factorised on the columns with over `least` times the energy that the noise and the others give a row.
+    """C, factorised on the columns whose energy is over `least` times the power of the noise and the weak columns.
 
     With S such columns and R rows it costs O(R S min(R, S)).
 

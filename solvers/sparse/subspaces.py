@@ -8,19 +8,19 @@ from fresnelops.operators.arrays import Array
 
 from .problem import Problem, largest, row_power, weakest_failures
 
-_CANDIDATES = 12  # looked at for each admission
+_CANDIDATES = 12  # candidates examined for each column that may be admitted
 
 
 @dataclass(frozen=True, kw_only=True)
 class NoiseSubspace:
-    """Admit columns that match the residual better than noise would, and drop those that sink back toward it.
+    """Add columns whose correlation with the residual exceeds a noise threshold, and drop insignificant ones.
 
     Attributes:
-        false_alarms: How many columns of pure noise may be expected to pass.
-        admissions: The most columns admitted in one iteration.
-        peak_share: A column is admitted only above this share of the best match, since weaker ones may be side lobes.
-        coherence: The most correlation between two columns that are admitted together.
-        keep_share: A column is dropped below this share of the threshold of admission.
+        false_alarms: The expected number of columns that pure noise would lift over the threshold.
+        admissions: The most columns added in one iteration.
+        peak_share: A column needs this share of the largest squared correlation, since weaker ones may be side lobes.
+        coherence: The largest correlation allowed between two columns that are added together.
+        keep_share: A column is dropped when |x|² over its posterior variance is below this share of the threshold.
     """
 
     false_alarms: float = 0.1
@@ -50,7 +50,7 @@ class NoiseSubspace:
         return np.concatenate([current, candidates]), guess * problem.y.shape[1] / entries
 
     def failures(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
-        """Which of the subspace to drop."""
+        """A mask of the columns of the subspace to drop."""
         limit = problem.threshold(self.false_alarms)
         standing = problem.pooled(row_power(x[subspace]) / variance[subspace], subspace)
         standing /= self.keep_share * (limit if problem.blocks is None else limit[subspace])
@@ -78,7 +78,7 @@ class EnergySubspace:
     It can grow only through `VBI.gradient_steps`, which move the entries outside it.
 
     Attributes:
-        share: Of the energy of x.
+        share: The share of the energy of x that those groups must hold.
     """
 
     share: float = 0.95
@@ -90,7 +90,7 @@ class EnergySubspace:
         return dominant_entries(x, group_size, self.share), np.zeros(0)
 
     def failures(self, problem: Problem, subspace: Array, x: Array, variance: Array) -> Array:
-        """None of the subspace."""
+        """An empty mask, since this rule drops no columns."""
         return np.zeros(len(subspace), bool)
 
 

@@ -1,7 +1,7 @@
-"""What the sparse solvers share: a check of their answer, and a second search where it may have missed signal.
+"""The check and the second search that the sparse solvers share.
 
-While the noise is unknown, signal that is still to be found looks like noise, and a sparse search stops too early.
-Where x is not sparse, no sparse answer is good at all.
+If the noise variance is unknown, signal that is not yet found resembles noise, and a sparse solver stops too early. If
+x is not sparse, no sparse estimate is accurate. Constants named `_NATS` are differences of log evidence, ln p(y).
 """
 
 from collections.abc import Iterator
@@ -20,27 +20,28 @@ from .pooled import PooledSBL
 from .problem import Problem, Solution, largest, row_power
 from .solver import Solver
 
-_PATIENCE = 30  # iterations, after which a search that has not ended is checked all the same
+_PATIENCE = 30  # after this many iterations a search is checked even if it has not converged
 _COSTLY_COLUMNS = 600
 _REFINED_ENTRIES, _REFINED_COLUMNS = 1 << 18, 128  # past so many entries, only so many columns are refined
-_SIMILAR = 0.25  # a correlation of two columns
-_LIKELY_SNR = 1e4  # of a dense signal, where nothing shows the noise
-_VARIANCE_NATS = 0.7  # what a variance that is fitted to its own block gains by chance
-_CLEAR_NATS = 4.0  # of evidence: the lead that a dense answer needs over a sparse one
+_SIMILAR = 0.25  # two columns are similar above this correlation
+_LIKELY_SNR = 1e4  # the SNR assumed for a dense signal if the data cannot reveal the noise variance
+_VARIANCE_NATS = 0.7  # the log evidence that a block gains by chance when its variance is fitted to it
+_CLEAR_NATS = 4.0  # a dense estimate must exceed the log evidence of a sparse one by this much
 _UNRESOLVED = 0.1  # the expected NMSE from which message passing may have stalled
-_AS_GOOD = 0.25  # 1 dB: by this share of its expected error, a sparse answer may differ from the posterior mean
+_AS_GOOD = 0.25  # a sparse estimate is preferred within this share (1 dB) of the dense one's expected squared error
 
 
 @dataclass(frozen=True, kw_only=True)
 class SparseSolver(Solver):
-    """A solver that assumes a sparse x, and makes sure. A subclass writes `sparse_steps`.
+    """A solver that assumes a sparse x and checks that assumption. A subclass defines `sparse_steps`.
 
-    Where its answer leaves doubt, message passing estimates x under a prior that may be sparse, dense or anything
-    between. The solver starts again from the large entries of that estimate. The evidence then chooses between the
-    sparse answers and the posterior mean, which has no zeros. A solve with a `start` only continues from there.
+    If the estimate may have missed signal, a second search follows. Message passing estimates x under a prior that can
+    be sparse, dense or anything between, and the solver restarts from the large entries of that estimate. The evidence
+    p(y) then chooses between the sparse estimates and the message-passing one, which has no zeros. A solve with a
+    `start` has no second search.
 
     Attributes:
-        thorough: False leaves out the check and the second search.
+        thorough: False turns off the check and the second search.
     """
 
     thorough: bool = True
@@ -91,7 +92,7 @@ class SparseSolver(Solver):
             return own, steps
         needed = max(merit, of_noise) + _CLEAR_NATS
         if merit < of_noise + _CLEAR_NATS and mean.noise_variance < power / 4 and 5 * len(problem.y) > len(own.x):
-            # Where no column stands out and the operator cannot tell, y is more likely a dense signal than no signal.
+            # If no column is significant and the data cannot tell signal from noise, assume a dense signal.
             # With under a fifth as many rows as columns, that guess could not gain 1 dB.
             needed = max(merit, of_noise) - 1
         return (mean, iter(())) if evidence > needed else (own, steps)
@@ -102,16 +103,16 @@ def _is_large(problem: Problem) -> bool:
 
 
 def _has_similar_columns(problem: Problem, solution: Solution) -> bool:
-    """Among its largest entries."""
+    """Whether any two columns among the solution's largest entries are correlated."""
     chosen = largest(solution.learned_variance * problem.column_energies, _REFINED_COLUMNS // 4)
     to_unit = np.sqrt(problem.inverse_energies[chosen])
     return bool(np.triu(abs(problem.operator.gram(chosen)) * np.outer(to_unit, to_unit), 1).max() > _SIMILAR)
 
 
 def _with_own_variances(problem: Problem, mean: Solution, own: Solution) -> Solution:
-    """A variance for each entry sorts out similar columns, which one variance for all cannot.
+    """Refine by SBL without pruning. A variance for each entry separates correlated columns, which VAMP cannot.
 
-    On a large operator only the largest entries of the two answers take part.
+    On a large operator only the largest entries of the two estimates are used.
     """
     variances, noise = mean.learned_variance, mean.noise_variance / 10
     if _is_large(problem):
@@ -132,7 +133,7 @@ def _costly_support(problem: Problem) -> float:
 
 
 def _is_lost(problem: Problem, solution: Solution, iteration: int) -> bool:
-    """Whether a search should pause. One that adds a column at a time may go on while its support is small."""
+    """Whether to interrupt a search for the second one: its support is too large, or it iterates without growing."""
     size = len(solution.support) if iteration >= _PATIENCE or len(solution.x) > _COSTLY_COLUMNS else 0
     crowded = 4 * size > min(problem.operator.shape)
     return size > _costly_support(problem) or (iteration >= _PATIENCE and (crowded or iteration > size + _PATIENCE))
@@ -146,7 +147,7 @@ def _last(steps: Iterator[Solution]) -> Solution:
 
 
 def _large_entries(problem: Problem, solution: Solution, variances: float, of_largest: float = 0.0) -> Solution:
-    """Those whose square exceeds so many variances, and which reach this share of the largest."""
+    """Keep entries with |x|² above `variances` posterior variances, and |x| above `of_largest` times the maximum."""
     strengths = problem.pooled(row_power(solution.x))
     least = variances * problem.y.shape[1] * problem.pooled(solution.variance)
     large = strengths > np.maximum(least, of_largest**2 * strengths.max())

@@ -1,4 +1,4 @@
-"""Turbo LMMSE: a linear module and a prior trade extrinsic Gaussian messages. Numbers are the TS-JBE paper's."""
+"""Turbo LMMSE: an LMMSE module and a prior exchange extrinsic messages. Equation numbers are the TS-JBE paper's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,22 +12,24 @@ from .priors import BernoulliGaussian, Prior
 from .problem import MOST_FITTED, Problem, Solution
 from .thorough import SparseSolver
 
-_SHARPEST = 1e-5  # the least variance of a message as a share of the look's, so that (47) keeps its digits
-_MINOR = 0.1  # a column's prior energy over the noise
-_FARTHEST = 3.0  # a message's mean from the posterior's, in deviations: similar columns that all pull harder diverge
+_SHARPEST = 1e-5  # the least variance of an outgoing message relative to the incoming one, to keep (47) accurate
+_MINOR = 0.1  # on a large operator, a column is held fixed if its prior energy is below this many noise variances
+# A message's mean stays within this many standard deviations of the posterior mean, or correlated columns would
+# diverge.
+_FARTHEST = 3.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class TurboLMMSE(SparseSolver):
-    """Module A finds the Gaussian posterior under its current message, and module B applies the true prior.
+    """Turbo estimation that alternates between an LMMSE estimator and a denoiser for the prior.
 
-    Each passes on only what it did not receive from the other. An iteration costs one `Operator.posterior` on all
-    columns, or on a large operator on those in play, and three products.
+    The two modules exchange extrinsic Gaussian messages. An iteration costs three products and one `Operator.posterior`
+    on all columns. On a large operator, columns far below the noise are left out of it.
 
     Attributes:
-        prior: `BernoulliGaussian`, `BinaryMarkov`, or any object with the methods of `Prior`.
-        damping: The share of the previous message that is kept.
-        tolerance: Stop when x changes by less than this, relatively.
+        prior: `BernoulliGaussian`, `BinaryMarkov`, or any object with the members of `Prior`.
+        damping: The weight of the previous message in the next one.
+        tolerance: Stop when the relative change of x is below this.
     """
 
     max_iterations: int = 100
@@ -36,7 +38,7 @@ class TurboLMMSE(SparseSolver):
     tolerance: float = 1e-3
 
     def steps(self, problem: Problem) -> Iterator[Solution]:
-        """A prior that the user states is trusted, so only the one that is all learned has a second search."""
+        """Only the default prior, whose parameters are all learned, gets a second search."""
         return super().steps(problem) if self.prior == BernoulliGaussian() else self.sparse_steps(problem)
 
     def sparse_steps(self, problem: Problem) -> Iterator[Solution]:
@@ -60,9 +62,9 @@ class TurboLMMSE(SparseSolver):
 def _linear_module(
     problem: Problem, mean: Array, variance: Array, noise: float
 ) -> tuple[Array, Array, float, float, bool]:
-    """The looks and their variances, the residual's energy, the degrees of freedom fitted, and whether all is exact.
+    """The extrinsic means and variances, the residual's energy, the fit's degrees of freedom, and whether it is exact.
 
-    On a large operator, columns that could add little beside the noise are held at their means and only matched.
+    On a large operator, columns far below the noise are held at their means, and get matched-filter messages.
     """
     operator, (rows, count) = problem.operator, problem.operator.shape
     held = variance * problem.column_energies < _MINOR * noise * (rows * count > DENSE_ENTRIES)
@@ -79,7 +81,7 @@ def _linear_module(
 
 
 def extrinsic(mean: Array, variance: Array, looks: Array, look_variance: Array, widest: float) -> tuple[Array, Array]:
-    """(59) and (60): the Gaussian that turns the looks into this posterior, with its variance and its mean bounded."""
+    """(59) and (60): the posterior divided by the incoming message `looks`, with its variance and its mean bounded."""
     kept = np.maximum(1 - variance / look_variance, 1e-12)
     message_variance = np.minimum(np.maximum(variance / kept, _SHARPEST * look_variance), widest)
     shift = (message_variance / look_variance)[:, None] * (mean - looks)

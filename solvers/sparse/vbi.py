@@ -1,4 +1,4 @@
-"""Subspace-constrained variational Bayesian inference with a three-layer prior. Numbers are the TS-JBE paper's."""
+"""Subspace-constrained variational Bayesian inference (VBI). Equation numbers are the TS-JBE paper's."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,12 +20,12 @@ from .thorough import SparseSolver
 class ThreeLayerPrior:
     """(18)-(22): support s ~ Bernoulli(λ), precision ρ ~ Γ(a, b) where s = 1 and Γ(ā, b̄) elsewhere, x ~ CN(0, 1/ρ).
 
-    x is in units in which one column alone would explain the whole of y with a gain of 1.
+    x is scaled so that one column with a gain of 1 has the energy of y.
 
     Attributes:
-        activity: λ.
-        shape, rate: a and b.
-        idle_shape, idle_rate: ā and b̄.
+        activity: λ, the prior probability that an entry is active.
+        shape, rate: a and b, for active entries.
+        idle_shape, idle_rate: ā and b̄, for inactive entries.
     """
 
     activity: float = 0.01
@@ -54,17 +54,20 @@ class ThreeLayerPrior:
 
 @dataclass(frozen=True, kw_only=True)
 class VBI(SparseSolver):
-    """Update q(x), q(ρ), q(s) and q(κ) in turn, inverting a matrix only on a small subspace.
+    """Variational Bayesian inference with a `ThreeLayerPrior`, which inverts a matrix only on a subset of the columns.
 
-    An iteration costs three products, O(S³) on the S columns of the subspace, and two products a gradient step. With
-    no `start` it begins from a quick pursuit.
+    It updates in turn the posteriors of x, its precisions ρ, its support s and the noise precision κ. An iteration
+    costs three products, O(S³) for the S columns of the subspace, and two products per gradient step. Without a `start`
+    it begins from a quick OMP.
 
     Attributes:
-        subspace: How the subspace is chosen.
-        group_size: Consecutive columns, such as one column of a matrix X, of which one at a time enters the subspace.
-        gradient_steps: Steps of (39). With none, x is zero outside the subspace and exact on it. With some, every
-            entry moves and has the diagonal variance of (33), and spare entries absorb noise.
-        tolerance: Stop when x changes by less than this, relatively.
+        prior: The hyperparameters of the three layers.
+        subspace: The rule that selects the columns of the subspace.
+        group_size: The size of groups of consecutive columns, such as one column of a matrix X. Only one entry of a
+            group enters the subspace at a time.
+        gradient_steps: The number of steps of TS-JBE's (39). With none, x is zero outside the subspace and exact on it.
+            With some, every entry is updated and has the diagonal variance of (33), and inactive entries fit noise.
+        tolerance: Stop when the relative change of x is below this.
     """
 
     prior: ThreeLayerPrior = field(default_factory=ThreeLayerPrior)

@@ -242,8 +242,8 @@ def test_a_large_gain_operator_needs_a_few_copies_of_its_operand(peak_bytes):
 @pytest.mark.parametrize(
     ("build", "complaint"),
     [
-        (lambda: Aperture(0, CARRIER), "positive count"),
-        (lambda: Aperture((), CARRIER), "positive count"),
+        (lambda: Aperture(0, CARRIER), "positive integer"),
+        (lambda: Aperture((), CARRIER), "positive integer"),
         (lambda: Aperture(8, float("nan")), "carrier_hz"),
         (lambda: Aperture(8, CARRIER, -1), "spacing_m"),
         (lambda: PolarDictionary(8), "carrier_hz"),

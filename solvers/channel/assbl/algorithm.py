@@ -24,28 +24,30 @@ from ..reporting import run
 from ..result import Estimate
 from .blocks import Blocks
 
-_DOMINANT = 8  # blocks whose range adapts, where there is one for every angle
-_PATIENT = 2.0  # prices that a retry's blocks may fall short by, before it gives up
-_LEAD_NATS, _LOST_NATS = 15.0, 3.0  # by which a retry is kept, and by which it ends the retries
-_POOR = 0.06  # of the power of y
+_DOMINANT = 8  # in `Assbl.full()`, only this many of the strongest blocks have their range refined
+_PATIENT = 2.0  # a retry with fewer subarrays stops when its log evidence is this many block penalties short
+# In log evidence: a retry is kept if it gains the first, and is the last if it loses the second.
+_LEAD_NATS, _LOST_NATS = 15.0, 3.0
+_POOR = 0.06  # a fit is poor if its residual holds more than this share of the power of y
 _TOLERANCE = 1e-3  # the relative change of the gains at which EM has converged
 
 
 @dataclass(frozen=True, kw_only=True)
 class Assbl(Estimator):
-    """Adaptive structured SBL: h = D(r) z, with a gain for every path on every subarray and a hierarchical prior.
+    """Adaptive structured SBL (ASSBL) for a line array: h = D(r) z, with a hierarchical prior on z.
 
-    By default blocks are added one at a time from a polar scan, and EM runs on those alone: O(S N T + (S G)³) an
-    iteration for S blocks, G subarrays and T outputs. `Assbl.full()` is the paper's form.
+    Each block of D(r) is one spherical wave split into G subarrays, so z has a gain for every path on every subarray.
+    By default blocks are added one at a time from a search of the polar dictionary, and EM runs only on those. An
+    iteration then costs O(S N T + (S G)³) for S blocks, N elements and T outputs. `Assbl.full()` is the paper's form.
 
     Attributes:
-        solver: Any `Solver`, to learn the variances of z and the noise. Its `blocks` are set to ASSBL's. By default it
-            is the paper's EM: `HierarchicalSBL` with `prior`, for `em_steps` iterations at a time.
-        prior: The hierarchy on z.
-        active_set: False keeps a block for each of the N grid angles, at O(T² N G) an iteration.
-        least_evidence: In nats: what a block must add to be kept.
-        em_steps: In each iteration of the active-set form.
-        subarrays: G, where the measurement gives none.
+        solver: Any `Solver`, which learns the variances of z and of the noise. Its `blocks` are set to ASSBL's. The
+            default is the paper's EM: `HierarchicalSBL` with `prior`.
+        prior: The hierarchical prior on z.
+        active_set: If false, there is a block for each of the N grid angles, and an iteration costs O(T² N G).
+        least_evidence: A block is added only if it raises the log evidence, ln p(y), by more than this.
+        em_steps: The number of EM steps in each iteration of the active-set form.
+        subarrays: G, if the measurement gives none.
     """
 
     links = ("array",)
@@ -64,7 +66,7 @@ class Assbl(Estimator):
 
     @classmethod
     def full(cls) -> Assbl:
-        """Every angle has a block, and the rates λ and ζ are learned."""
+        """The paper's form: every grid angle has a block, and the rates λ and ζ are learned."""
         prior = HierarchicalPrior(block_rate=1.0, local_rate=1.0, learn_rates=True)
         return cls(prior=prior, active_set=False, max_iterations=300)
 
@@ -94,7 +96,7 @@ class Assbl(Estimator):
         return solver.knowing(blocks=state.fit.ridge.shape[1])
 
     def _adaptive(self, empty: Blocks, polar: PolarDictionary) -> Iterator[Blocks]:
-        """Many paths of equal strength may be too weak to pay for G gains each. So a poor fit is tried with fewer."""
+        """Add blocks, and retry a poor fit with fewer subarrays: weak paths cannot each support G free gains."""
         best, (outputs, subarrays) = empty, (len(empty.problem.y), empty.fit.ridge.shape[1])
         for best in self._grown(empty, polar):
             yield best
@@ -103,14 +105,14 @@ class Assbl(Estimator):
             *_, grown = coarse, *replace(self, least_evidence=self.least_evidence / 2)._grown(coarse, polar, _PATIENT)
             lead = grown.posterior.log_evidence - best.posterior.log_evidence
             lead -= _price(polar) * (len(grown.gains) - len(best.gains))
-            if lead < -_LOST_NATS:  # the edges matter
+            if lead < -_LOST_NATS:  # the data need the finer subarrays
                 return
             if lead > _LEAD_NATS:
                 yield (best := grown)
 
     def _grown(self, state: Blocks, polar: PolarDictionary, patience: float = 0.7) -> Iterator[Blocks]:
-        # A block that adds less than its price may be a path among others that still count as noise, so it stays if
-        # the next ones make up for it.
+        # Paths that are not yet found inflate the noise estimate, so a true block may gain less log evidence than its
+        # penalty. It is kept if the following blocks make up the deficit.
         price, owed, kept, solver = _price(polar), 0.0, state, self._solver(state, self.em_steps)
         while state.gains.size < 2 * len(state.residual) and owed < patience * price:
             for geometry, variance in _candidates(state, polar):
@@ -142,18 +144,18 @@ class Assbl(Estimator):
 
 
 def _price(polar: PolarDictionary) -> float:
-    """In nats. Noise matches the best of many atoms by a little over the logarithm of their number."""
+    """The log-evidence penalty of a block. The best of Q̄ atoms gains a little over ln Q̄ on pure noise."""
     return 1.15 * np.log(polar.shape[1])
 
 
 def _is_poor(state: Blocks, outputs: int) -> bool:
-    """Whether the fit leaves much of y, and more than the noise where that is given."""
+    """Whether the residual holds much of the power of y, and clearly more than the noise if that is given."""
     left = energy(state.residual) / max(outputs - state.gains.size, outputs / 4)
     return left > max(_POOR * state.problem.y_energy / outputs, 1.5 * (state.problem.noise_variance or 0.0))
 
 
 def _candidates(state: Blocks, polar: PolarDictionary) -> Iterator[tuple[Array, float]]:
-    """Where a block could go, with a first variance: the best whole atom, then the best block of the full Φ."""
+    """Candidate blocks with initial variances: the best fully visible atom, then the best block of subarrays."""
     back = state.fit.measurement.sensing.rmatmat(state.residual)
     variance = 0.5 * state.unit * energy(state.residual) / state.problem.y_energy
     yield _geometry(polar, largest(power(polar.rmatvec(back[:, 0])), 1)), variance

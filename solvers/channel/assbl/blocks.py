@@ -17,7 +17,7 @@ from ..free_gains import FreeGains
 from ..reporting import Status, summarise
 from ..result import Estimate
 
-_FAINTEST = 1e-12  # of `unit`: the variance of a gain that the solver has ruled out
+_FAINTEST = 1e-12  # the prior variance of a gain that the solver has pruned, as a share of `unit`
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +25,9 @@ class Blocks:
     """y = Ψ z + noise with Ψ = Wᴴ D(r), and z Gaussian with the variances that a solver learns.
 
     Attributes:
-        problem: y on the polar grid, which is where new blocks come from.
+        problem: The problem on the polar dictionary, which is searched for new blocks.
         unit: The squared gain with which one fully visible block would explain all of y.
-        solution: The solver's latest, with an entry for each block and subarray.
+        solution: The solver's latest solution, with an entry for each block and subarray.
     """
 
     problem: Problem
@@ -45,7 +45,7 @@ class Blocks:
 
     @cached_property
     def posterior(self) -> Posterior:
-        """It goes through Woodbury's identity once there are more gains than outputs."""
+        """The posterior of z. It uses Woodbury's identity if there are more gains than outputs."""
         return Dense(self.fit.seen).posterior(self.problem.y, self.prior_variance.ravel(), self.noise_variance)
 
     @property
@@ -58,10 +58,10 @@ class Blocks:
         return self.problem.y - self.fit.seen @ self.posterior.mean
 
     def solved(self, solver: Solver) -> Blocks:
-        """After the solver has gone on from its latest solution."""
+        """The state after running the solver from the latest solution."""
         y, noise = self.problem.y, self.problem.noise_variance
         solution = solver.solve(self.fit.seen, y, noise_variance=noise, start=self.solution)
-        if np.isnan(solution.noise_variance):  # an exact fit shows none
+        if np.isnan(solution.noise_variance):  # an exact fit leaves no residual to estimate it from
             solution = solver.solve(self.fit.seen, y, noise_variance=self.noise_variance, start=self.solution)
         return replace(self, solution=solution)
 
@@ -76,7 +76,7 @@ class Blocks:
         return replace(self, fit=fit, solution=replace(old, **extended))  # type: ignore[arg-type]
 
     def adapted(self, steps: int, dominant: int | None = None) -> Blocks:
-        """After moving the angles and ranges of all blocks, or of the `dominant` ones, with their gains re-solved."""
+        """The state after refining the angles and ranges of all blocks, or of the `dominant` strongest ones."""
         fit = self.fit.with_ridge(self.noise_variance / self.prior_variance)
         if dominant is None:
             return replace(self, fit=levenberg_marquardt(fit, steps, 0.5 * self.noise_variance))

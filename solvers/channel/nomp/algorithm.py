@@ -1,4 +1,4 @@
-"""Detect a path, refine it, refine the others, and stop at a constant false-alarm rate."""
+"""The iterations of Newtonised OMP: detect a path, refine all paths, and stop at a constant false-alarm rate."""
 
 from __future__ import annotations
 
@@ -26,27 +26,29 @@ from .atoms import Atom, AtomFit, Geometry
 from .detection import SEARCHED_BEAMS, Detector
 
 _GROWTH = 1.2  # the paths are all refined again whenever their number has grown by this factor
-_PATIENCE = 3.0  # in thresholds: how far the score may fall below its best while the noise is unknown
+_PATIENCE = 3.0  # with unknown noise, the search stops when its score is this many thresholds below its best
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nomp(Estimator):
-    """Newtonised OMP (Mamandipoor, Ramasamy and Madhow) with spherical waves that are visible everywhere.
+    """Newtonised OMP (Mamandipoor, Ramasamy and Madhow) with fully visible spherical waves.
 
-    A path is gain · BS response ⊗ aperture response · exp(−j2π (f − carrier) delay), with beam squint. Each iteration
-    detects one on the polar grid, moves its angles, curvature, delay and BS angles by damped Gauss-Newton steps,
-    refines the others in turn, and solves for all gains. The last two are done at every path up to six, and then when
-    the paths have grown by a fifth, so K paths take O(K) refinements of a few products with the pilots each.
+    A path is gain · BS steering vector ⊗ aperture steering vector · exp(−j2π (f − carrier) delay), with beam squint.
+    Each iteration detects one path on the polar grid, and refines its angles, curvature, delay and BS angles by damped
+    Gauss-Newton steps. All paths are then refined in turn and their gains refitted: after each of the first six paths,
+    and later whenever their number has grown by a fifth. K paths so take O(K) refinements, each of a few products with
+    the pilots.
 
-    A path is kept if it explains ln(cells / `false_alarms`) noise variances. An unknown noise variance is taken from
-    the residual, which still holds the paths to come, so the pursuit then runs a little past its best and returns that.
+    A path is kept if the energy that it explains exceeds ln(cells / `false_alarms`) noise variances. An unknown noise
+    variance is estimated from the residual, which still holds the undetected paths. The search then continues a little
+    past its best penalised likelihood, and returns the best.
 
     Attributes:
-        false_alarms: How many cells of the grid noise alone may be expected to lift over the threshold.
-        oversampling: Cells of the grid for each element, BS antenna and subcarrier, along each axis.
-        newton_steps: The most in one refinement of one path.
+        false_alarms: The expected number of grid cells that pure noise would lift over the threshold.
+        oversampling: Grid cells per element, BS antenna and subcarrier, along each axis.
+        newton_steps: The most Gauss-Newton steps in one refinement of one path.
         cycles: The most rounds of refining all paths in turn.
-        max_paths: Where to stop without having converged.
+        max_paths: The search stops at this many paths, and is then not `converged`.
     """
 
     searches_grid = True
@@ -100,7 +102,7 @@ class Nomp(Estimator):
 
 @dataclass(frozen=True, eq=False)
 class Paths:
-    """Atoms with their gains, and what they leave of the observations."""
+    """Atoms with their gains, and the residual of the observations."""
 
     detector: Detector
     atoms: tuple[Atom, ...]
@@ -121,7 +123,7 @@ class Paths:
 
     @property
     def spare(self) -> float:
-        """The complex samples that the paths' parameters have not used up."""
+        """The residual's complex degrees of freedom: the samples minus the paths' parameters."""
         return max(self.residual.size - len(self.atoms) * (1 + self.detector.geometry.parameters / 2), 1.0)
 
     @property
@@ -131,7 +133,7 @@ class Paths:
 
     @property
     def ridge(self) -> float:
-        """From a prior as wide as the whole signal, or an atom that the pilots miss would get a huge gain."""
+        """The ridge from a prior with the power of the whole signal. It bounds the gain of a poorly observed atom."""
         return self.noise_variance * self.detector.atom_energy / energy(self.measurement.observations)
 
     def extended(self, steps: int) -> Paths:
@@ -144,7 +146,7 @@ class Paths:
         return Paths(self.detector, (*self.atoms, fit.atom), np.r_[self.gains, fit.gain], fit.residual)
 
     def refined(self, cycles: int, steps: int) -> Paths:
-        """Each path fitted to what the others leave, and then all gains at once, until a round gains only noise."""
+        """Refit each path with the others fixed, then all gains; repeat until the improvement is at the noise level."""
         paths = self
         for _ in range(cycles if self.atoms else 0):
             before, atoms, residual = paths.left, [], paths.residual

@@ -23,11 +23,11 @@ from fresnelops.operators.waves import (
 
 from ..measurement import Measurement
 
-_WIDEST_BEARING = 0.95  # nearer to endfire a curvature stands for a range inside the array
+_WIDEST_BEARING = 0.95  # nearer to endfire, a curvature would imply a range inside the array
 
 
 class Geometry:
-    """Which parameters a link's paths have, and how they move a path's observations."""
+    """The free parameters of a link's paths, and the derivatives of a path with respect to them."""
 
     def __init__(self, measurement: Measurement) -> None:
         self.measurement, self.aperture, self.bs = measurement, measurement.aperture, measurement.bs_aperture
@@ -36,7 +36,7 @@ class Geometry:
         self.wideband = len(self.offsets_hz) > 1
         # A source's bearing is its angle. A cascade's angle is a sum, so its cross and cubic terms need a free one.
         self.tied = measurement.link == "array"
-        angles = _angles(self.aperture) or [ANGLE]  # it moves nothing on one element, but no array is then empty
+        angles = _angles(self.aperture) or [ANGLE]  # a dummy for a single element, which avoids empty arrays
         bearings = [BEARINGS.start + axis for axis in angles] if self.aperture.elements > 3 else []
         bend = [CURVATURE] * (self.aperture.elements > 2)
         self._traced = np.array(angles + bend + bearings, np.intp)
@@ -49,7 +49,7 @@ class Geometry:
         return band_responses(aperture, wave[None], self.cycles_per_m, self.offsets_hz)[0]
 
     def gradients(self, wave: Array) -> Array:
-        """Of the path lengths over the aperture, by each free parameter."""
+        """The derivatives of the path lengths over the aperture with respect to each free parameter."""
         gradients = path_lengths(self.aperture, wave[None, :DELAY], self._traced)[1][0]
         own, following = np.split(gradients, [len(self.free)])
         if np.hypot(*wave[BEARINGS]) < 0.999 * _WIDEST_BEARING:
@@ -57,7 +57,7 @@ class Geometry:
         return own
 
     def placed(self, wave: Array) -> Array:
-        """The wave with a bearing that a source can have."""
+        """The wave with its bearing limited to physical directions and, on an array link, set to its angles."""
         wave, bearing = wave.copy(), self.aperture.wrapped(wave[ANGLES]) if self.tied else wave[BEARINGS]
         if self.tied and self.wideband:  # beam squint tells the aliases apart
             bearing = wave[ANGLES]
@@ -129,7 +129,7 @@ class AtomFit:
         cycles += [-(per_m * geometry.bs.positions_m[axis])[..., None] * unit for axis in geometry.bs_free]
         cycles += [geometry.offsets_hz[:, None, None] * unit] if geometry.wideband else []
         slopes = -2j * np.pi * self.gain * np.reshape(cycles, (len(cycles), unit.size))
-        # The gain would follow the part of each slope that lies along the atom.
+        # Remove the part of each derivative along the atom, which a change of the gain absorbs.
         adjoint = slopes.conj()
         along = adjoint @ unit.ravel()
         curvature = adjoint @ slopes.T - np.outer(along, along.conj()) / self._weight

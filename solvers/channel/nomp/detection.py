@@ -1,4 +1,4 @@
-"""The cell of the polar grid, BS angle and delay that best matches a residual."""
+"""NOMP's detection step: the polar-grid cell, BS angle and delay that correlate most with a residual."""
 
 from collections.abc import Iterator
 from math import ceil
@@ -13,7 +13,7 @@ from ..grids import bs_grid, polar_grid, sub_bands
 from .atoms import Atom, Geometry
 
 SEARCHED_BEAMS = 8
-"""Of all pairs of a BS angle and a delay, so many of the strongest are searched over the polar grid."""
+"""The polar grid is searched for only this many of the strongest pairs of a BS angle and a delay."""
 
 _DELAYS_A_SUBCARRIER = 16  # at most, where uneven subcarriers leave a long unambiguous range
 
@@ -31,7 +31,7 @@ class Detector:
         ]
         energies = np.square(seen.column_norms(), dtype=float)
         self.atom_energy = float(energies.mean()) * len(geometry.offsets_hz) * geometry.bs.elements
-        # An atom that the pilots all but miss would match through its rounding errors.
+        # The added term keeps rounding errors from favouring an atom that the pilots barely observe.
         self._weights = 1 / (energies + 1e-3 * energies.mean() + np.finfo(float).tiny)
         self._delays_s = np.zeros(1)
         if geometry.wideband:

@@ -28,8 +28,8 @@ from .printed_grid import PrintedGrid
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
-_STEADY_NATS = 50.0  # a grid update that gains less has settled
-_PROGRESS_NATS = 25.0  # an iteration that gains less has stalled
+_STEADY_NATS = 50.0  # a grid update has converged if it lowers `penalised_misfit` by less than this
+_PROGRESS_NATS = 25.0  # an iteration has stalled if it lowers `penalised_misfit` by less than this
 
 _WORKING_GAINS = VBI(
     max_iterations=1,
@@ -40,23 +40,25 @@ _ONE_TURBO_PASS = TurboLMMSE(max_iterations=1, prior=BinaryMarkov())
 
 @dataclass(frozen=True, kw_only=True)
 class TsJbe(Estimator):
-    """Turbo-structured joint Bayesian estimation: gains by `VBI` on D̃₁, masks by `TurboLMMSE` on D̃₂, then offsets.
+    """Turbo-structured joint Bayesian estimation (TS-JBE) of a RIS cascade.
 
-    The defaults are the working preset, `ts-jbe`; `TsJbe.printed()` is the algorithm as printed. An outer iteration
-    on S atoms and K subarrays costs O(M (Q̄ log N + N P) + S N P + (S K)³).
+    Each outer iteration estimates the gains by `VBI` on D̃₁, then the visibility masks by `TurboLMMSE` on D̃₂, then the
+    atoms' offsets from the grid. The defaults are the modified algorithm `ts-jbe`, and `TsJbe.printed()` is the
+    algorithm as printed. An outer iteration costs O(M (Q̄ log N + N P) + S N P + (S K)³) for M BS antennas, N elements,
+    P pilots, Q̄ grid atoms, S active atoms and K subarrays.
 
     Attributes:
-        gain_solver: The gain module: any `Solver`. Its `max_iterations` is I_x.
-        visibility_solver: The visibility module: any `Solver`, whose `max_iterations` is I_v. None leaves everything
-            visible. A `BinaryMarkov` prior is given the chains' length, and λ_VR from the masks so far.
-        offsets: "atom" gives each atom its own BS angle, and refines offsets and gains together by
-            Levenberg-Marquardt. "row" gives each row of X one BS offset, and follows (65)-(67).
-        steps_before, steps_after: Grid updates before and after the visibility module.
-        patience: After this many iterations without a better penalised likelihood, go back to the best and finish
-            with its masks held. None returns the last iterate.
-        subarrays: K, where the measurement gives none.
+        gain_solver: Any `Solver`, for the gains. Its `max_iterations` is the paper's I_x.
+        visibility_solver: Any `Solver`, for the masks. Its `max_iterations` is the paper's I_v. With None, every path
+            is fully visible. A `BinaryMarkov` prior gets its length and activity from the current masks.
+        offsets: "atom" gives each atom its own BS angle, and refines offsets and gains jointly by Levenberg-Marquardt.
+            "row" gives each row of X one BS offset, and follows the paper's (65)-(67).
+        steps_before, steps_after: The numbers of grid updates before and after the visibility module.
+        patience: After this many iterations without a clearly better penalised likelihood, return to the best iterate
+            and finish with its masks fixed. With None, the last iterate is returned.
+        subarrays: K, if the measurement gives none.
         oversampling: Grid angles per RIS element.
-        max_iterations: I_out.
+        max_iterations: The most outer iterations, the paper's I_out.
     """
 
     links = ("ris",)
@@ -81,7 +83,7 @@ class TsJbe(Estimator):
 
     @classmethod
     def printed(cls) -> TsJbe:
-        """Algorithm 1 with only its misprints mended. The paper gives no priors or iteration counts; these are ours."""
+        """Algorithm 1 with only its misprints corrected. The priors and iteration counts are our choice."""
         return cls(
             gain_solver=VBI(
                 max_iterations=5, prior=ThreeLayerPrior(rate=1.0), subspace=EnergySubspace(), gradient_steps=3
@@ -132,7 +134,7 @@ class TsJbe(Estimator):
             operator, start, noise = model.gain_problem()
             grown = model.with_gains(gain_solver.solve(operator, link.y, noise_variance=noise, start=start))
             if grown is model and steady:
-                # An unfinished refinement leaves a residual in which no atom stands out, so it is finished first.
+                # Unconverged offsets inflate the residual and can hide a new atom, so they are refined before stopping.
                 model = grown.refined(self.steps_after)
                 if model is not grown:
                     yield model
@@ -151,7 +153,7 @@ class TsJbe(Estimator):
 
 
 def penalised_misfit(model: Model) -> float:
-    """−ln likelihood at the best noise level, plus the price of the atoms, in nats."""
+    """The negative log-likelihood at the best noise variance, up to a constant, plus a penalty for each atom."""
     link = model.link
     price = len(model.visible) * link.atom_price
     return len(link.y) * log(max(model.misfit / link.y_energy, NOISE_FLOOR)) + price

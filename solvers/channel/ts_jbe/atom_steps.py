@@ -1,7 +1,7 @@
-"""The loops of the grid update on free atoms.
+"""The compiled inner loops of `FreeAtoms`.
 
-The parameters are, for all atoms in turn, the gains' relative sizes, their phases, the angles, the curvatures and the
-BS angles.
+The parameter vector has five parts, each with one entry per atom: the relative changes of the gains' magnitudes, their
+phases, the angles, the curvatures and the BS angles.
 """
 
 import numpy as np
@@ -46,9 +46,9 @@ def weighted_rows(waves: Array, shapes: Array) -> Array:
 def hadamard_normal_equations(
     pilot_gram: Array, by_antenna: Array, gains: Array, at_bs: Array, bs_shape: Array, prior: Array
 ) -> tuple[Array, Array]:
-    """A column of the Jacobian is a vector over the pilots times one over the BS antennas.
+    """The normal equations, using that each column of the Jacobian is a pilot vector ⊗ a BS-antenna vector.
 
-    `by_antenna` is the residual matched to each vector over the pilots.
+    `by_antenna` is the correlation of the residual with each pilot vector, at each BS antenna.
     """
     count, antennas = at_bs.shape
     over_bs, bs_gram = np.empty((2 * count, antennas), np.complex128), np.empty((2 * count, 2 * count), np.complex128)
@@ -96,7 +96,7 @@ def stepped(geometry: Array, gains: Array, step: Array) -> tuple[Array, Array]:
 
 @kernel
 def subarray_pulls(matched: Array, waves: Array, gains: Array, labels: Array, subarrays: int) -> Array:
-    """Atoms × subarrays: the residual's match with each piece, in phase with the atom's gain and relative to it."""
+    """Atoms × subarrays: the real part of the residual's correlation with each subarray of an atom, over its gain."""
     pulls = np.zeros((len(gains), subarrays))
     for i in range(len(gains)):
         inverse = np.conj(gains[i]) / (abs(gains[i]) ** 2 + 1e-300)

@@ -1,4 +1,4 @@
-"""The working form of the unknowns: a list of atoms, each with its own angle, curvature, BS angle, gain and mask."""
+"""The unknowns of `ts-jbe`: a list of atoms, each with its own angle, curvature, BS angle, gain and mask."""
 
 from __future__ import annotations
 
@@ -28,20 +28,21 @@ from .atom_steps import hadamard_normal_equations, prior_terms, stepped, subarra
 from .model import Link
 
 _FREEDOMS = 2.5  # complex degrees of freedom of an atom: its gain and three real offsets
-_LEAST_GAIN = 3.0  # in noise variances: a smaller promise ends the refinement
-_MOST_NEW = 24  # atoms from one run of the gain module
-_DOUBT = 0.1  # how far the residual must pull a subarray toward its other value to reopen the mask
-_SAME_PATH = 0.7  # the correlation, in phase, of two atoms' contributions to y
-_MOSTLY_HIDDEN = 0.6  # the visible share below which a mask is also searched under
-_KNOWN_MASKS = 4  # how many are, and on how many BS angles
-_LEAD = 1.3  # by how much such an atom must beat the best fully visible one
-_COHERENT = 0.1  # atoms that are this much alike have their masks decided together
+_LEAST_GAIN = 3.0  # refinement stops when a step's predicted improvement is below this many noise variances
+_MOST_NEW = 24  # the most atoms that one run of the gain module may add
+_DOUBT = 0.1  # a mask is estimated again if the residual moves a subarray this far toward its other value
+_SAME_PATH = 0.7  # two atoms are merged if the real correlation of their contributions to y exceeds this
+_MOSTLY_HIDDEN = 0.6  # a mask with a smaller visible share is also used to search for new atoms
+_KNOWN_MASKS = 4  # the most masks, and the most BS angles, in that search
+_LEAD = 1.3  # an atom from that search must explain this many times the energy of the best fully visible one
+_COHERENT = 0.1  # atoms with at least this correlation have their masks estimated together
 
 
 class FreeAtoms:
-    """y = Σₛ gainₛ bₛ (aₛ ⊙ maskₛ)ᵀ E, so X is diagonal on these atoms: one entry to a column, as (41) has it.
+    """y = Σₛ gainₛ bₛ (aₛ ⊙ maskₛ)ᵀ E, with steering vectors bₛ at the BS and aₛ on the RIS, and pilots E.
 
-    It is also a `LeastSquaresPoint` of (61) with weak Gaussian priors on gains and curvatures.
+    X is diagonal on these atoms, so it has one entry per column, as (41) requires. The object is also a
+    `LeastSquaresPoint` of (61), with weak Gaussian priors on gains and curvatures.
 
     Attributes:
         geometry: 3 × atoms: angle, curvature and BS angle.
@@ -73,7 +74,7 @@ class FreeAtoms:
     # The gain module
 
     def gain_problem(self) -> tuple[Operator, Solution, float]:
-        """D̃₁ on the whole grid, from which new atoms come, beside its columns for the present ones."""
+        """D̃₁ on the whole grid, which supplies new atoms, followed by the columns of the current atoms."""
         operator = HStack([self.link.grid, ColumnKhatriRao(self.seen.T, self.at_bs.T)])
         x = np.zeros(operator.shape[1], complex)
         x[self.link.grid.shape[1] :] = self.gains
@@ -102,9 +103,9 @@ class FreeAtoms:
         return FreeAtoms(link, np.concatenate([found, geometry], axis=1), gains, visible)
 
     def _shadowed_atom(self, best_match: float) -> tuple[Array, Array, Array] | None:
-        """The cell, gain and mask of a mostly hidden atom, if one under a known mask beats the gain module's best.
+        """The cell, gain and mask of a mostly hidden atom, if one with a known mask beats the gain module's best.
 
-        Such an atom is faint on the fully visible grid, and one user path has the same mask on every BS path.
+        Such a path correlates weakly with fully visible atoms, but a user path has the same mask on every BS path.
         """
         link, lit = self.link, self.visible @ self.link.subarray_sizes / len(self.link.labels)
         shadowed = np.flatnonzero(lit < _MOSTLY_HIDDEN)

@@ -1,4 +1,4 @@
-"""What Algorithm 1 holds fixed, and what it needs of its unknowns x, Φ̄ₛ and Ξ however their offsets are tied."""
+"""The fixed data of TS-JBE's Algorithm 1, and the interface that both forms of its unknowns provide."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Link:
         shapes: 2 × elements: a chirp's path length in wavelengths, per unit of angle and of curvature.
         bs_shape: The same for a plane wave at the base station.
         grid: D̃₁ on the grid, with everything visible.
-        atom_price: In nats: the logarithm of the number of places where an atom could be, and some for its offsets.
+        atom_price: The log-likelihood penalty of one atom: ln(columns of `grid`), plus 5 for its offsets.
         unit: The squared gain with which one atom would explain all of y.
     """
 

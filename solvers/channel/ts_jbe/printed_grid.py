@@ -122,7 +122,7 @@ class PrintedGrid:
         if len(self.active) and energy(solution.x - self.x) <= 1e-4 * energy(self.x):
             return self
         active = dominant_entries(solution.x[:, None], self.gains.shape[1], self.share)
-        noise = np.nan_to_num(solution.noise_variance, nan=self.misfit / len(self.link.y))  # an exact fit shows none
+        noise = np.nan_to_num(solution.noise_variance, nan=self.misfit / len(self.link.y))  # NaN after an exact fit
         return replace(self, x=solution.x, active=active, noise_variance=float(noise))
 
     def undecided(self) -> Array:

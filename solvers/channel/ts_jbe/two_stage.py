@@ -19,17 +19,17 @@ from ..result import Estimate
 from .algorithm import TsJbe, decided_visibility, penalised_misfit
 from .free_atoms import FreeAtoms
 
-_REACH = 8  # in beamwidths: how far the side lobes of a partly hidden path are patched with further atoms
-_STEPS = 10  # of the refit that ends the first stage
+_REACH = 8  # in beamwidths: how far from a partly hidden path the first stage adds atoms to fit its side lobes
+_STEPS = 10  # Levenberg-Marquardt steps in the refit that ends the first stage
 _ROUNDS_ALONE, _ROUNDS_TOGETHER = 2, 3  # of the second stage, without and with the weaker atoms of each cluster
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwoStage(TsJbe):
-    """Off-grid SBL with everything visible; then, with the paths fixed, visibility and gains in turn.
+    """A two-stage baseline: off-grid SBL with fully visible paths, then masks and gains in turn with the paths fixed.
 
-    The first stage explains a hidden subarray with further atoms around the path. So it ends by refitting the
-    strongest atom of each cluster alone, and the second stage takes back those of the others that are still needed.
+    The first stage fits a partly hidden path with a cluster of atoms. It therefore ends by refitting only the strongest
+    atom of each cluster. The second stage restores those of the other atoms that are still needed.
     """
 
     gain_solver: Solver = field(default_factory=lambda: SBL(max_iterations=4, false_alarms=0.01))
