@@ -1,4 +1,4 @@
-"""What every reader gives: the variables of a file by name, each unpacked only when it is asked for."""
+"""The catalogue that every file reader returns: a function for each variable's name, which loads it on demand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ Catalogue: TypeAlias = dict[str, Callable[[], Array]]
 
 
 class RefusedError(ValueError):
-    """A sound file that is not read, as opposed to a damaged one."""
+    """The file is not damaged, but it or one of its variables is of a kind or size that is not read."""
 
 
 @dataclass
 class Allowance:
-    """How much may be unpacked from one file."""
+    """The limit on the data loaded from one file, and how many bytes have been loaded so far."""
 
     gigabytes: float
     spent_bytes: float = 0.0
@@ -33,7 +33,7 @@ class Allowance:
 
 
 def refusal(name: str, kind: str, remedy: str = "save plain arrays, and text in single quotes") -> Callable[[], Array]:
-    """The entry of a variable that is harmless as long as nothing asks for it."""
+    """The catalogue entry of an unsupported variable. It raises an error only if the variable is loaded."""
 
     def refuse() -> Array:
         raise RefusedError(f"{name} is {kind}; {remedy}")

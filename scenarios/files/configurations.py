@@ -1,4 +1,4 @@
-"""Setting files: what to load into the surface and the receiver."""
+"""Setting files: the RIS coefficients and the combiner that `configure` chose."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -17,7 +17,7 @@ def save_next_pilots(
     phase_bits: int | None,
     batch_axis: int | None,
 ) -> None:
-    """Design and write each trial's next pilots, stacked as a problem's are. By default they are like the measured."""
+    """Design and write each trial's next pilots. Their count and resolution default to the measured pilots'."""
     first = trials[0][0]
     designs = [design_as_measured(*trial, count or first.pilots.shape[1], phase_bits) for trial in trials]
     pilots = designs[0] if batch_axis is None else np.stack(designs, -1 if batch_axis % (first.y.ndim + 1) else 0)

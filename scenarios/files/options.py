@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"(.+\.(?:npz|mat))(?::([\w.]+))?", re.IGNORECASE)
 
 
 def array_option(option: str, reference: Any, folders: Iterable[Path]) -> Array:
-    """From FILE:VARIABLE, or from FILE, whose variable has the option's name. FILE is looked for in `folders`."""
+    """Load FILE:VARIABLE, or the variable of FILE that has the option's name. FILE is looked for in `folders`."""
     if not (located := _located(reference, folders)):
         raise ValueError(
             f"{option} cannot be {reference!r}; name a .npz or .mat file that has this variable, or FILE:VARIABLE"
@@ -36,7 +36,7 @@ def named_files(values: Iterable[Any], folders: Iterable[Path]) -> list[Path]:
 
 
 def digest(path: Path) -> str:
-    """What stands for a file's contents."""
+    """The SHA-256 hash of a file's contents."""
     with path.open("rb") as stream:
         return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
 

@@ -1,4 +1,4 @@
-"""Problem files: a measurement's keyword arguments as variables, and perhaps the true channel."""
+"""Problem files: a measurement's keyword arguments as variables, and optionally the true channel."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -48,7 +48,7 @@ def load_problems(
     values: Mapping[str, Any] | None = None,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> list[Problem]:
-    """The trials that are stacked along `batch_axis` of `y`, counted from 0.
+    """One problem for each trial that is stacked along the axis `batch_axis` of `y`, counted from 0.
 
     `names` gives the file's own names, as in {"y": "Y_rx"}. `values` gives variables that the file lacks, or overrides
     them. Pilots and `noise_variance` may be shared by the trials or stacked too.
@@ -133,7 +133,7 @@ def _has_released_coefficients(file: VariableFile, version: float | None, locate
 def _locate(file: VariableFile, names: Mapping[str, str], values: Mapping[str, Any]) -> dict[str, str]:
     """The file's name for each variable that is to be read from it."""
     located = {name: file.require(theirs) for name, theirs in names.items()}
-    # Optional names are common words, so they are not taken from a struct that has nothing else to do with us.
+    # Optional names are common words, so they are not taken from a struct without a required variable.
     for group in (_ESSENTIAL, VARIABLES):
         structs = None if group is _ESSENTIAL else [full.rpartition(".")[0] for full in located.values()]
         for name in group:
@@ -143,7 +143,7 @@ def _locate(file: VariableFile, names: Mapping[str, str], values: Mapping[str, A
 
 
 def _is_digital(file: VariableFile, located: dict[str, str], values: dict[str, Any]) -> bool:
-    """Whether the problem says that it has no combiner. That variable is taken out of the two tables."""
+    """Whether the problem says that it has no combiner. Removes `digital` from `located` and `values`."""
     full = located.pop("digital", None)
     flag = values.pop("digital") if "digital" in values else file.load(full) if full else False
     if np.size(flag) and not (np.size(flag) == 1 and np.ravel(flag).tolist()[0] in (0, 1)):

@@ -26,7 +26,7 @@ _OTHER_KINDS = {
 
 
 class VariableFile:
-    """The named arrays of one file. At most `max_gigabytes` are unpacked, going by what the file declares."""
+    """The named arrays of one file. At most `max_gigabytes` are loaded, by the sizes that the file declares."""
 
     def __init__(self, path: StrPath, max_gigabytes: float = MAX_GIGABYTES) -> None:
         self.path = Path(path)
@@ -46,7 +46,7 @@ class VariableFile:
     def find(self, name: str, structs: Iterable[str] | None = None) -> str | None:
         """The full name of a variable in any letter case, at the top or in any struct (or only in these `structs`).
 
-        The outermost comes first, and then the exact case. Anything still ambiguous is refused.
+        Of several matches the least nested is taken, and then the one in the exact case. A tie raises an error.
         """
         prefixes = None if structs is None else ("", *(f"{struct}." for struct in structs))
         ranks = {
@@ -60,7 +60,7 @@ class VariableFile:
         return best[0] if best else None
 
     def require(self, name: str) -> str:
-        """As `find`, for a name that the user gave."""
+        """Like `find`, but raises an error if the variable is missing."""
         if (full := self.find(name)) is None:
             raise ValueError(f"{self.path} has no variable {name!r}; {did_you_mean(name, self.names)}")
         return full

@@ -56,7 +56,7 @@ def save_result(path: StrPath, result: Estimate | Sequence[Estimate], *, batch_a
 
 
 def distinct_regions(paths: Sequence[Path]) -> tuple[Array, list[int]]:
-    """Each visible region once (regions × elements, single precision), and the region of each path."""
+    """Each distinct visibility region (regions × elements, single precision), and the region of each path."""
     index: dict[bytes, int] = {}
     region_of_path = [index.setdefault(np.asarray(path.visibility, "f").tobytes(), len(index)) for path in paths]
     return np.frombuffer(b"".join(index), "f").reshape(len(index), -1 if index else 0), region_of_path

@@ -39,7 +39,7 @@ def check_output(path: Path, suffixes: tuple[str, ...], inputs: tuple[Path, ...]
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A temporary neighbour with the same suffix, which becomes `path` only if the block ends well."""
+    """A temporary file name in the same folder, which is renamed to `path` if the block raises no error."""
     temporary = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
         yield temporary

@@ -1,4 +1,4 @@
-"""From an estimate to what the hardware should be set to, and what that will bring."""
+"""Beamforming from an estimate: the RIS setting and the combiner, with their predicted power and rate."""
 
 from dataclasses import dataclass, replace
 from math import isnan
@@ -14,12 +14,12 @@ from .measurement import Measurement
 from .result import Estimate
 from .validation import checked_states, dimensions, numeric
 
-_LARGEST_NMSE = 0.99  # at 1 an estimate says nothing of the size of its error
+_LARGEST_NMSE = 0.99  # at 1 the error's power, nmse / (1 − nmse) times the estimate's, is undefined
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Configuration:
-    """A setting of the surface and the receiver, with what it is predicted to bring.
+    """A setting of the surface and the receiver's combiner, with their predicted power and rate.
 
     Attributes:
         ris_phases: The N coefficients, in the order of the channel's elements; N × F where the states change over
@@ -28,10 +28,10 @@ class Configuration:
         combiner: M (× F) on a cascade and N (× F) on an array, with norm 1 on each subcarrier.
         power: The expected |combinerᴴ (channel @ ris_phases + direct_path)|² on the true channel, averaged over the
             band, in the units of |y|². On an array it is that of |combinerᴴ channel|².
-        gain: `power` over the mean power of a random setting, linear. On a cascade each random setting has its best
-            combiner, and on an array the combiner is what is random.
-        rate: In bit/s/Hz at the power of the pilots, averaged over the band. The estimate's error counts as noise.
-            NaN where the noise variance is unknown.
+        gain: `power` over the mean power of a random setting, linear. On a cascade each random setting is given its
+            best combiner. On an array the reference is a random combiner.
+        rate: The mean over the band of log₂(1 + signal / (noise + estimation error)), in bit/s/Hz at the transmit
+            power of the pilots. NaN where the noise variance is unknown.
     """
 
     ris_phases: Array | None
@@ -43,12 +43,12 @@ class Configuration:
 
     @property
     def by_element(self) -> Array:
-        """N values: `ris_phases`, or on an array `combiner`; where they change over the band, those in its middle."""
+        """The N values of `ris_phases`, or on an array of `combiner`, on the middle subcarrier."""
         values = self.combiner if self.ris_phases is None else self.ris_phases
         return values if values.ndim == 1 else values[:, values.shape[1] // 2]
 
     def power_on(self, channel: Array, direct_path: Array | None = None) -> float:
-        """What `power` predicts, on this channel and direct path. O(M N F)."""
+        """The received power on this channel and direct path, which `power` predicts. It costs O(M N F)."""
         combiner = self.combiner.reshape(len(self.combiner), -1)
         received = channel.reshape(len(combiner), -1, combiner.shape[1])
         if self.ris_phases is not None:
@@ -66,9 +66,10 @@ def configure(result: Estimate, phase_bits: int | None = 0, *, ris_states: Array
     exp(j2π c / 2^b) for codes c; or they are the measured `ris_states` of each code, 2^b (× F). On an array link the
     combiner matches the channel on each subcarrier, or with `phase_bits` it is one set of phase shifts for the band.
 
-    The channel is taken to be the estimate plus an independent white error of the size `expected_nmse`, or none
-    where that is unknown. The search ascends from many starts and is repeatable. It finds a local optimum, at
-    O(M N F) for each of some tens of passes, and does not copy a large channel.
+    The predictions model the channel as the estimate plus an independent white error of relative power
+    `expected_nmse`, or no error if that is unknown. The search is a deterministic alternating maximisation from many
+    starting points, and finds a local optimum. It takes some tens of iterations of O(M N F) each, and does not copy
+    a large channel.
     """
     if not isinstance(result, Estimate):
         raise TypeError(f"configure takes an Estimate, and got {type(result).__name__}; use Estimate(channel=...)")
@@ -124,7 +125,7 @@ def configure_as_measured(measurement: Measurement, result: Estimate) -> Configu
 
 
 def is_cascade(result: Estimate) -> bool:
-    """A matrix is M × N or N × F. Where `estimate` has not said which, only an array's paths can."""
+    """Whether the estimate is a cascade's. Without `link`, a matrix is M × N unless its paths are an array's."""
     axes = np.ndim(result.channel)
     if axes not in {"ris": (2, 3), "array": (1, 2)}.get(result.link or "", (1, 2, 3)):
         raise ValueError(
@@ -137,7 +138,7 @@ def is_cascade(result: Estimate) -> bool:
 
 
 def checked_alphabet(phase_bits: int | None, ris_states: ArrayLike | None, subcarriers: int) -> Alphabet:
-    """What an element can be set to, from the arguments of `configure`."""
+    """The coefficients that an element can take, from the arguments of `configure`."""
     if phase_bits is not None and phase_bits not in range(17):
         raise ValueError(f"phase_bits is {phase_bits!r}; give a whole number up to 16, or 0 for continuous phases")
     bits = int(phase_bits or 0)
@@ -155,7 +156,7 @@ def checked_alphabet(phase_bits: int | None, ris_states: ArrayLike | None, subca
 
 
 def _matched(received: Array) -> Array:
-    """Maximum-ratio combiners, one in each column. Where nothing is received, any will do."""
+    """Maximum-ratio combiners, one in each column. A column of zeros gets equal weights."""
     combiner = np.where(received.any(axis=0), received, 1)
     combiner /= abs(combiner).max(axis=0)
     return combiner / np.linalg.norm(combiner, axis=0)

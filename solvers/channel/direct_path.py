@@ -1,4 +1,4 @@
-"""A direct path from the user to the base station adds the same vector to every pilot. This takes it out."""
+"""Detects and removes a direct path from the user to the base station, which adds one vector to every pilot."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -40,11 +40,11 @@ class Contrasts(Operator):
 
 
 def removing_direct_path(call: Call) -> Call:
-    """Decorates the `__call__` of an estimator that knows nothing of direct paths.
+    """Decorates the `__call__` of an estimator whose model has no direct path.
 
-    If the mean over the pilots stands out in y, or in what the estimator leaves of y, the estimator gets the P − 1
-    combinations of the pilots that cancel it. That keeps the noise white, and costs the information of one pilot.
-    The mean that the channel then does not explain is returned as `direct_path`.
+    If the mean over the pilots is significant in y, or in the estimator's residual, the estimator is given P − 1
+    orthonormal combinations of the pilots that cancel any constant. The noise stays white, and one pilot's worth of
+    data is lost. The mean of the final residual is returned as `direct_path`.
     """
 
     @wraps(call)
@@ -52,12 +52,12 @@ def removing_direct_path(call: Call) -> Call:
         if not isinstance(measurement, RisMeasurement) or measurement.pilots.shape[1] < _FEWEST_PILOTS:
             return call(estimator, measurement, callback)
         plain, excess = None, _excess_of_mean(measurement.sensing)
-        if not _mean_stands_out(measurement.observations, excess):
+        if not _mean_is_significant(measurement.observations, excess):
             plain = call(estimator, measurement, callback)
-            if not _mean_stands_out(_residual(measurement, plain), excess):
+            if not _mean_is_significant(_residual(measurement, plain), excess):
                 return plain
         result = call(estimator, contrasted(measurement), callback)
-        if not _mean_stands_out(residual := _residual(measurement, result), excess):
+        if not _mean_is_significant(residual := _residual(measurement, result), excess):
             return plain or call(estimator, measurement, callback)
         mean = like(residual.mean(axis=2).T, result.channel)
         return replace(result, direct_path=mean.reshape(len(mean), *measurement.y.shape[2:]))
@@ -78,14 +78,14 @@ def _residual(measurement: Measurement, result: Estimate) -> Array:
 
 
 def _excess_of_mean(sensing: Operator) -> float:
-    """How much more of a channel the pilots' mean sees than a contrast does, as where elements are only on or off."""
+    """The channel power in the pilots' mean over that in a contrast, at least 1. It is large for on/off pilots."""
     pilots = sensing.shape[0]
     signs = np.exp(2j * np.pi * _GOLDEN_RATIO * np.arange(pilots) ** 2)  # a chirp, which favours no pattern of pilots
     mean, contrast = power(sensing.rmatmat(np.c_[np.ones(pilots), signs - signs.mean()])).sum(axis=0)
     return float(max(1.0, mean / (contrast or np.inf)))
 
 
-def _mean_stands_out(values: Array, excess: float) -> bool:
+def _mean_is_significant(values: Array, excess: float) -> bool:
     """Hotelling's test: each coordinate over the pilots is whitened by the others, across antennas and subcarriers."""
     rows, pilots = values.reshape(-1, values.shape[2]), values.shape[2]
     columns = np.c_[rows.sum(axis=1) / (pilots * excess) ** 0.5, Contrasts(pilots).rmatmat(rows.T).T]

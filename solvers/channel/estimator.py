@@ -13,7 +13,7 @@ Callback: TypeAlias = Callable[[Estimate], object]
 
 @dataclass(frozen=True, kw_only=True)
 class Estimator:
-    """A frozen configuration that is called on a measurement. The class attributes say which ones it takes."""
+    """A frozen configuration that is called on a measurement. Class attributes say which links it accepts."""
 
     links: ClassVar[tuple[str, ...]] = ("ris", "array")
     takes_planar: ClassVar[bool] = True
@@ -22,7 +22,7 @@ class Estimator:
     layouts: ClassVar[str] = "any"  # or only "uniform" or "flat" ones; "ignored" by a method that reads no position
 
     def obstacle(self, measurement: Measurement) -> str | None:
-        """What the measurement has that this method does not take, if anything."""
+        """The property of the measurement that this method does not support, in words, or None."""
         if measurement.link not in self.links:
             return "a RIS cascade" if measurement.link == "ris" else "an array link"
         if not self.takes_planar and (measurement.aperture.planar or measurement.bs_aperture.planar):
@@ -48,5 +48,5 @@ class Estimator:
         return 3 * 16.0 * subcarriers * antennas * measurement.aperture.elements
 
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
-        """Estimate the channel. `callback` sees the estimate after each iteration."""
+        """Estimate the channel. `callback` is called with the estimate after each iteration."""
         raise NotImplementedError

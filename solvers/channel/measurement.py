@@ -1,4 +1,4 @@
-"""What was measured on a link, and the one form in which every estimator reads it."""
+"""The measurements of the two links, and the common linear model through which estimators read them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _aperture = lru_cache(maxsize=4)(Aperture)  # the trials of a sweep share theirs
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Measurement:
-    """What the two links share. Estimators read both as `observations[f] = cube[f] @ sensing.T + white noise`.
+    """The base class of both links. Estimators read both as `observations[f] = cube[f] @ sensing.T + white noise`.
 
     `observations` is subcarriers × BS antennas × pilots and the channel cube is subcarriers × BS antennas × elements;
     an axis that a link lacks has length one.
@@ -36,10 +36,10 @@ class Measurement:
         subcarrier_hz: The absolute frequency along the last axis of `y`, for a wideband link.
         array_shape: (rows, columns) of a planar aperture; a line by default.
         element_order: "C" where elements are numbered row by row, and "F" for MATLAB's column by column.
-        subarrays: A hint of where visibility changes: a count, or (rows, columns).
-        min_range_m: How near a source can be. It only saves `gridless` time. The methods with a grid search no nearer,
-            and by default start at the Fresnel distance.
-        noise_variance: Per complex sample; inferred if not given.
+        subarrays: The subarrays at whose borders visibility is likely to change: their number, or (rows, columns).
+        min_range_m: The smallest possible range of a source. It only makes `gridless` faster. The methods with a
+            fixed grid cover ranges down to this one, or by default down to the Fresnel distance.
+        noise_variance: The noise power of one complex sample, linear. It is estimated if it is not given.
     """
 
     link: ClassVar[str]
@@ -75,12 +75,12 @@ class Measurement:
 
     @cached_property
     def sensing(self) -> Operator:
-        """Pilots × elements: from a row of the channel to its observations, with the noise made white."""
+        """Pilots × elements: maps a row of the channel to its `observations`, after any noise whitening."""
         raise NotImplementedError
 
     @cached_property
     def observations(self) -> Array:
-        """`y` as subcarriers × BS antennas × pilots in complex128, with the noise made white."""
+        """`y` as subcarriers × BS antennas × pilots in complex128, after any noise whitening."""
         return self.to_cube(self.y)
 
     @cached_property
@@ -121,12 +121,12 @@ class Measurement:
         return 1
 
     def to_cube(self, values: Array) -> Array:
-        """Observations or a channel as users hold them, as subcarriers × BS antennas × (pilots or elements)."""
+        """Reshape an array like `y` or the channel to subcarriers × BS antennas × (pilots or elements)."""
         stacked = values.reshape(self.bs_aperture.elements, -1, len(self.frequencies_hz))
         return np.ascontiguousarray(stacked.transpose(2, 0, 1), dtype=complex)
 
     def from_cube(self, cube: Array) -> Array:
-        """A channel cube in the shape that users expect, and in the precision of `y`."""
+        """Reshape a channel cube to `channel_shape`, in the precision of `y`."""
         dtype = np.promote_types(self.y.dtype, np.complex64)
         return cube.transpose(1, 2, 0).reshape(self.channel_shape).astype(dtype, copy=False)
 
@@ -139,7 +139,7 @@ class Measurement:
         return self.sensing._partial_products(waves, subarray_runs(labels))
 
     def with_pilots(self, kept: Array) -> Self:
-        """The measurement that the pilots with these indices would have given alone."""
+        """A copy of the measurement with only the pilots whose indices are in `kept`."""
         pilots = getattr(self, self.pilots_name)
         pilots = pilots[:, kept] if isinstance(pilots, np.ndarray) else SelectedColumns(self.pilots, kept)
         changes: dict[str, Any] = {self.pilots_name: pilots}
@@ -149,7 +149,7 @@ class Measurement:
 
     @property
     def unwhitened(self) -> Operator:
-        """Pilots × elements: from a row of the channel to its part of `y`."""
+        """Pilots × elements: maps a row of the channel to its entries of `y`, without noise whitening."""
         return self.sensing if self.link == "ris" else self.pilots.H
 
     def with_observations(self, cube: Array) -> Self:
@@ -158,7 +158,7 @@ class Measurement:
         return replace(self, y=values.astype(np.promote_types(self.y.dtype, np.complex64)))
 
     def turned(self, phases: Array) -> Self:
-        """The measurement with these radians added to each pilot's observations."""
+        """A copy in which the observations of pilot p are multiplied by exp(j · phases[p])."""
         turns = np.exp(1j * phases).reshape(-1, *[1] * (self.y.ndim - self._pilot_axis - 1))
         return replace(self, y=self.y * turns.astype(np.promote_types(self.y.dtype, np.complex64)))
 
@@ -174,20 +174,21 @@ class Measurement:
 class RisMeasurement(Measurement):
     """The cascade user → RIS → base station: y = channel @ ris_phases + noise, with channel = H diag(h_u).
 
-    `y` is M × P (× F) and the channel M × N (× F). One antenna's `y` may come without its first axis; the channel
-    keeps it.
+    `y` is M × P (× F) and the channel M × N (× F). With one antenna, `y` may lack its first axis, and the
+    channel is still 1 × N (× F).
 
     Attributes:
         ris_phases: N × P reflection coefficients, as a matrix or an operator.
         phase_bits: With b from 1 to 16, `ris_phases` holds integer codes c, which stand for exp(j2π c / 2^b). With 0,
             it holds coefficients. It is required if `ris_phases` holds only non-negative whole numbers, unless no
             pilot turns on more than one element, or they are zeros and ones of a complex type.
-        ris_states: With `phase_bits`, the measured coefficient of each code in place of that: 2^bits (× F).
+        ris_states: The measured coefficient of each code, 2^b (× F), which replaces the ideal one.
         bs_position_m: (horizontal, vertical, toward the front) of the base station, from the surface's centre or from
             the origin of `positions_m`; a pair has no vertical. With it, paths get the user's direction and range.
         bs_shape: (rows, columns) of a planar base station, numbered as `element_order` says.
         bs_spacing_m: The base station's element spacing, by default half a wavelength; or a pair.
-        bs_positions_m: Its antennas' positions in its own axes, as `positions_m`, in place of those two.
+        bs_positions_m: The base station's antenna positions in its own axes, in the form of `positions_m`. They
+            replace `bs_shape` and `bs_spacing_m`.
     """
 
     link = "ris"
@@ -217,7 +218,7 @@ class RisMeasurement(Measurement):
 
     @cached_property
     def pilots(self) -> Operator:
-        """The coefficients, elements × pilots. States that change over the band are those nearest to the carrier."""
+        """The coefficients, elements × pilots. Frequency-dependent states are taken nearest to the carrier."""
         states = self.ris_states
         if states is not None and states.ndim == 2:
             states = states[:, abs(self.frequencies_hz - self.carrier_hz).argmin()]
@@ -229,7 +230,7 @@ class RisMeasurement(Measurement):
 
     @property
     def states_vary(self) -> bool:
-        """Whether each subcarrier has states of its own."""
+        """Whether `ris_states` depends on the subcarrier."""
         return self.ris_states is not None and self.ris_states.ndim == 2
 
     @cached_property
@@ -265,8 +266,8 @@ class ArrayMeasurement(Measurement):
 
     Attributes:
         combiner: N × T, as a matrix or an operator. A digital array has none, and its `y` is channel + noise.
-        rf_chains: Where given, noise enters at the antennas (`noise_variance` is per antenna) and is combined this
-            many outputs at a time. Otherwise it is white in `y`.
+        rf_chains: The number of outputs in one time slot. If it is given, noise is added at the antennas
+            (`noise_variance` is per antenna) and passes through the combiner. Otherwise it is white in `y`.
     """
 
     link = "array"

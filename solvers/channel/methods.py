@@ -42,7 +42,7 @@ METHODS: dict[str, Estimator] = {
     "ts-jbe-no-vr": TsJbe(visibility_solver=None),
     "two-stage": TwoStage(),
     "assbl": Assbl(),
-    # The textbook algorithms, which are what a comparison asks for.
+    # The textbook algorithms, without this library's refinements, so that they can serve as baselines.
     "omp": OnGrid(solver=OMP(false_alarms=1, thorough=False)),
     "sbl": GridSBL(),
     "vbi": OnGrid(solver=VBI(subspace=NoiseSubspace(false_alarms=5), thorough=False)),
@@ -62,14 +62,15 @@ def estimate(
     callback: Callback | None = None,
     progress: bool = True,
 ) -> Estimate:
-    """Estimate the channel behind a measurement.
+    """Estimate the channel from a measurement.
 
     `method` is a name from `METHODS`, a configured estimator such as `TsJbe(...)`, or any callable from a measurement
-    to an `Estimate` or a bare channel. `callback` sees the estimate after each iteration. With `progress`, a run that
-    passes two seconds keeps a line on standard error up to date, if that is a terminal.
+    to an `Estimate` or a bare channel. `callback` is called with the estimate after each iteration. With `progress`,
+    a run of more than two seconds shows a progress line on standard error, if that is a terminal.
 
-    `prior` is for `gridless`. With a `Site` from `estimate_jointly`, only the user's own paths are unknown. With the
-    same user's `Estimate` of one slot earlier, the channel is tracked, at a cost that does not grow from slot to slot.
+    Only `gridless` takes a `prior`. With a `Site` from `estimate_jointly`, the hop to the base station is known,
+    and only the user's paths are estimated. With the same user's `Estimate` from the previous time slot, the channel
+    is tracked, at a cost that does not grow from slot to slot.
     """
     if isinstance(prior, Site):
         return _at_site(measurement, method, prior, callback, progress)
@@ -130,7 +131,7 @@ def _run(measurement: Measurement, method: Method, callback: Callback | None, pr
     with showing(name) if progress else nullcontext():
         if isinstance(estimator, Estimator):
             require_applicable(estimator, name, measurement)
-            _require_room(estimator, name, measurement)
+            _require_enough_memory(estimator, name, measurement)
             if estimator.layouts != "ignored" and needs_sorting(measurement):
                 return row_by_row(estimator, measurement, callback)
             return estimator(measurement, callback)
@@ -163,7 +164,7 @@ def _applicable(measurement: Measurement) -> list[str]:
     return [name for name, method in METHODS.items() if not method.obstacle(measurement)]
 
 
-def _require_room(estimator: Estimator, name: str, measurement: Measurement) -> None:
+def _require_enough_memory(estimator: Estimator, name: str, measurement: Measurement) -> None:
     if not shortfall(needed := estimator.memory_bytes(measurement)):
         return
     sizes = {name: needed}

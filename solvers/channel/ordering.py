@@ -1,4 +1,4 @@
-"""Lines and full grids whose elements are numbered in an order of their own, brought to the one that methods expect."""
+"""Sorts the elements of a line or a full grid into the row-by-row order that methods expect, and back again."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,13 +20,13 @@ def needs_sorting(measurement: Measurement) -> bool:
 
 
 def row_by_row(estimator: Estimator, measurement: Measurement, callback: Callback | None) -> Estimate:
-    """The estimate from the sorted elements, in the user's order again."""
+    """Run the estimator on the sorted elements, and return its estimate in the original order."""
     ordered, restored = in_order(measurement)
     return restored(estimator(ordered, (lambda result: callback(restored(result))) if callback else None))
 
 
 def in_order(measurement: Measurement) -> tuple[Measurement, Callable[[Estimate], Estimate]]:
-    """With sorted elements, and what brings an estimate back. Pilots that are a matrix are copied."""
+    """The measurement with sorted elements, and a function that unsorts an estimate. A pilot matrix is copied."""
     elements, antennas = _order(measurement.aperture), _order(measurement.bs_aperture)
     changes: dict[str, Any] = {}
     if elements is not None:
@@ -56,7 +56,7 @@ def in_order(measurement: Measurement) -> tuple[Measurement, Callable[[Estimate]
 
 
 def _order(aperture: Aperture) -> Array | None:
-    """Other planar layouts gain nothing by an order."""
+    """The sorting permutation, or None if the elements are sorted or are a planar layout that is no full grid."""
     if aperture.in_order or (aperture.planar and not aperture.fills_grid):
         return None
     return np.asarray(aperture.order)

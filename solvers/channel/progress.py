@@ -17,7 +17,7 @@ _terminal = Lock()  # one thread at a time may have the line
 
 @contextmanager
 def showing(label: str) -> Iterator[None]:
-    """Once the block has run for two seconds, keep its label, its last `note` and its time on standard error.
+    """Once the block has run for two seconds, show its label, last `note` and elapsed time on standard error.
 
     Nothing is written unless that is a terminal, and the line is erased at the end. Inner blocks join the outer line.
     """
@@ -45,7 +45,7 @@ def showing(label: str) -> Iterator[None]:
 
 
 def note(text: str) -> None:
-    """Say how far the innermost `showing` block has come."""
+    """Set the progress text of the innermost `showing` block."""
     if parts := _parts.get():
         parts[-1] = text
 

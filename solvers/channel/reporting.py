@@ -1,4 +1,4 @@
-"""From an iterative method's inner state to the `Estimate` that users see."""
+"""Runs an iterative method, and converts its internal state to an `Estimate`."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
@@ -25,7 +25,7 @@ class State(Protocol):
 
 
 def run(state: State, states: Iterator[State], max_iterations: int, callback: Callback | None) -> Estimate:
-    """Follow `states` on from `state` until they end, which is convergence, or up to `max_iterations`."""
+    """Iterate from `state` until `states` ends, which means convergence, or for `max_iterations` at most."""
     for iterations in range(max_iterations):
         following = next(states, None)
         if following is None:

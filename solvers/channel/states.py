@@ -1,4 +1,4 @@
-"""Measured states that change over the band, brought to the one pilot matrix that every estimator takes."""
+"""Reduces frequency-dependent RIS states to one pilot matrix for all subcarriers, as estimators require."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,16 +11,16 @@ from .measurement import RisMeasurement
 from .result import Estimate
 
 _MOST_ROUNDS = 6
-_SETTLED = 0.05  # of the noise and the estimate's own error: what another round may still change in the data
-_WIDEST_SCALING = 2.0  # of one subcarrier's noise over another's, in amplitude
+_SETTLED = 0.05  # stop when a round changes the data by this fraction of the noise and estimation error
+_WIDEST_SCALING = 2.0  # the largest ratio between two subcarriers' noise amplitudes after the division
 
 
 def over_the_band(run: Callable[[RisMeasurement], Estimate], measurement: RisMeasurement) -> Estimate:
-    """The estimate of `run`, which takes only states that are the same on all subcarriers.
+    """Estimate with `run`, which accepts only states that are the same on all subcarriers.
 
     The states are split into offset[f] + gain[f] · typical[code] + rest[code, f]. The gain is divided out of the data,
-    and the offset acts as a direct path. With two states nothing more is left. With more, what the rest does to the
-    latest estimate is taken out of the data, and the estimate is repeated until that settles.
+    and the offset acts as a direct path. With two states the rest is zero. With more, its contribution is computed
+    from the latest estimate and subtracted from the data, and the estimate is repeated until that converges.
     """
     assert measurement.ris_states is not None
     gains, typical = _split(measurement.ris_states)
@@ -58,7 +58,7 @@ def over_the_band(run: Callable[[RisMeasurement], Estimate], measurement: RisMea
 
 
 def _split(states: Array) -> tuple[Array, Array]:
-    """The gains (F) and typical states that come nearest to these (codes × F), with the least offsets."""
+    """The gains (F) and typical states of the best rank-one fit to `states` (codes × F), with the least offsets."""
     means = states.mean(axis=0)
     left, values, right = np.linalg.svd(states - means, full_matrices=False)
     gains = right[0] * np.sqrt(len(means))

@@ -1,4 +1,4 @@
-"""The user's direction and range behind a cascade's paths, given where the base station is."""
+"""Computes the user's direction and range from a cascade's paths and the position of the base station."""
 
 from dataclasses import replace
 from math import inf
@@ -14,18 +14,18 @@ _SAME_ARRIVAL_BEAMWIDTHS, _SAME_ARRIVAL_ERRORS = 0.25, 3.0
 
 
 def as_reported(result: Estimate, measurement: Measurement) -> Estimate:
-    """With its link, and the user's positions where a cascade shows them."""
+    """The estimate with its `link` and `sounding` filled in, and with the user's position if it can be computed."""
     if isinstance(measurement, RisMeasurement):
         result = replace(result, paths=with_user_positions(measurement, result.paths))
     return replace(result, link=measurement.link, sounding=Sounding.of(measurement))
 
 
 def with_user_positions(measurement: RisMeasurement, paths: tuple[Path, ...]) -> tuple[Path, ...]:
-    """The paths, where those that go on along the line of sight to the base station have the user's side too.
+    """Add the user's direction and range to each path that reaches the base station along the line of sight.
 
     A path's angles and curvature are sums over both hops. A base station in the direction b at the distance r adds b
-    to the angles and (1 − b²)/r to the curvature, and what is left is the user's. The line of sight is taken to be
-    the way in which the strongest path reaches the base station.
+    to the angles and (1 − b²)/r to the curvature, and the remainder is the user's. The strongest path is assumed
+    to reach the base station along the line of sight.
     """
     if measurement.bs_offset_m is None:
         return paths
@@ -43,7 +43,7 @@ def _split(measurement: RisMeasurement, path: Path) -> Path:
     if len(measurement.frequencies_hz) == 1 or toward_user @ toward_user > 1:
         toward_user = aperture.wrapped(toward_user[stored])[stored]
     if toward_user @ toward_user > 1:
-        return path  # no source lies there
+        return path  # these direction cosines belong to no real direction
     curvature = path.curvature - (1 - toward_bs**2 @ weights) / distance_m
     shortening = 1 - toward_user**2 @ weights
     range_m = float(shortening / curvature) if curvature > 0 else inf
@@ -61,7 +61,7 @@ def _split(measurement: RisMeasurement, path: Path) -> Path:
 
 
 def _arrive_together(measurement: RisMeasurement, path: Path, other: Path) -> bool:
-    """Whether the base station sees both from one direction, as far as it can tell."""
+    """Whether both paths have the same angle of arrival at the base station, within its resolution."""
     bs = measurement.bs_aperture
     for name in ("bs_angle", "bs_vertical_angle"):
         errors = [each.standard_errors.get(name, inf) for each in (path, other)]

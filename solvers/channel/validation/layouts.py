@@ -16,7 +16,7 @@ CLOSEST_SPACING_WAVELENGTHS = 1e-3
 
 
 def check_layout(measurement: Measured, prefix: str, shape_name: str, count: int, counted: str) -> None:
-    """Of the large aperture, or with the prefix "bs_" of the base station."""
+    """Check the layout of the large aperture, or with the prefix "bs_" that of the base station."""
     name, spacing_name = f"{prefix}positions_m", f"{prefix}spacing_m"
     positions, spacing, shape = (getattr(measurement, each, None) for each in (name, spacing_name, shape_name))
     if positions is None:
@@ -27,7 +27,9 @@ def check_layout(measurement: Measured, prefix: str, shape_name: str, count: int
         return
     if shape or spacing:
         other = shape_name if shape else spacing_name
-        raise ValueError(f"{name} and {other} are both given; positions say everything, so leave one of them out")
+        raise ValueError(
+            f"{name} and {other} are both given; positions replace a shape and a spacing, so leave one out"
+        )
     if getattr(measurement, "element_order", "C") != "C":
         raise ValueError(
             f"element_order is for shapes, and {name} has its own order; leave it out, and give both arrays' positions"
@@ -42,7 +44,7 @@ def check_layout(measurement: Measured, prefix: str, shape_name: str, count: int
 
 
 def checked_positions(name: str, value: Any, carrier_hz: float) -> Array:
-    """Elements × coordinates, which must be those of distinct elements, in metres."""
+    """The positions as elements × coordinates. They must be distinct, and plausible in metres."""
     positions = as_coordinates(name, value)
     if positions.shape[1] > 3:
         raise ValueError(

@@ -83,12 +83,12 @@ def _refuse_angles(name: str, pilots: Array, *, whole_are_coefficients: bool) ->
     if peak <= 1 + 1e-6:
         return
     sample = pilots[:64, :64].astype(float)
-    if name == "combiner":  # any real weights are plausible, short of ones that fill a circle evenly
+    if name == "combiner":  # any real weights are plausible, unless they spread evenly over 2π or 360
         circle = any(isclose(high - low, turn, rel_tol=0.01) and sample.std() > turn / 4 for turn in (2 * pi, 360))
         if not circle:
             return
     elif np.isin(abs(sample), (0, peak)).all() and not any(isclose(peak, half, rel_tol=1e-3) for half in (pi, 180)):
-        return  # signs or switches, with a common gain
+        return  # ±1 or on/off coefficients times a common gain
     whole = (sample == np.rint(sample)).all()
     if whole and (whole_are_coefficients or peak < _LEAST_DEGREES):
         return
@@ -106,7 +106,7 @@ def _refuse_angles(name: str, pilots: Array, *, whole_are_coefficients: bool) ->
 
 
 def checked_states(states: Array, bits: int, subcarriers: int) -> Array:
-    """One for each code, or codes × subcarriers if they differ over the band."""
+    """The states as one coefficient for each code, or as codes × subcarriers if they depend on frequency."""
     states, count = states.astype(complex), 2 ** min(bits, 16)
     if states.shape in ((count,), (1, count), (count, 1)):
         states = states.reshape(count, 1)

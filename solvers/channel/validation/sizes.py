@@ -8,7 +8,7 @@ from .values import dimensions
 
 
 def check_sizes(measurement: Measured) -> None:
-    """That the fields agree with each other."""
+    """Raise a `ValueError` if the sizes of two fields disagree."""
     _check_band(measurement)
     _check_pilot_count(measurement)
     elements, name = measurement.pilots.shape[0], measurement.pilots_name

@@ -19,7 +19,7 @@ def did_you_mean(name: object, choices: Iterable[str]) -> str:
 
 
 def dimensions(shape: Iterable[int]) -> str:
-    """A shape as messages write it."""
+    """A shape as text for a message, such as "4 x 12"."""
     return " x ".join(map(str, shape)) or "a scalar"
 
 
@@ -144,7 +144,7 @@ def as_band(name: str, value: Any) -> Array:
 
 
 def as_point(name: str, value: Any) -> Array:
-    """(horizontal, vertical, toward the front). A pair has no vertical: no link runs in the surface's own plane."""
+    """(horizontal, vertical, toward the front). A pair is (horizontal, toward the front), at a height of 0."""
     place = as_reals(name, value).ravel()
     if len(place) not in (2, 3):
         raise ValueError(f"{name} has {len(place)} entries; give (horizontal, vertical, toward the front) in metres")
