@@ -1,4 +1,4 @@
-"""The command line's grammar. The work is in `commands`, which is imported only once there is some to do."""
+"""The command line's arguments and help. `commands` does the work, and is imported only after parsing succeeds."""
 
 import gc
 import sys
@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 
 class _Parser(ArgumentParser):
-    """Ends a mistake with one line, and remembers its options so that the nearest can be offered."""
+    """Reports a mistake in one line, and lists its options so that the nearest one can be suggested."""
 
     def __init__(self, **settings: Any) -> None:
         self.flags: list[str] = []
@@ -24,7 +24,7 @@ class _Parser(ArgumentParser):
         self.add_argument(flag, dest=dest, action="extend", nargs=1, default=[], metavar=metavar, help=help)
 
     def add_method(self) -> None:
-        about = "gridless (the default), ts-jbe, assbl, omp and so on; or your own, as module:object"
+        about = "the estimator: gridless (the default), ts-jbe, assbl, omp and so on; or your own, as module:object"
         self.add_argument("--method", dest="method_name", default="gridless", metavar="NAME", help=about)
 
     def error(self, message: str) -> NoReturn:
@@ -33,8 +33,9 @@ class _Parser(ArgumentParser):
 
 def _demo(command: _Parser) -> None:
     command.add_method()
-    command.add_argument("--seed", type=int, default=0, metavar="N", help="which channel to draw (0)")
-    command.add_argument("--plot", type=Path, default="fresnelops-demo.png", metavar="IMAGE", help="(%(default)s)")
+    command.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the random channel (default 0)")
+    about = "the picture to write (default %(default)s)"
+    command.add_argument("--plot", type=Path, default="fresnelops-demo.png", metavar="IMAGE", help=about)
 
 
 def _estimate(command: _Parser) -> None:
@@ -43,29 +44,33 @@ def _estimate(command: _Parser) -> None:
     command.add_method()
     add("--out", type=Path, metavar="RESULT", help="write the result, as .npz or .mat")
     add("--plot", type=Path, metavar="IMAGE", help="write a picture, as .png, .pdf or .svg")
-    add("--setting", type=Path, metavar="FILE", help="write the setting with the most power, as .npz, .mat or .csv")
-    add("--setting-bits", type=int, metavar="B", help="its ideal resolution, 0 for continuous; by default as measured")
-    add("--holdout", dest="check", action="store_true", help="check the method on pilots that it is not shown")
+    about = "write the RIS phases and the combiner that maximise the received power, as .npz, .mat or .csv"
+    add("--setting", type=Path, metavar="FILE", help=about)
+    about = "the phase resolution of %s in bits, or 0 for continuous phases (default: as measured)"
+    add("--setting-bits", type=int, metavar="B", help=about % "--setting")
+    add("--holdout", dest="check", action="store_true", help="cross-validate: predict pilots that were left out")
     command.add_assignments("--map", "names", "your name for a variable, as in y=Y_rx", metavar="OURS=YOURS")
-    command.add_assignments("--set", "values", "a variable's value, as in carrier_hz=28e9, or its FILE:VARIABLE")
-    command.add_assignments("--option", "options", "an option of the method")
+    command.add_assignments("--set", "values", "a variable's value, as in carrier_hz=28e9, or NAME=FILE:VARIABLE")
+    command.add_assignments("--option", "options", "an option of the method, as in solver=vbi")
     add("--batch-axis", type=int, metavar="AXIS", help="the axis of y that stacks trials: 0 is the first, -1 the last")
-    about = "estimate the stacked trials as users of one site, as one user's antennas or snapshots, or as a track"
-    add("--together", dest="relation", choices=("users", "same-user", "track"), help=about)
-    add("--save-site", type=Path, metavar="SITE", help="write what --together users share, as .npz or .mat")
+    jointly = "estimate the stacked trials as users of one site, as one user's antennas or snapshots, or as a track"
+    add("--together", dest="relation", choices=("users", "same-user", "track"), help=jointly)
+    add("--save-site", type=Path, metavar="SITE", help="with --together users, write the shared hop, as .npz or .mat")
     add("--prior", type=Path, metavar="SITE", help="estimate each trial as a new user of this saved site")
     add("--next-pilots", type=Path, metavar="FILE", help="write the pilots to measure next, as .npz or .mat")
-    add("--next-count", type=int, metavar="N", help="how many; by default as many as were measured")
-    add("--next-bits", type=int, metavar="B", help="their ideal resolution, 0 for continuous; by default as measured")
-    add("--max-gigabytes", type=float, default=SUPPRESS, metavar="GB", help="refuse a file that unpacks to more (4)")
+    add("--next-count", type=int, metavar="N", help="the number of --next-pilots (default: as many as were measured)")
+    add("--next-bits", type=int, metavar="B", help=about % "--next-pilots")
+    about = "refuse a file whose arrays take more memory than this (default 4)"
+    add("--max-gigabytes", type=float, default=SUPPRESS, metavar="GB", help=about)
 
 
 def _simulate(command: _Parser) -> None:
     add = command.add_argument
     add("source", metavar="SCENARIO", help="ris, array, clustered-ris, clustered-array, or a sweep")
     add("--out", type=Path, required=True, metavar="PROBLEM", help="the problem file to write, .npz or .mat")
-    add("--seed", type=int, metavar="N", help="by default the sweep's, or 0")
-    add("--trial", type=int, default=0, metavar="N", help="which trial (0)")
+    add("--seed", type=int, metavar="N", help="the seed of all random draws (default: the sweep's, or 0)")
+    add("--trial", type=int, default=0, metavar="N", help="the trial to write, or the first of --trials (default 0)")
+    add("--trials", type=int, metavar="N", help="write this many trials, stacked along the first axis")
     command.add_assignments("--set", "values", "a setting, or the point of a sweep, as in snr_db=10")
 
 
@@ -74,9 +79,9 @@ def _sweep(command: _Parser) -> None:
     about = "a sweep file; or convergence, snr, pilots, visibility, assbl-snr, clustered, users or speed"
     add("source", metavar="CONFIG", help=about)
     add("--out", dest="folder", type=Path, required=True, metavar="FOLDER", help="the folder to fill, resume or extend")
-    add("--jobs", type=int, default=-1, metavar="N", help="local workers; by default one for each core")
+    add("--jobs", type=int, default=-1, metavar="N", help="the number of local workers (default: one for each core)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
-    add("--trials", type=int, metavar="N", help="in place of the file's number")
+    add("--trials", type=int, metavar="N", help="the number of trials at each point (default: the sweep file's)")
     add("--retry-failed", action="store_true", help="run the trials that failed again")
 
 
@@ -90,7 +95,7 @@ def _plot(command: _Parser) -> None:
 _COMMANDS = {
     "demo": (_demo, "Simulate a RIS link, estimate it and save a picture."),
     "estimate": (_estimate, "Estimate the channel behind a .npz or .mat file."),
-    "simulate": (_simulate, "Write one trial of a scenario or sweep as a problem file."),
+    "simulate": (_simulate, "Write one trial of a scenario or sweep, or a training set, as a problem file."),
     "sweep": (_sweep, "Compare methods over many trials, and plot the results."),
     "plot": (_plot, "Redraw a sweep's summary and plots from its results.csv."),
 }
@@ -130,7 +135,7 @@ def main(words: list[str] | None = None) -> None:
         return
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not lose a result
-    # What imports create lives to the end, so the collector is kept from searching it, now and later.
+    # Imported objects live until exit, so excluding them from garbage collection saves time.
     gc.disable()
     from . import commands
 
@@ -145,4 +150,4 @@ def main(words: list[str] | None = None) -> None:
         print("Interrupted.", *getattr(interrupt, "__notes__", ()), file=sys.stderr)
         sys.exit(130)
     finally:
-        gc.freeze()  # nor on the way out
+        gc.freeze()  # which spares a last collection at exit

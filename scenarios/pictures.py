@@ -1,4 +1,4 @@
-"""The picture of one estimate: its paths and scattering, where they are seen, and how it converged, above its maps."""
+"""The picture of one estimate. Its upper row is drawn here: paths, scattering, visibility regions and convergence."""
 
 import pathlib
 from collections.abc import Mapping, Sequence
@@ -41,18 +41,27 @@ def plot_estimate(
 ) -> None:
     """Save a PNG, PDF or SVG of an estimate, and of any `setting` that `configure` chose.
 
-    `history` has linear power ratios by iteration, under their labels.
+    `history` maps the label of each convergence curve to its linear power ratios, one for each iteration. Panels with
+    nothing to show are left out, such as convergence with fewer than two iterations. `true_paths` are drawn as crosses.
     """
     path = pathlib.Path(path)
     check_output(path, PICTURE_SUFFIXES)
     elements = ElementMap(measurement)
     both_angles = elements.planar and bool(result.paths)
-    widths = [1.25, *[1.05] * both_angles, *[1.2] * bool(result.paths), 0.9]
-    with saved_figure((15 if both_angles else 12, 7.6), path) as figure:
+    curves = {label: values for label, values in (history or {}).items() if len(values) > 1}
+    has_paths_panel = bool(result.paths or result.spectrum)
+    widths = [*[1.25] * has_paths_panel, *[1.05] * both_angles, *[1.2] * bool(result.paths), *[0.9] * bool(curves)]
+    # Python holds the bytes of a file name that the locale cannot decode as surrogates, which no font can draw.
+    title = title.encode(errors="surrogateescape").decode(errors="replace")
+    with saved_figure((15 if both_angles else 12, 7.6 if widths else 4), path) as figure:
         figure.suptitle(f"{title}\n{describe_link(measurement)}".strip())
+        if not widths:
+            draw_surface_row(figure.add_subfigure(figure.add_gridspec()[0]), elements, measurement, result, setting)
+            return
         upper, lower = figure.subfigures(2, 1, squeeze=False, height_ratios=(1.1, 1))[:, 0]
         panels = iter(upper.subfigures(1, len(widths), squeeze=False, width_ratios=widths)[0])
-        _draw_paths(axes := next(panels).subplots(), measurement, result.paths, true_paths, bool(result.spectrum))
+        if has_paths_panel:
+            _draw_paths(axes := next(panels).subplots(), measurement, result.paths, true_paths)
         if result.spectrum:
             _draw_spectrum(axes, result.spectrum, result.diffuse_share)
         if both_angles:
@@ -60,17 +69,14 @@ def plot_estimate(
             _draw_surfaces(next(panels), elements, result.paths)
         elif result.paths:
             _draw_profiles(next(panels), result.paths)
-        _draw_history(next(panels).subplots(), history or {})
+        if curves:
+            _draw_history(next(panels).subplots(), curves)
         draw_surface_row(lower, elements, measurement, result, setting)
 
 
-def _draw_paths(
-    axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path], scattered: bool
-) -> None:
+def _draw_paths(axes: Axes, measurement: Measurement, paths: Sequence[Path], true_paths: Sequence[Path]) -> None:
     axes.set(title="Paths", xlabel=_label(measurement, _ANGLE), ylabel=_label(measurement, "curvature (1/m)"))
     if not paths:
-        if not scattered:
-            _note(axes, "No paths are reported")
         return
     dots, points = _draw_dots(axes, paths, true_paths, "curvature")
     axes.figure.colorbar(dots, label="Power relative to the strongest (dB)")
@@ -117,9 +123,9 @@ def _draw_dots(
 
 
 def _draw_spectrum(axes: Axes, spectrum: Spectrum, share: float) -> None:
-    """Scattered power over the angle, as a band of greys for each curvature, behind what the axes hold."""
+    """Scattered power over the angle, as a grey band for each curvature, behind the paths."""
     cells = spectrum.power.sum(axis=(0, 2))
-    shown = cells.sum(axis=1) >= cells.sum() / 20  # a faint ring far from the paths would squeeze them together
+    shown = cells.sum(axis=1) >= cells.sum() / 20  # a weak curvature far from the paths would stretch the axis
     cells, curvatures = cells[shown], spectrum.curvatures[shown]
     starts = np.arange(0, len(spectrum.angles), step := ceil(len(spectrum.angles) / _PIXELS))
     cells, half_cell = np.add.reduceat(cells, starts, axis=1), np.diff(spectrum.angles[:2]).item() / 2
@@ -192,17 +198,9 @@ def _draw_surfaces(panel: SubFigure, elements: ElementMap, paths: Sequence[Path]
 
 def _draw_history(axes: Axes, history: Mapping[str, Sequence[float]]) -> None:
     axes.set(title="Convergence", xlabel="Iteration", ylabel="Relative power (dB)")
-    if not any(history.values()):
-        _note(axes, "No iterations were recorded")
-        return
     for (label, values), colour in zip(history.items(), COLOURS, strict=False):
         marker = "o" if len(values) < 40 else None
         axes.plot(range(1, len(values) + 1), decibels(np.array(values)), marker=marker, color=colour, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_ylim(top=axes.get_ylim()[1] + 0.15 * np.ptp(axes.get_ylim()))
     axes.legend(loc="upper right")
-
-
-def _note(axes: Axes, text: str) -> None:
-    axes.set(xticks=[], yticks=[])
-    axes.text(0.5, 0.5, text, transform=axes.transAxes, ha="center", color="0.4")

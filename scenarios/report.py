@@ -1,7 +1,7 @@
 """An estimate in words and a table, for the terminal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from math import degrees, isfinite, isnan
 
 import numpy as np
@@ -12,10 +12,10 @@ from fresnelops.solvers import Configuration, Estimate, Measurement, Path
 from .metrics import Holdout, decibels, path_energy
 
 POOR_NMSE = 0.1
-FAR_APART = 10.0  # the bound over the expected error
+FAR_APART = 10.0  # the ratio of the NMSE bound to the expected NMSE
 _NOTABLE_SHARE = 0.005  # of diffuse power, which would otherwise read 0%
-_LISTED_PATHS, _LISTED_RUNS, _LISTED_DEAD = 12, 3, 16
-_UNCHECKED = "Do not rely on it unchecked: try --holdout, and give noise_variance if you know it."
+_LISTED_PATHS, _LISTED_RUNS, _LISTED_NUMBERS = 12, 3, 16
+_UNCHECKED = "Check the estimate with --holdout before you rely on it, and give noise_variance if you know it."
 _IMPROVE = "Use more pilots or a higher SNR, and check the carrier, the geometry and the pilots' conjugation."
 
 # Field, heading, factor and decimals.
@@ -36,6 +36,16 @@ _COLUMNS = (
 
 def in_decibels(ratio: float) -> str:
     return "unknown" if isnan(ratio) else f"{decibels(ratio):.1f} dB"
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 pilot" or "64 pilots"."""
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    rest = f" and {len(numbers) - _LISTED_NUMBERS} more, which --out saves" * (len(numbers) > _LISTED_NUMBERS)
+    return ", ".join(map(str, numbers[:_LISTED_NUMBERS])) + rest
 
 
 def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> Iterator[str]:
@@ -59,10 +69,11 @@ def on_surface(measurement: Measurement, values: Array) -> Array:
 
 def describe_link(measurement: Measurement) -> str:
     subcarriers, antennas, pilots = measurement.observations.shape
-    elements = " x ".join(str(side) for side in surface_shape(measurement) if side > 1) or "1"
-    parts = [f"RIS cascade: {elements} elements", f"{antennas} BS antennas", f"{pilots} pilots"]
+    sides = " x ".join(str(side) for side in surface_shape(measurement) if side > 1)
+    elements = f"{sides} elements" if sides else "1 element"
+    parts = [f"RIS cascade: {elements}", counted(antennas, "BS antenna"), counted(pilots, "pilot")]
     if measurement.link == "array":
-        parts = [f"Array link: {elements} elements", f"{pilots} combiner outputs"]
+        parts = [f"Array link: {elements}", counted(pilots, "combiner output")]
     band = [f"{subcarriers} subcarriers"] * (subcarriers > 1)
     return ", ".join([*parts, *band, f"{measurement.carrier_hz / 1e9:g} GHz"])
 
@@ -74,7 +85,7 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
     if result.direct_path is not None:
         reflected = energy(measurement.observe(measurement.to_cube(result.channel))) / measurement.pilots.shape[1]
         level = in_decibels(energy(result.direct_path) / reflected if reflected else np.inf)
-        yield f"Direct path: found, at {level} relative to the reflected signal. It is no part of the channel."
+        yield f"Direct path: found, at {level} relative to the reflected signal. The channel excludes it."
     yield from _describe_hardware(result)
     if result.spectrum or result.diffuse_share >= _NOTABLE_SHARE:
         kind = "with a spectrum learned from the data" if result.spectrum else "spread evenly over all directions"
@@ -83,10 +94,10 @@ def describe_estimate(measurement: Measurement, result: Estimate) -> Iterator[st
         source = "inferred" if measurement.noise_variance is None else "given"
         yield f"Noise variance: {result.noise_variance:.3g} ({source})"
     if not result.converged:
-        yield f"The method stopped at its limit, after {result.iterations} iterations, without converging."
+        yield f"The method stopped at its limit of {counted(result.iterations, 'iteration')} without converging."
     yield f"Expected NMSE: {in_decibels(result.expected_nmse)}"
     if not isnan(result.nmse_bound):
-        yield f"NMSE bound: {in_decibels(result.nmse_bound)}; the error stays below it about 95 times in 100."
+        yield f"NMSE bound: {in_decibels(result.nmse_bound)}; the NMSE is below it with a probability of about 95%."
     if isnan(result.expected_nmse):
         yield from ("The method cannot tell how large the error of this estimate is.", _UNCHECKED)
     elif result.expected_nmse > POOR_NMSE:
@@ -102,7 +113,7 @@ def _describe_hardware(result: Estimate) -> Iterator[str]:
         ramp = np.polynomial.Polynomial.fit(pilots := np.arange(len(phases)), phases, 1)(pilots)
         yield (
             f"Phase drift: a steady turn of {ramp[-1] - ramp[0]:z.1f} deg over the pilots, and "
-            f"{np.std(phases - ramp):.1f} deg RMS around it. It was taken out."
+            f"{np.std(phases - ramp):.1f} deg RMS around it. The estimate compensates for it."
         )
     dead = result.dead_elements
     if result.element_gains is not None and len(living := np.delete(result.element_gains, dead)):
@@ -113,12 +124,11 @@ def _describe_hardware(result: Estimate) -> Iterator[str]:
         )
         yield f"Element errors: {level_db:.1f} dB and {phase_deg:.1f} deg RMS. The channel includes them."
     if dead:
-        rest = f" and {len(dead) - _LISTED_DEAD} more, which --out saves" * (len(dead) > _LISTED_DEAD)
-        yield f"Dead elements ({len(dead)}, counted from 0): {', '.join(map(str, dead[:_LISTED_DEAD]))}{rest}"
+        yield f"Dead elements ({len(dead)}, counted from 0): {_listed(dead)}"
 
 
 def describe_setting(chosen: Sequence[Configuration]) -> str:
-    """What the settings of one trial or several are predicted to bring, as means."""
+    """The predicted power, gain and rate of a setting; for several trials, their means."""
     power, gain, rate = np.mean([(each.power, each.gain, each.rate) for each in chosen], axis=0)
     name = "Combiner" if chosen[0].ris_phases is None else "Setting"
     line = f"{name}: a predicted {'mean ' * (len(chosen) > 1)}power of {in_decibels(power)}, "
@@ -127,16 +137,16 @@ def describe_setting(chosen: Sequence[Configuration]) -> str:
 
 
 def _remedy(measurement: Measurement, result: Estimate) -> str | None:
-    """What would settle the doubt, where the bound is far above the expected error or the pilots are its cause."""
+    """How to lower the NMSE bound, if it is far above the expected NMSE or mostly due to the choice of pilots."""
     source = max(result.bound_parts, key=result.bound_parts.__getitem__, default=None)
     if source == "unseen":
-        return "These pilots leave part of the channel unseen. Other pilots, such as random phases, would show it."
+        return "These pilots do not observe part of the channel. Other pilots, such as random phases, would observe it."
     if source != "unexplained" or not result.nmse_bound > FAR_APART * result.expected_nmse:
         return None
     if measurement.noise_variance is None:
         remedy = "give noise_variance, or add spare pilots: repeat some, or use more than there are elements"
-        return f"The bound allows for a residual that is channel and not noise. To settle that, {remedy}."
-    return "The bound allows for a diffuse channel below the noise. More pilots or a higher SNR would settle that."
+        return f"The bound is high because the residual may be channel and not noise. To tell them apart, {remedy}."
+    return "The bound is high because the noise may hide a diffuse channel. More pilots or a higher SNR would lower it."
 
 
 def describe_holdout(check: Holdout) -> str:
@@ -155,9 +165,13 @@ def describe_holdout(check: Holdout) -> str:
 
 
 def describe_batch(
-    measurement: Measurement, results: Sequence[Estimate], errors: Sequence[float], checks: Sequence[Holdout]
+    measurement: Measurement,
+    results: Sequence[Estimate],
+    errors: Sequence[float],
+    checks: Sequence[Holdout],
+    skipped: Collection[int] = (),
 ) -> Iterator[str]:
-    """A line for each trial of measurements like this one. `errors` and `checks` may be empty."""
+    """A line for each trial that is not `skipped`, and warnings. `errors` and `checks` may be empty."""
     drifts = any(result.pilot_phases is not None for result in results)
     has_dead = any(result.dead_elements for result in results)
     columns = {
@@ -172,7 +186,10 @@ def describe_batch(
         "holdout error": [in_decibels(check.prediction_error) for check in checks],
         "NMSE": [in_decibels(error) for error in errors],
     }
-    yield from table(list(zip(*([heading, *cells] for heading, cells in columns.items() if cells), strict=True)))
+    kept = sorted(set(range(len(results))).difference(skipped))
+    shown = ([heading, *(cells[trial] for trial in kept)] for heading, cells in columns.items() if cells)
+    yield from table(list(zip(*shown, strict=True)))
+    results = [results[trial] for trial in kept]
     expected = np.array([result.expected_nmse for result in results])
     if unknown := np.isnan(expected).sum():
         yield f"The error is unknown in {unknown} of {len(results)} trials. {_UNCHECKED}"
@@ -181,6 +198,14 @@ def describe_batch(
         yield _IMPROVE
     for remedy, count in Counter(filter(None, (_remedy(measurement, result) for result in results))).items():
         yield f"In {count} of {len(results)} trials: {remedy}"
+
+
+def describe_skipped(count: int, skipped: Sequence[int], unscored: Sequence[int]) -> Iterator[str]:
+    """Which of `count` trials have a `y` of zeros, and which others have a true channel of zeros."""
+    if skipped:
+        yield f"{len(skipped)} of {count} trials skipped, because y is all zeros: {_listed(skipped)}"
+    if unscored:
+        yield f"{len(unscored)} of {count} trials skipped in the NMSE, because truth is all zeros: {_listed(unscored)}"
 
 
 def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator[str]:
@@ -200,7 +225,7 @@ def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator
         rows.append([str(number), share, gain, *cells, _describe_region(on_surface(measurement, path.visibility))])
     yield from table(rows, left=(0, len(rows[0]) - 1))
     if len(paths) > len(listed):
-        yield f"and {len(paths) - len(listed)} weaker paths, which --out saves"
+        yield f"and {counted(len(paths) - len(listed), 'weaker path')}, which --out saves"
     errors = "; ± is one standard error" * any("±" in cell for row in rows for cell in row)
     yield f"Angles are direction cosines, and elements count from 0{errors}."
     if measurement.link == "ris":
@@ -208,7 +233,7 @@ def _describe_paths(measurement: Measurement, paths: Sequence[Path]) -> Iterator
         if getattr(measurement, "bs_position_m", None) is None:
             yield "so the user's own direction and range cannot be identified without bs_position_m."
         else:
-            yield "so the user's direction and range assume that path 1 goes on along the line of sight to the BS."
+            yield "so the user's direction and range assume that path 1 reaches the BS along the line of sight."
 
 
 def _with_error(value: float | None, error: float | None, factor: float, decimals: int) -> str:
@@ -221,17 +246,17 @@ def _with_error(value: float | None, error: float | None, factor: float, decimal
 
 
 def _describe_region(visibility: Array) -> str:
-    """Where a path has at least half its amplitude."""
-    lit = visibility > 0.5
+    """The elements on which a path has more than half its amplitude."""
+    visible = visibility > 0.5
     fading = " (gradual)" * bool(np.mean(abs(visibility - 0.5) < 0.3) > 0.05)
-    if lit.all() or not lit.any():
-        return ("all" if lit.any() else "none") + fading
-    if min(lit.shape) > 1:
-        rows, columns = (np.flatnonzero(lit.any(axis=axis)) for axis in (1, 0))
-        if (len(rows), len(columns)) == lit.shape:
-            return f"{lit.mean():.0%}{fading}"
-        return f"{lit.mean():.0%}, in rows {rows[0]}-{rows[-1]} and columns {columns[0]}-{columns[-1]}{fading}"
-    runs = np.flatnonzero(np.diff(np.r_[0, lit.ravel(), 0])).reshape(-1, 2)
+    if visible.all() or not visible.any():
+        return ("all" if visible.any() else "none") + fading
+    if min(visible.shape) > 1:
+        rows, columns = (np.flatnonzero(visible.any(axis=axis)) for axis in (1, 0))
+        if (len(rows), len(columns)) == visible.shape:
+            return f"{visible.mean():.0%}{fading}"
+        return f"{visible.mean():.0%}, in rows {rows[0]}-{rows[-1]} and columns {columns[0]}-{columns[-1]}{fading}"
+    runs = np.flatnonzero(np.diff(np.r_[0, visible.ravel(), 0])).reshape(-1, 2)
     if len(runs) > _LISTED_RUNS:
-        return f"{lit.mean():.0%}, in {len(runs)} runs{fading}"
+        return f"{visible.mean():.0%}, in {len(runs)} runs{fading}"
     return ", ".join(f"{start}-{stop - 1}" if stop - start > 1 else str(start) for start, stop in runs) + fading

@@ -115,7 +115,7 @@ def test_the_report_puts_doubts_into_words():
         **doubtful, bound_parts={"unexplained": 0.1, "unseen": 0}
     )
     assert "Other pilots" in report(**doubtful, bound_parts={"unexplained": 0.01, "unseen": 0.09})
-    assert "settle" not in report(expected_nmse=0.03, nmse_bound=0.1, bound_parts={"unexplained": 0.1})
+    assert "bound is high" not in report(expected_nmse=0.03, nmse_bound=0.1, bound_parts={"unexplained": 0.1})
     assert "without converging" in report(converged=False)
 
 
