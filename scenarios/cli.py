@@ -87,8 +87,10 @@ def _sweep(command: _Parser) -> None:
 
 def _plot(command: _Parser) -> None:
     command.add_argument("folder", type=Path, metavar="FOLDER", help="a sweep's folder")
-    about = "nmse (the default), seconds, iterations, visibility_error or beamforming_gain"
+    about = "any numeric column of results.csv, such as nmse (the default), rate, position_error or seconds"
     command.add_argument("--metric", default="nmse", metavar="NAME", help=about)
+    about = "default, or ieee for a figure that fits one column of a paper"
+    command.add_argument("--style", default="default", metavar="NAME", help=about)
 
 
 # The command `name` calls `commands.name_command` with its arguments.
@@ -97,7 +99,7 @@ _COMMANDS = {
     "estimate": (_estimate, "Estimate the channel behind a .npz or .mat file."),
     "simulate": (_simulate, "Write one trial of a scenario or sweep, or a training set, as a problem file."),
     "sweep": (_sweep, "Compare methods over many trials, and plot the results."),
-    "plot": (_plot, "Redraw a sweep's summary and plots from its results.csv."),
+    "plot": (_plot, "Write a sweep's summary, LaTeX table and plots from its results.csv."),
 }
 
 

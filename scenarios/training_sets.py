@@ -13,9 +13,9 @@ from fresnelops.operators.memory import require_memory
 from fresnelops.solvers import Measurement
 from fresnelops.solvers.channel.progress import note
 
-from .files.problems import _variables
+from .files.problems import _FORMAT_VERSION, _variables
 from .files.writing import _MAT_VARIABLE_BYTES, write_variables
-from .simulation.scenario import Scenario, Trial
+from .simulation.scenario import Scenario
 
 _SMALLER = "write fewer trials to each file; --trial gives the number of a file's first trial"
 
@@ -28,42 +28,49 @@ class SavedTrials(NamedTuple):
     size_bytes: int
 
 
+class _Draw(NamedTuple):
+    measurement: Measurement
+    variables: dict[str, Any]
+
+
 def save_trials(path: Path, scenario: Scenario, seed: int, trials: range) -> SavedTrials:
     """Draw these trials, and write their measurements and true channels stacked along the first axis.
 
     The measurements of a trial with several users, antennas or slots are consecutive, and the variable `trial` numbers
-    them. Pilots that the scenario does not redraw are stored once. Each array is allocated once at its final size, so
+    them. Pilots that are the same throughout are stored once. Each array is allocated once at its final size, so
     the memory needed is the size of the file. A set that cannot fit is refused after the first draws.
     """
     draws = _draws(scenario, seed, trials)
-    head = list(islice(draws, 1))
-    first = head[0][1].measurement
-    shared, own = _variables(first), _own_variables(head[0][1], scenario)
-    rows = len(trials) * scenario.users * scenario.user_antennas * scenario.slots
-    sizes = {name: rows * values.nbytes for name, values in own.items()}
-    _require_room(path, sizes)
-    stacks = {name: np.empty((rows, *values.shape), values.dtype) for name, values in own.items()}
-    numbers = []
-    for row, (number, trial) in enumerate(chain(head, draws)):
-        numbers.append(number)
-        for name, values in _own_variables(trial, scenario).items():
-            stacks[name][row] = values
-    write_variables(path, shared | stacks | {"trial": numbers})
-    return SavedTrials(first, len(numbers), sum(sizes.values()))
+    head = list(islice(draws, 2))
+    first, pilots = head[0].measurement, head[0].measurement.pilots_name
+    shared, rows = head[0].variables, len(trials) * scenario.users * scenario.user_antennas * scenario.slots
+
+    def differs(draw: _Draw) -> bool:
+        return not np.array_equal(draw.variables[pilots], shared[pilots])
+
+    def allocated(names: list[str]) -> dict[str, Array]:
+        each = {name: np.asarray(shared[name]) for name in names if shared[name] is not None}
+        _require_room(path, {name: rows * values.nbytes for name, values in each.items()})
+        return {name: np.empty((rows, *values.shape), values.dtype) for name, values in each.items()}
+
+    stacks = allocated(["trial", "y", "truth", "noise_variance", *[pilots] * differs(head[-1])])
+    for row, draw in enumerate(chain(head, draws)):
+        if pilots not in stacks and differs(draw):  # the first two were equal by chance
+            stacks |= allocated([pilots])
+            stacks[pilots][:row] = shared[pilots]
+        if draw.variables.get("phase_bits") == 0:  # whole numbers in any one trial need it
+            shared["phase_bits"] = 0
+        for name, stack in stacks.items():
+            stack[row] = draw.variables[name]
+    write_variables(path, shared | stacks, _FORMAT_VERSION)
+    return SavedTrials(first, rows, sum(stack.nbytes for stack in stacks.values()))
 
 
-def _draws(scenario: Scenario, seed: int, trials: range) -> Iterator[tuple[int, Trial]]:
+def _draws(scenario: Scenario, seed: int, trials: range) -> Iterator[_Draw]:
     for done, number in enumerate(trials):
         note(f"trial {done + 1} of {len(trials)}")
         for trial in scenario.draw_group(seed, number):
-            yield number, trial
-
-
-def _own_variables(trial: Trial, scenario: Scenario) -> dict[str, Array]:
-    """The variables that differ from one measurement to the next."""
-    variables: dict[str, Any] = _variables(trial.measurement) | {"truth": trial.channel}
-    names = ("y", trial.measurement.pilots_name, "noise_variance", "truth")
-    return {name: np.asarray(variables[name]) for name in names if variables[name] is not None}
+            yield _Draw(trial.measurement, _variables(trial.measurement) | {"truth": trial.channel, "trial": number})
 
 
 def _require_room(path: Path, sizes: dict[str, int]) -> None:

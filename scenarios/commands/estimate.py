@@ -12,7 +12,6 @@ from fresnelops.solvers import Configuration, Estimate, Measurement, configure
 from fresnelops.solvers.channel.configuration import configure_as_measured
 from fresnelops.solvers.channel.pilot_design import require_designable
 from fresnelops.solvers.channel.progress import showing
-from fresnelops.solvers.channel.validation import may_be_phase_codes
 
 from ..files import sites
 from ..files.catalogue import MAX_GIGABYTES
@@ -138,9 +137,6 @@ def estimate_command(
 
     for theirs, ours in problems[0].near_misses.items():
         print(f"note: {theirs} was ignored; if it is {ours}, add --map {ours}={theirs}", file=sys.stderr)
-    if may_be_phase_codes(measurement):
-        remedy = "if they are phase codes, add --set phase_bits=BITS"
-        print(f"note: the whole numbers in ris_phases were taken as coefficients; {remedy}", file=sys.stderr)
     sharing = f", at the site {prior}" if prior else _SHARING[relation]
     print(f"{describe_link(measurement)}\nMethod: {method_name}{sharing}\n")
     _print_estimates(batch, results, errors, checks)

@@ -14,12 +14,12 @@ def sweep_command(source: str, folder: Path, trials: int | None, **running: Any)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note("Finished trials are saved, and the same command resumes.")
         raise
-    plot_command(folder, "nmse")
+    plot_command(folder, "nmse", "default")
 
 
-def plot_command(folder: Path, metric: str) -> None:
+def plot_command(folder: Path, metric: str, style: str) -> None:
     from ..sweeps.plots import plot_sweep
     from ..sweeps.summary import describe_summary
 
-    print(*describe_summary(plot_sweep(folder, metric)), sep="\n")
-    print(f"The results, the summary and the plots are in {folder}")
+    print(*describe_summary(plot_sweep(folder, metric, style), metric), sep="\n")
+    print(f"The results, the summary, its LaTeX table and the plots are in {folder}")

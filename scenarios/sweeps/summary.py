@@ -1,6 +1,6 @@
-"""From a row per trial to a row per point and method."""
+"""A sweep's results, which have a row for each trial, summarised in a row for each point and method."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +9,25 @@ import pandas as pd
 
 from ..files.writing import StrPath
 from ..metrics import decibels
-from ..report import table
+from ..report import counted, table
+from .columns import FIGURES, TEXT_COLUMNS
 from .folder import read_record, read_results
+from .quantities import FAILED_NMSE, quantity
 from .table import cell
-
-FAILED_NMSE = 1.0
-"""A trial that failed counts as having estimated zero, so that failing on the hard ones cannot improve a mean."""
+from .tidy import figure_columns, tidied
 
 AVERAGED = ("seconds", "iterations", "visibility_error", "beamforming_gain")
 _RESAMPLES = 1000
 
 
 def load_results(folder: StrPath) -> pd.DataFrame:
-    """The folder's `results.csv`, with rows that users added. `attrs["varied"]` names the varied settings."""
+    """The folder's `results.csv`, including rows that users added. `attrs["varied"]` names the varied settings."""
     record = read_record(Path(folder))
     columns, rows = read_results(Path(folder), record)
     results = pd.DataFrame(
         rows, columns=list(dict.fromkeys([*columns, *AVERAGED, "nmse_bound", "error"])), dtype=object
     ).fillna("")
-    for name in results.columns.drop(["method", "error", "nmse_by_iteration"], errors="ignore"):
+    for name in results.columns.drop(list(TEXT_COLUMNS), errors="ignore"):
         numbers = pd.to_numeric(results[name], errors="coerce")
         if (numbers.notna() | (results[name] == "")).all():
             # Python's own parser, which unlike pandas' default is exact to the last digit.
@@ -40,39 +40,47 @@ def load_results(folder: StrPath) -> pd.DataFrame:
     return results
 
 
-def summarise(results: pd.DataFrame) -> pd.DataFrame:
-    """A row per point and method, from `load_results` or `run_sweep`.
+def summarise(results: pd.DataFrame, varied: Sequence[str] | None = None) -> pd.DataFrame:
+    """A row for each point and method, from `load_results`, `run_sweep`, `pandas.read_csv` or `pandas.concat`.
 
-    `nmse_db` is 10 log₁₀ of the mean linear NMSE, and `low_db` and `high_db` are its 95% bootstrap interval. A failure
-    counts as an NMSE of 1; where every trial failed there is no figure.
+    `nmse_db` is 10 log₁₀ of the mean linear NMSE, `low_db` and `high_db` are its 95% bootstrap interval, and
+    `median_db` is the median. Every other numeric column is averaged over the trials that have a value, with a root
+    mean square for `position_error` and `position_bound`. A failed trial counts as an estimate of zero: an NMSE of 1,
+    and a `rate` and `beamforming_gain` of 0. If every trial failed, the figures are NaN. Skipped trials are counted in
+    `skipped`, and not in `trials`.
+
+    `varied` names the columns that identify a point. By default they are the settings that the sweep varied, and any
+    added column that has the name of a setting. Values that agree to 15 digits are the same point.
     """
-    rows = []
-    for point, group in _groups(results):
-        failed = group["error"] != ""
-        errors = np.sort(np.where(failed, np.nan if failed.all() else FAILED_NMSE, group["nmse"]))
-        rng = np.random.default_rng(0)
-        means = [errors[rng.integers(len(errors), size=len(errors))].mean() for _ in range(_RESAMPLES)]
-        low, high = np.quantile(means, (0.025, 0.975), method="nearest") if len(errors) > 1 else (np.nan, np.nan)
-        levels = {"nmse_db": errors.mean(), "low_db": low, "high_db": high, "median_db": np.median(errors)}
+    results, rows = tidied(results, varied), []
+    numeric = figure_columns(results)
+    averaged = [name for name in dict.fromkeys([*AVERAGED, *numeric]) if name in numeric and name != "nmse"]
+    for point, group, skipped in _groups(results):
+        failed, faults = group["error"] != "", group["metric_error"][group["metric_error"] != ""]
         rows.append(
             point
             | {"trials": len(group), "failures": int(failed.sum())}
-            | {name: float(decibels(value)) for name, value in levels.items()}
-            | {name: group[name].mean() for name in AVERAGED}
+            | _nmse_levels(_final_nmse(group))
+            | {name: quantity(name).combine(group[name], failed) for name in averaged}
+            | {"skipped": skipped, "metric_failures": len(faults), "first_metric_error": next(iter(faults), "")}
             | {"first_error": next(iter(group["error"][failed]), "")}
         )
     return pd.DataFrame(rows)
 
 
+def trials_without(results: pd.DataFrame, column: str) -> list[int]:
+    """For each row of the summary, the number of trials that did not fail and yet have no value in this column."""
+    return [int((group[column].isna() & (group["error"] == "")).sum()) for _, group, _ in _groups(tidied(results))]
+
+
 def convergence(results: pd.DataFrame) -> pd.DataFrame:
     """The mean NMSE after each iteration, by point and method. A trial that has ended keeps its final value."""
     rows = []
-    for point, group in _groups(results):
-        if (group["error"] != "").all():
+    for point, group, _ in _groups(tidied(results)):
+        if not len(finals := _final_nmse(group)):
             continue
-        finals = np.where(group["error"] != "", FAILED_NMSE, group["nmse"])
-        histories = [np.array(text.split()[:-1], dtype=float) for text in group["nmse_by_iteration"]]
-        curves = np.repeat(finals[:, None], 1 + max(map(len, histories)), axis=1)
+        histories = [np.array(text.split()[:-1], dtype=float) for text in group["nmse_by_iteration"][finals.index]]
+        curves = np.repeat(finals.to_numpy()[:, None], 1 + max(map(len, histories)), axis=1)
         for curve, history in zip(curves, histories, strict=True):
             curve[: len(history)] = history
         levels = decibels(curves.mean(axis=0))
@@ -80,23 +88,62 @@ def convergence(results: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def describe_summary(summary: pd.DataFrame) -> Iterator[str]:
-    """The summary as a table for the terminal, then each method's failures."""
-    varied = list(summary.columns[1 : summary.columns.get_loc("trials")])
-    rows = [[*varied, "method", "NMSE (dB)", "95% interval", "median", "ms", "trials", "failed"]]
+def describe_summary(summary: pd.DataFrame, metric: str = "nmse") -> Iterator[str]:
+    """The summary as a table for the terminal, followed by the failed and skipped trials.
+
+    The table has a column for `metric` and for each figure that not every sweep records.
+    """
+    columns = list(summary.columns)
+    varied, figures = (
+        columns[1 : columns.index("trials")],
+        columns[columns.index("median_db") + 1 : columns.index("skipped")],
+    )
+    extra = [name for name in figures if name == metric or name not in FIGURES]
+    rows = [[*varied, "method", "NMSE (dB)", "95% interval", "median", *extra, "ms", "trials", "failed"]]
     for row in summary.to_dict("records"):
         mean, low, high, median = (f"{row[f'{name}_db']:.1f}" for name in ("nmse", "low", "high", "median"))
-        figures = [mean, f"{low} to {high}", median, f"{1e3 * row['seconds']:.1f}", row["trials"], row["failures"]]
-        shown = ["-" if "nan" in str(figure) else str(figure) for figure in figures]
+        cells = [mean, f"{low} to {high}", median, *(f"{row[name]:{quantity(name).format}}" for name in extra)]
+        cells += [f"{1e3 * row['seconds']:.1f}", str(row["trials"]), str(row["failures"])]
+        shown = ["-" if "nan" in text else text.removesuffix(".") for text in cells]
         rows.append([*(cell(row[name]) for name in varied), row["method"], *shown])
     yield from table(rows, left=(len(varied),))
     for method, group in summary.groupby("method", sort=False):
+        trials = group["trials"].sum()
         if failures := group["failures"].sum():
-            first, trials = group["first_error"][group["failures"] > 0].iloc[0], group["trials"].sum()
+            first = group["first_error"][group["failures"] > 0].iloc[0]
             yield f"{method} failed in {failures} of {trials} trials, each counted as 0 dB. First: {first}"
+        if failures := group["metric_failures"].sum():
+            first = group["first_metric_error"][group["metric_failures"] > 0].iloc[0]
+            yield f"A metric of {method} failed in {failures} of {trials} trials, which it leaves out. First: {first}"
+    yield from describe_skipped(summary)
 
 
-def _groups(results: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+def describe_skipped(summary: pd.DataFrame) -> list[str]:
+    """A line that counts the skipped trials over all points, if there are any."""
+    skipped = summary.groupby("method")["skipped"].sum().max()
+    return [f"{counted(skipped, 'trial')} skipped (channel of zeros)"] if skipped else []
+
+
+def _groups(results: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame, int]]:
+    """Each method and point of a tidied table, with the trials that ran and the number that were skipped."""
     keys = ["method", *results.attrs["varied"]]
-    for values, group in results.groupby(keys, sort=False):
-        yield dict(zip(keys, values, strict=True)), group
+    for values, group in results.groupby(keys, sort=False, dropna=False):
+        ran = group[group["skipped"] == ""]
+        yield dict(zip(keys, values, strict=True)), ran, len(group) - len(ran)
+
+
+def _final_nmse(group: pd.DataFrame) -> pd.Series:
+    """That of each trial, with failures counted. Empty if no trial has a value of its own."""
+    failed = group["error"] != ""
+    errors = group["nmse"].mask(failed)
+    return errors.mask(failed & errors.notna().any(), FAILED_NMSE).dropna()
+
+
+def _nmse_levels(values: pd.Series) -> dict[str, float]:
+    errors, rng = np.sort(values if len(values) else [np.nan]), np.random.default_rng(0)
+    low = high = np.nan
+    if len(errors) > 1:
+        means = [errors[rng.integers(len(errors), size=len(errors))].mean() for _ in range(_RESAMPLES)]
+        low, high = np.quantile(means, (0.025, 0.975), method="nearest")
+    levels = {"nmse_db": errors.mean(), "low_db": low, "high_db": high, "median_db": np.median(errors)}
+    return {name: float(decibels(value)) for name, value in levels.items()}
