@@ -179,7 +179,7 @@ def _draw_dots(axes: Axes, curves: Sequence[Curve], panel: Panel, shown: Quantit
         axes.plot(point["value"], -place, **style)
         if point["failures"]:
             _circle(axes, point["value"], -place)
-    axes.set_yticks(-np.arange(len(curves)), [fill(curve.label, 24) for curve in curves])
+    axes.set_yticks(-np.arange(len(curves)), [fill(curve.label, 30) for curve in curves])
     axes.set_ylim(0.5 - max(len(curves), 1), 0.5)
     _set_scale(axes.xaxis, axes.set_xscale, curves, shown)
 

@@ -21,7 +21,11 @@ _RESAMPLES = 1000
 
 
 def load_results(folder: StrPath) -> pd.DataFrame:
-    """The folder's `results.csv`, including rows that users added. `attrs["varied"]` names the varied settings."""
+    """The folder's `results.csv`, including rows that users added.
+
+    `attrs["varied"]` names the varied settings. `attrs["skipped_trials"]` counts the trials that have no rows because
+    their channel is all zeros.
+    """
     record = read_record(Path(folder))
     columns, rows = read_results(Path(folder), record)
     results = pd.DataFrame(
@@ -36,7 +40,7 @@ def load_results(folder: StrPath) -> pd.DataFrame:
             )
     if "converged" in results:
         results["converged"] = results["converged"].map(cell).map({"true": True, "false": False}).astype("boolean")
-    results.attrs["varied"] = list(record["vary"])
+    results.attrs = {"varied": list(record["vary"]), "skipped_trials": record.get("skipped_trials", 0)}
     return results
 
 
@@ -46,37 +50,39 @@ def summarise(results: pd.DataFrame, varied: Sequence[str] | None = None) -> pd.
     `nmse_db` is 10 log₁₀ of the mean linear NMSE, `low_db` and `high_db` are its 95% bootstrap interval, and
     `median_db` is the median. Every other numeric column is averaged over the trials that have a value, with a root
     mean square for `position_error` and `position_bound`. A failed trial counts as an estimate of zero: an NMSE of 1,
-    and a `rate` and `beamforming_gain` of 0. If every trial failed, the figures are NaN. Skipped trials are counted in
-    `skipped`, and not in `trials`.
+    and a `rate` and `beamforming_gain` of 0. If every trial failed, the figures are NaN.
 
     `varied` names the columns that identify a point. By default they are the settings that the sweep varied, and any
     added column that has the name of a setting. Values that agree to 15 digits are the same point.
     """
+    skipped = results.attrs.get("skipped_trials", 0)
     results, rows = tidied(results, varied), []
     numeric = figure_columns(results)
     averaged = [name for name in dict.fromkeys([*AVERAGED, *numeric]) if name in numeric and name != "nmse"]
-    for point, group, skipped in _groups(results):
+    for point, group in _groups(results):
         failed, faults = group["error"] != "", group["metric_error"][group["metric_error"] != ""]
         rows.append(
             point
             | {"trials": len(group), "failures": int(failed.sum())}
             | _nmse_levels(_final_nmse(group))
             | {name: quantity(name).combine(group[name], failed) for name in averaged}
-            | {"skipped": skipped, "metric_failures": len(faults), "first_metric_error": next(iter(faults), "")}
+            | {"metric_failures": len(faults), "first_metric_error": next(iter(faults), "")}
             | {"first_error": next(iter(group["error"][failed]), "")}
         )
-    return pd.DataFrame(rows)
+    summary = pd.DataFrame(rows)
+    summary.attrs["skipped_trials"] = skipped
+    return summary
 
 
 def trials_without(results: pd.DataFrame, column: str) -> list[int]:
     """For each row of the summary, the number of trials that did not fail and yet have no value in this column."""
-    return [int((group[column].isna() & (group["error"] == "")).sum()) for _, group, _ in _groups(tidied(results))]
+    return [int((group[column].isna() & (group["error"] == "")).sum()) for _, group in _groups(tidied(results))]
 
 
 def convergence(results: pd.DataFrame) -> pd.DataFrame:
     """The mean NMSE after each iteration, by point and method. A trial that has ended keeps its final value."""
     rows = []
-    for point, group, _ in _groups(tidied(results)):
+    for point, group in _groups(tidied(results)):
         if not len(finals := _final_nmse(group)):
             continue
         histories = [np.array(text.split()[:-1], dtype=float) for text in group["nmse_by_iteration"][finals.index]]
@@ -96,7 +102,7 @@ def describe_summary(summary: pd.DataFrame, metric: str = "nmse") -> Iterator[st
     columns = list(summary.columns)
     varied, figures = (
         columns[1 : columns.index("trials")],
-        columns[columns.index("median_db") + 1 : columns.index("skipped")],
+        columns[columns.index("median_db") + 1 : columns.index("metric_failures")],
     )
     extra = [name for name in figures if name == metric or name not in FIGURES]
     rows = [[*varied, "method", "NMSE (dB)", "95% interval", "median", *extra, "ms", "trials", "failed"]]
@@ -120,16 +126,15 @@ def describe_summary(summary: pd.DataFrame, metric: str = "nmse") -> Iterator[st
 
 def describe_skipped(summary: pd.DataFrame) -> list[str]:
     """A line that counts the skipped trials over all points, if there are any."""
-    skipped = summary.groupby("method")["skipped"].sum().max()
+    skipped = summary.attrs.get("skipped_trials")
     return [f"{counted(skipped, 'trial')} skipped (channel of zeros)"] if skipped else []
 
 
-def _groups(results: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame, int]]:
-    """Each method and point of a tidied table, with the trials that ran and the number that were skipped."""
+def _groups(results: pd.DataFrame) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    """Each method and point of a tidied table, with its rows."""
     keys = ["method", *results.attrs["varied"]]
     for values, group in results.groupby(keys, sort=False, dropna=False):
-        ran = group[group["skipped"] == ""]
-        yield dict(zip(keys, values, strict=True)), ran, len(group) - len(ran)
+        yield dict(zip(keys, values, strict=True)), group
 
 
 def _final_nmse(group: pd.DataFrame) -> pd.Series:

@@ -22,7 +22,7 @@ def tidied(results: pd.DataFrame, varied: Sequence[str] | None = None) -> pd.Dat
             raise ValueError(f"the results have no column {name!r}; {did_you_mean(name, map(str, results.columns))}")
     names = list(_varied(results) if varied is None else varied)
     table = results.dropna(how="all").reset_index(drop=True)
-    for name in (*TEXT_COLUMNS, "skipped"):
+    for name in TEXT_COLUMNS:
         texts = table[name].astype(object) if name in table else pd.Series("", table.index, object)
         table[name] = [_text(text) for text in texts]
     for name in names:

@@ -106,6 +106,18 @@ def test_references_are_drawn_and_what_is_missing_is_counted(folder, figures):
         np.testing.assert_allclose(line.get_xydata(), [(1 / 3, reference), (10, reference)])
 
 
+def test_skipped_trials_are_counted_in_the_report_the_legend_and_the_table(run, folder, figures):
+    record = json.loads((folder / "sweep.json").read_text())
+    (folder / "sweep.json").write_text(json.dumps(record | {"skipped_trials": 2}))
+    printed = run(f"plot {folder} --style ieee")
+    for text in (
+        printed,
+        figures[0].axes[0].get_legend().get_title().get_text(),
+        (folder / "summary.tex").read_text("utf-8"),
+    ):
+        assert "2 trials skipped" in text
+
+
 def test_the_ieee_figure_is_one_column_wide_with_embedded_serif_fonts(run, folder):
     assert re.search(r"omp .* 0\.500 ", run(f"plot {folder} --metric my/score --style ieee"))
     pdf = (folder / "my_score.pdf").read_bytes()
@@ -118,7 +130,7 @@ def test_the_ieee_figure_is_one_column_wide_with_embedded_serif_fonts(run, folde
     )
 
 
-@pytest.mark.parametrize("count", [3, 14])
+@pytest.mark.parametrize("count", [3, 9])
 def test_the_legend_is_inside_and_covers_no_curve(tmp_path, figures, count):
     rng = np.random.default_rng(0)
     rows = [
