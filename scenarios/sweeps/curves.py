@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..report import counted
 from .columns import BUILT_IN_METRICS
 from .folder import Record
 from .method_styles import Style, method_styles, reference_style
@@ -32,12 +33,14 @@ class Curve:
     @property
     def label(self) -> str:
         """The name, with a count of what the plotted values do not show."""
+        failed, missing = self.points[["failures", "missing"]].sum()
+        infinite = np.isinf(self.points["value"]).sum()
         counts = {
-            "failed": self.points["failures"].sum(),
-            "without a value": self.points["missing"].sum(),
-            "not finite": np.isinf(self.points["value"]).sum(),
+            f"{failed} failed": failed,
+            f"{missing} without a value": missing,
+            f"infinite at {counted(infinite, 'point')}": infinite,
         }
-        notes = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        notes = ", ".join(note for note, count in counts.items() if count)
         return f"{self.name} ({notes})" if notes else self.name
 
     def at(self, settings: dict[str, Any]) -> pd.DataFrame:

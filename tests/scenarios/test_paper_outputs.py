@@ -163,7 +163,7 @@ def test_a_sweep_without_a_finite_value_is_still_plotted(tmp_path, figures, styl
     rows = [{"method": "omp", **point, "error": "no"}, {"method": "crb", **point, "nmse": np.inf}]
     plot_sweep(write_folder(tmp_path, rows, **vary), style=style)
     texts = {text.get_text() for text in figures[0].findobj(lambda artist: hasattr(artist, "get_text"))}
-    assert {"omp (1 failed)", "crb (1 not finite)"} <= texts
+    assert {"omp (1 failed)", "crb (infinite at 1 point)"} <= texts
 
 
 def test_the_latex_table_has_the_values_and_marks_failures(folder, figures):
