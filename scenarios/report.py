@@ -40,7 +40,7 @@ def in_decibels(ratio: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     """Such as "1 pilot" or "64 pilots"."""
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _listed(numbers: Sequence[int]) -> str:

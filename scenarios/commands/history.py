@@ -1,7 +1,5 @@
 """An estimate with the record of its iterations, for the convergence panel of its picture."""
 
-from collections import defaultdict
-
 from fresnelops.operators.arrays import Array, energy
 from fresnelops.solvers import Estimate, Measurement, Site, estimate
 from fresnelops.solvers.channel.methods import Method
@@ -13,14 +11,16 @@ def estimate_with_history(
     measurement: Measurement, method: Method, truth: Array | None, prior: Site | None = None
 ) -> tuple[Estimate, dict[str, list[float]]]:
     """The history has each iteration's relative residual and, if `truth` is given, its NMSE. Both are linear."""
-    history: dict[str, list[float]] = defaultdict(list)
+    residuals: list[tuple[float, float]] = []
+    errors: list[float] = []
 
     def record(step: Estimate) -> None:
         left = residual(measurement, step)
-        if step.direct_path is not None:  # under states that change over the band, a step's own is not yet in y's units
-            left -= left.mean(axis=2, keepdims=True)
-        history["Residual of y"].append(energy(left) / (energy(measurement.observations) or 1))
+        residuals.append((energy(left), energy(left - left.mean(axis=2, keepdims=True))))
         if truth is not None and truth.any():
-            history["NMSE"].append(nmse(step.channel, truth))
+            errors.append(nmse(step.channel, truth))
 
-    return estimate(measurement, method, prior=prior, callback=record), history
+    result = estimate(measurement, method, prior=prior, callback=record)
+    # Some methods report a direct path only in their final result. It is the residual's mean over the pilots.
+    total, has_direct_path = energy(measurement.observations) or 1, result.direct_path is not None
+    return result, {"Residual of y": [pair[has_direct_path] / total for pair in residuals], "NMSE": errors}

@@ -13,6 +13,7 @@ from matplotlib.image import imread
 from scipy.io import loadmat
 
 from fresnelops.scenarios import ArrayScenario, RisScenario, load_problem, nmse, plot_estimate, save_problem
+from fresnelops.scenarios.commands.history import estimate_with_history
 from fresnelops.scenarios.report import describe_estimate
 from fresnelops.solvers import Estimate, estimate
 from fresnelops.solvers import Path as ChannelPath
@@ -49,6 +50,11 @@ def test_stacked_trials_come_back_stacked(run):
     printed = run("estimate p.npz --method ls --batch-axis -1 --map y=Y_rx --set carrier_hz=28e9 --out r.npz")
     np.testing.assert_allclose(np.load("r.npz")["channel"], estimate(measurement, "ls").channel[..., None] * [1, 2])
     assert re.search(r"^1 +0 +no", printed, re.MULTILINE)
+
+
+def test_the_plotted_residual_leaves_out_a_direct_path():
+    measurement = RisScenario(elements=8, pilots=20, bs_antennas=3, snr_db=40, direct_path_db=10).draw().measurement
+    assert estimate_with_history(measurement, "ls", None)[1]["Residual of y"][-1] < 1e-4
 
 
 def test_a_users_own_method_with_an_option(run):
