@@ -12,7 +12,7 @@ from fresnelops.operators import Aperture, point_sources
 from fresnelops.operators.arrays import Array
 
 from .clusters import Cluster, summed
-from .geometry import ApertureScenario, CascadeScenario, random_directions
+from .geometry import ApertureScenario, CascadeScenario, Distances, random_directions
 from .hardware import NotNegative
 from .propagation import Waves
 from .regions import random_corners
@@ -22,34 +22,34 @@ Degrees: TypeAlias = Annotated[float, Field(ge=0, le=180)]
 Share: TypeAlias = Annotated[float, Field(ge=0.01, le=1)]
 KFactor: TypeAlias = Annotated[float, Field(le=200)]
 
-_JITTER = 1 / 7  # of the spread: how far a cluster strays from the angle that its power gives it
+_JITTER = 1 / 7  # of the spread: the random offset of a cluster from the angle that follows from its power
 
 
 class ClusteredScenario(ApertureScenario):
     """A line of sight and clusters of spherical waves from a user to a large aperture.
 
     h(f) = Σ over clusters and rays of gain · exp(−j2π (f − carrier) delay) · visibility ⊙ response(f). Its mean power
-    is 1 on an element that every cluster lights. A draw costs O(rays · elements · subcarriers), in the memory of a few
+    is 1 on an element that sees every cluster. A draw costs O(rays · elements · subcarriers), in the memory of a few
     channels. Spreads are those of the scattered power, so the K-factor does not move the clusters.
 
     Attributes:
         k_factor_db: The power of the line of sight over that of all clusters; minus infinity for none.
-        clusters, rays: How many clusters, and how many rays of equal power in each.
+        clusters, rays: The number of clusters, and of equal-power rays in each.
         delay_spread_s: Cluster delays are exponential with the mean `delay_scaling` times this, and their powers fall
             with delay so that this is about the RMS spread.
         shadowing_db: The standard deviation of each cluster's power about that profile.
         azimuth_spread_deg, elevation_spread_deg: The RMS spread of the clusters' centres, weighted by power.
         cluster_azimuth_spread_deg, cluster_elevation_spread_deg: The RMS spread of the rays in a cluster.
         cluster_delay_spread_s: A ray is later than its cluster by up to twice this.
-        specular_clusters: So many of the strongest are mirror images, whose source is as far as their path is long.
+        specular_clusters: This many of the strongest clusters are specular: their source distance is their path length.
         source_beta: The other sources lie at a share of that length, from the beta distribution with these parameters.
         nearest_source: No source is nearer than this share of the nearest user's range.
-        partly_visible: The chance that a cluster, or the line of sight, lights only a corner of the aperture.
+        partly_visible: The chance that a cluster, or the line of sight, is visible only in a corner of the aperture.
         visible: That corner's share of the aperture is uniform between these.
         roll_off: The power beyond the corner falls to exp(−roll_off) at the farthest element.
     """
 
-    range_m: tuple[Positive, Positive] = (10.0, 50.0)
+    range_m: Distances = (10.0, 50.0)
     subcarrier_spacing_hz: Positive = 1.44e6
     k_factor_db: KFactor = 9.0
     clusters: PositiveInt = 12

@@ -14,14 +14,14 @@ from .regions import corner_region
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
-    """Rays that share a source distance and a visible region. A line of sight is a cluster of one ray.
+    """Rays that share a source distance and a visibility region. A line of sight is a cluster of one ray.
 
     Attributes:
         waves: Its `wavefronts` (rays × 5, see `operators.waves`) at the large aperture.
         gains: Of each ray, with the phase of the aperture's centre and the carrier.
         delays_s: Of each ray.
         source_m: The distance from the aperture's centre at which the rays start.
-        corner: The share of the width and of the height that is fully lit, negative if from the last element.
+        corner: The share of the width and of the height that is fully visible, negative if from the last element.
         roll_off: The power beyond that corner falls to exp(−roll_off) at the farthest element.
         at_bs: How the rays arrive at the base station, on that hop of a cascade.
         line_of_sight: Whether this is the direct ray between the two ends of the hop.

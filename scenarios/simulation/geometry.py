@@ -1,11 +1,11 @@
 """Where the aperture, the user and the base station of a simulated link are, and its band."""
 
 from math import hypot
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field, FiniteFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, model_validator
 
 from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array
@@ -15,20 +15,41 @@ from fresnelops.solvers.channel.validation import checked_positions
 from .layouts import LayoutKind, circle, cylinder, tiled, without_unset
 from .scenario import Positions, Positive, Scenario, Sides, Spacing
 
+DISTANCES = ("range_m", "range_rayleigh")
+"""The settings that take one distance or an interval."""
+
+
+def single_distance(value: Any) -> Any:
+    """An interval whose ends are equal as that one distance, and anything else unchanged."""
+    return value[0] if isinstance(value, list | tuple) and len(value) == 2 and value[0] == value[1] else value
+
+
+def _interval(value: Any) -> Any:
+    if isinstance(value, list | tuple) and len(value) > 2:
+        raise ValueError(
+            f"the range is {list(value)}; give one distance or [nearest, farthest], or put the list under [vary]"
+        )
+    return (value, value) if np.isscalar(value) else value
+
+
+Distances: TypeAlias = Annotated[tuple[Positive, Positive], BeforeValidator(_interval)]
+
 
 class ApertureScenario(Scenario):
-    """A large aperture with a user in front of it. A subclass says how the waves travel.
+    """A large aperture with a user in front of it. A subclass defines the propagation between them.
 
     Attributes:
         elements: A count for a line, or (rows, columns) for a plane.
         spacing_m: By default half a wavelength; or a pair, in the order of `elements`.
-        layout: That "grid" as it is; cut into "tiles"; strung along an upright "circle"; or bent into a "cylinder".
-        tiles, gap_m: How many along each side, or (rows, columns), and what each cut adds; by default 1.5 wavelengths.
+        layout: A uniform "grid"; that grid split into "tiles"; a vertical "circle"; or the grid bent into a "cylinder".
+        tiles, gap_m: The number of tiles along each side, or (rows, columns); and the extra distance between tiles, by
+            default 1.5 wavelengths.
         arc_deg: The part of the cylinder that the aperture covers.
         positions_m: Any elements × (horizontal, vertical[, toward the front]), in place of all of those.
-        range_m: The user, or each path's source, is uniformly between these distances from the aperture's centre.
+        range_m: The distance of the user, or of each path's source, from the aperture's centre: one number, or an
+            interval in which it is uniform.
         range_rayleigh: The same in units of the Rayleigh distance 2D²/λ, in its place, for comparing sizes.
-        max_angle_deg: Its direction cosines are uniform within this angle of broadside.
+        max_angle_deg: A source's direction cosines are uniform within this angle of broadside.
         subcarriers: How many, `subcarrier_spacing_hz` apart around the carrier.
         subcarrier_hz: Any absolute frequencies, in place of those two.
         hints: Whether estimators are told the nearest range, and any `subarrays`.
@@ -42,8 +63,8 @@ class ApertureScenario(Scenario):
     gap_m: Annotated[FiniteFloat, Field(ge=0)] | None = None
     arc_deg: Annotated[float, Field(gt=0, le=180)] = 90.0
     positions_m: Positions | None = None
-    range_m: tuple[Positive, Positive] = (10.0, 20.0)
-    range_rayleigh: tuple[Positive, Positive] | None = None
+    range_m: Distances = (10.0, 20.0)
+    range_rayleigh: Distances | None = None
     max_angle_deg: Annotated[float, Field(ge=0, le=90)] = 60.0
     subcarriers: PositiveInt = 1
     subcarrier_spacing_hz: Positive = 12.5e6

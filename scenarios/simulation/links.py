@@ -1,4 +1,4 @@
-"""The two papers' links, with every setting open."""
+"""The array link of the ASSBL paper and the RIS cascade of the TS-JBE paper, with adjustable settings."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,10 +10,10 @@ from scipy.constants import speed_of_light
 from fresnelops.operators import Aperture, point_sources
 from fresnelops.operators.arrays import Array
 
-from .geometry import ApertureScenario, CascadeScenario, random_directions
+from .geometry import ApertureScenario, CascadeScenario, Distances, random_directions
 from .propagation import Hop, Propagation, Waves
 from .regions import interval_regions, markov_regions
-from .scenario import Link, Positive, Sides, gaussian
+from .scenario import Link, Sides, gaussian
 
 # Intercept (dB), exponent and shadowing (dB) at 28 GHz, from Akdeniz et al. (2014).
 LINE_OF_SIGHT, SCATTERED = (61.4, 2.0, 5.8), (72.0, 2.92, 8.7)
@@ -23,11 +23,12 @@ class PathScenario(ApertureScenario):
     """Partly visible spherical waves from a user to a large aperture.
 
     Attributes:
-        paths: How many come from the user.
+        paths: The number of paths from the user.
         gains: Rayleigh gains of "equal-power", or with 28 GHz "path-loss" and a first path that is line of sight.
         waves: "exact" spherical waves, or their "fresnel" approximation.
-        visibility: Subarrays lit by a "markov" chain, an "interval" with hard edges, or one with "gradual" edges.
-        visible: The share of the aperture that a path lights.
+        visibility: Each path's visibility region: subarrays chosen by a "markov" chain, an "interval" with hard edges,
+            or one with "gradual" edges.
+        visible: The share of the aperture that lies in a path's visibility region.
         subarrays: A count, or (rows, columns).
         switching: p₀₁ + p₁₀ of the Markov chain.
         fade: The width of a gradual edge, as a share of the side.
@@ -76,7 +77,7 @@ class ArrayScenario(PathScenario):
     pilots: PositiveInt = 128
     snr_db: Annotated[float, Field(ge=-200)] = 15.0
     paths: PositiveInt = 4
-    range_m: tuple[Positive, Positive] = (10.0, 50.0)
+    range_m: Distances = (10.0, 50.0)
     visible: Annotated[float, Field(ge=0.01, le=1)] = 0.7
 
     def _link(self, rng: Generator, trial: int) -> Link:
@@ -88,7 +89,7 @@ class RisScenario(PathScenario, CascadeScenario):
     """The TS-JBE paper's link. The RIS lies along x at the origin, and the base station along y.
 
     Attributes:
-        bs_paths: How many go from the RIS to the base station. The first is the line of sight; the others take any
+        bs_paths: The number of paths to the base station. The first is the line of sight; the others take any
             direction at both ends and are up to `bs_detour_m` longer.
         bs_curved: Whether this hop's waves are spherical at the RIS too; they are plane otherwise.
     """

@@ -1,6 +1,7 @@
 """What every scenario shares: from a channel to a seeded trial, through pilots and noise."""
 
 import json
+import os
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from fresnelops.operators import PhaseCodes
 from fresnelops.operators.arrays import Array, power
@@ -19,7 +20,7 @@ from fresnelops.solvers.channel.validation import phase_bits_of_coefficients
 from .clusters import Cluster, summed
 from .groups import Group
 from .hardware import Hardware
-from .pilots import PilotKind, draw_pilots
+from .pilots import RANDOM, PilotKind, PilotSource, draw_pilots, names_file, own_pilots, source_identity
 from .propagation import Hop, Propagation
 
 Sides: TypeAlias = PositiveInt | tuple[PositiveInt, PositiveInt]
@@ -112,7 +113,7 @@ def gaussian(rng: Generator, *shape: int) -> Array:
 class Scenario(Hardware, Group):
     """How a channel is observed, with the impairments of `Hardware`, and in a `Group` of measurements.
 
-    A subclass says where the channel comes from.
+    A subclass supplies the channel.
 
     Attributes:
         pilots: RIS configurations on a cascade, and combiner outputs on an array.
@@ -125,7 +126,11 @@ class Scenario(Hardware, Group):
             white in `y`.
         direct_path_db: On a cascade, the power of a direct user-to-BS path over the mean reflected power.
         known_noise: Whether estimators are told the noise variance.
-        designed_pilots: So many of the `pilots`, the last ones, come from `design_pilots` on the estimate that
+        fixed_pilots: Whether every trial has the same pilots. They then depend on the seed alone.
+        pilots_from: "random"; or the user's elements × pilots matrix, from FILE, FILE:VARIABLE or a function
+            f(rng, elements, count), given as `module:function` or as itself. With `phase_bits` it holds integer codes.
+            All columns of a file are used unless `pilots` is set. A combiner is scaled to a largest column norm of 1.
+        designed_pilots: This many of the `pilots`, the last ones, come from `design_pilots` on the estimate that
             `gridless` makes from the others. The noise is that which random pilots would have at `snr_db`.
     """
 
@@ -136,7 +141,21 @@ class Scenario(Hardware, Group):
     rf_chains: NonNegativeInt = 0
     direct_path_db: Annotated[float, Field(le=200)] = -np.inf
     known_noise: bool = False
+    fixed_pilots: bool = False
+    pilots_from: PilotSource = RANDOM
     designed_pilots: NonNegativeInt = 0
+
+    @field_validator("pilots_from", mode="before")
+    @classmethod
+    def _as_text(cls, source: Any) -> Any:
+        return os.fspath(source) if isinstance(source, os.PathLike) else source
+
+    @model_validator(mode="after")
+    def _check_own_pilots(self) -> Self:
+        if self.pilots_from != RANDOM and (self.designed_pilots or self.pilot_kind != "phases"):
+            other = "designed_pilots" if self.designed_pilots else "pilot_kind"
+            raise ValueError(f"pilots_from and {other} both choose the pilots; give one of them")
+        return self
 
     @model_validator(mode="after")
     def _check_design(self) -> Self:
@@ -173,8 +192,20 @@ class Scenario(Hardware, Group):
     def identity(self) -> dict[str, Any]:
         """Everything that decides the draws besides the seed, as JSON values."""
         # These count only where they are given, so that folders which know nothing of them can be resumed.
-        unset = {*Group.model_fields, "designed_pilots"} - self.model_fields_set
-        return json.loads(self.model_dump_json(exclude=unset))
+        unset = {*Group.model_fields, "designed_pilots", "fixed_pilots"} - self.model_fields_set
+        identity = json.loads(self.model_dump_json(exclude={*unset, "pilots_from"}))
+        if "pilots_from" in self.model_fields_set:
+            identity |= {"pilots_from": source_identity(self.pilots_from), "pilots": self._pilot_count}
+        return identity
+
+    def blocked_trials(self, count: int) -> set[int]:
+        """Those of the first `count` trials whose channel is all zeros. They have no SNR, and cannot be drawn."""
+        return set()
+
+    @property
+    def _pilot_count(self) -> int | None:
+        """None for all that a file has."""
+        return None if "pilots" not in self.model_fields_set and names_file(self.pilots_from) else self.pilots
 
     def draw(self, seed: int = 0, trial: int = 0) -> Trial:
         """One trial, which depends on the settings, `seed` and `trial` alone.
@@ -197,14 +228,19 @@ class Scenario(Hardware, Group):
         if self.relation and not (first.propagation or first.clusters):
             raise ValueError("users, user_antennas and slots need simulated paths, which this scenario does not have")
         gains = self._element_gains(for_elements, first.cube.shape[-1])
-        trials = [self._trial(first, gains, for_observing)]
+
+        def generators(number: int, own: list[Generator]) -> list[Generator]:
+            """The first is that of the pilots."""
+            return [np.random.default_rng([seed, 0, 1 + number]), *own[1:]] if self.fixed_pilots else own
+
+        trials = [self._trial(first, gains, generators(0, for_observing))]
         for number, own in enumerate(rng.spawn(count - 1), 1):
             for_user, *for_observing = own.spawn(5)
             if self.users > 1:
                 link = first.with_user(self._another_user(for_user))
             else:
                 link = first.moved(deepcopy(for_departures), number * self._step_wavelengths(first.known["carrier_hz"]))
-            trials.append(self._trial(link, gains, for_observing))
+            trials.append(self._trial(link, gains, generators(number, for_observing)))
         return trials
 
     def _trial(self, link: Link, gains: Array | None, generators: list[Generator]) -> Trial:
@@ -275,19 +311,30 @@ class Scenario(Hardware, Group):
             if link.cascade or self.rf_chains:
                 raise ValueError("pilot_kind 'digital' applies to the array link, without rf_chains; choose another")
             return ArrayMeasurement(y=np.zeros((elements, *band), complex), **link.known)
-        pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
+        random = self.pilots_from == RANDOM
+        if random:
+            pilots = draw_pilots(rng, self.pilot_kind, elements, self.pilots, self.phase_bits)
+        else:
+            pilots = own_pilots(self.pilots_from, rng, elements, self._pilot_count)
+        count = pilots.shape[1]
+        # Whole numbers from the user may be codes, so the measurement asks unless phase_bits is set.
+        stated = random or "phase_bits" in self.model_fields_set
+        bits = self.phase_bits or (phase_bits_of_coefficients(pilots) if stated else None)
         if link.cascade:
-            y = np.zeros((antennas, self.pilots, *band), complex)
-            bits = self.phase_bits or phase_bits_of_coefficients(pilots)
+            y = np.zeros((antennas, count, *band), complex)
             return RisMeasurement(y=y, ris_phases=pilots, phase_bits=bits, **link.known)
         if self.phase_bits:
             pilots = PhaseCodes(pilots, self.phase_bits).to_dense()
-        combiner = pilots if self.pilot_kind == "selection" else pilots / np.sqrt(elements)
-        return ArrayMeasurement(y=np.zeros((self.pilots, *band), complex), combiner=combiner, **link.known)
+        if not random:
+            pilots = pilots / (np.linalg.norm(pilots, axis=0).max() or 1)
+        elif self.pilot_kind != "selection":
+            pilots = pilots / np.sqrt(elements)
+        return ArrayMeasurement(y=np.zeros((count, *band), complex), combiner=pilots, **link.known)
 
     def _combined(self, white: Array, blank: Measurement) -> Array:
         """Noise with the covariance WₜᴴWₜ in each slot t, which is what combining white antenna noise gives."""
-        slots = np.split(np.arange(self.pilots), range(self.rf_chains, self.pilots, self.rf_chains))
+        count = white.shape[-1]
+        slots = np.split(np.arange(count), range(self.rf_chains, count, self.rf_chains))
         for slot in slots:
             values, vectors = np.linalg.eigh(blank.pilots.gram(slot))
             root = vectors * np.sqrt(values.clip(0)) @ vectors.conj().T

@@ -12,11 +12,14 @@ from fresnelops.solvers import METHODS
 from fresnelops.solvers.channel.validation import did_you_mean
 
 from ..files.writing import StrPath, require_known_format
+from ..lookup import search_also
 from ..settings import Settings
 from ..simulation.clustered import ClusteredArrayScenario, ClusteredRisScenario
+from ..simulation.geometry import DISTANCES, single_distance
 from ..simulation.links import ArrayScenario, RisScenario
+from ..simulation.pilots import relative_to
 from ..simulation.recorded import FileScenario
-from ..simulation.scenario import Scenario
+from ..simulation.scenario import Positive, Scenario
 from .columns import check_metrics
 
 SCENARIOS: dict[str, type[Scenario]] = {
@@ -84,6 +87,7 @@ class Sweep(Settings):
         metrics: Further columns: "rate", "position_error", or a function f(trial, result) -> float, given as
             `module:function` or from Python as itself.
         convergence: Whether to record the NMSE after each iteration.
+        time_limit_s: The longest that one method, or one metric, may take on one trial before it counts as failed.
         folder: Where relative paths start, and where modules are looked for; a sweep file's own folder.
     """
 
@@ -97,6 +101,7 @@ class Sweep(Settings):
     vary: dict[str, Any] = {}  # noqa: RUF012
     metrics: list[Any] = []  # noqa: RUF012
     convergence: bool = False
+    time_limit_s: Positive | None = None
     title: str = ""
     format_version: PositiveInt = 1
     folder: Path = Field(default_factory=Path.cwd)
@@ -114,7 +119,10 @@ class Sweep(Settings):
         for name, values in vary.items():
             if isinstance(values, str | dict) or not hasattr(values, "__len__") or not len(values):
                 raise ValueError(f"{name} under [vary] is {values!r}; give a list of values, or move it to [settings]")
-        return {name: values.tolist() if hasattr(values, "tolist") else list(values) for name, values in vary.items()}
+            if any(map(callable, values)):
+                raise ValueError(f"{name} under [vary] holds a function; give its name as text, as in module:function")
+        lists = {name: values.tolist() if hasattr(values, "tolist") else list(values) for name, values in vary.items()}
+        return lists | {name: list(map(single_distance, lists[name])) for name in DISTANCES if name in lists}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -161,6 +169,9 @@ class Sweep(Settings):
         values = self.settings | point
         if isinstance(values.get("path"), str | Path):
             values["path"] = self.folder / Path(values["path"]).expanduser()
+        if "pilots_from" in values:
+            values["pilots_from"] = relative_to(self.folder, values["pilots_from"])
+            search_also((self.folder, Path.cwd()))
         if isinstance(self.scenario, Scenario):
             return self.scenario.but(**values)
         return SCENARIOS[self.scenario](**values)

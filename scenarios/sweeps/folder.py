@@ -1,34 +1,32 @@
-"""A sweep's folder: the record of what it holds, and results that are saved as they come."""
+"""A sweep's folder: which rows it has, which must be computed again, and saving new ones as they come."""
 
 import json
-import platform
-import re
+import logging
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from itertools import count
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
-from fresnelops.solvers import METHODS
-
-from ..files.options import with_contents
 from ..files.writing import FORMAT_VERSION, atomic, require_known_format
-from ..simulation.hardware import Hardware
-from .columns import OUTCOMES, metric_columns
-from .description import Entry, Sweep
+from .columns import BUILT_IN_METRICS, OUTCOMES, metric_columns, metric_name
+from .description import Sweep
+from .record import Record, edited, extended, record_of
 from .scores import Row
 from .table import TextRow, as_lines, cell, read_table, write_table
 
 RECORD, RESULTS = "sweep.json", "results.csv"
 
-Record: TypeAlias = dict[str, Any]
+_log = logging.getLogger(__name__)
+
 Key: TypeAlias = tuple[str, ...]
 
 
 def row_key(row: Row, varied: Iterable[str]) -> Key:
-    """What makes a row the only one of its kind: its point, its trial and its method."""
+    """What identifies a row: its point, its trial and its method."""
     return (*(cell(row.get(name)) for name in (*varied, "trial")), row["method"])
 
 
@@ -40,19 +38,70 @@ def read_record(folder: Path) -> Record:
         record = json.loads(path.read_text("utf-8-sig"))
         stated = record["format_version"]
     except (ValueError, KeyError, TypeError):
-        raise ValueError(f"{path} is damaged or not ours; restore it, or use another folder") from None
+        raise ValueError(f"{path} is damaged, or no sweep wrote it; restore it, or use another folder") from None
     require_known_format(stated, path)
     return record
 
 
 def read_results(folder: Path, record: Record) -> tuple[list[str], list[TextRow]]:
-    return read_table(folder / RESULTS, list(record["vary"]), record["methods"])
+    """The columns and rows of `results.csv`. A row that was computed again for a further metric appears once."""
+    metrics = [*record.get("metric_code", ()), *BUILT_IN_METRICS.values()]
+    columns, rows = read_table(folder / RESULTS, record["vary"], record["methods"], metrics)
+    if "metrics" not in columns:
+        return columns, rows
+    merged: list[TextRow] = []
+    latest: dict[Key, TextRow] = {}
+    for row in rows:
+        earlier = latest.get(key := row_key(row, record["vary"]))
+        if earlier is None or _evaluated(row) <= _evaluated(earlier):
+            latest[key] = row
+            merged.append(row)
+            continue
+        # If the second run failed, the figures of the first one are kept.
+        new = {"metric_error": row["error"]} if row.get("error") else {name: row[name] for name in row if row[name]}
+        earlier |= new | {"metrics": _listed(_evaluated(earlier) | _evaluated(row))}
+    return columns, merged
 
 
 @contextmanager
-def opened(folder: Path, sweep: Sweep, *, retry_failed: bool) -> Iterator[tuple[set[Key], Callable[[list[Row]], None]]]:
-    """The keys of the rows that the folder has, and a function that adds rows. At the end they are put in order."""
-    record = _record(sweep)
+def opened(
+    folder: Path, sweep: Sweep, *, retry_failed: bool, skipped: int
+) -> Iterator[tuple[set[Key], Callable[[list[Row]], None]]]:
+    """The keys of the folder's complete rows, and a function that adds rows. At the end the rows are sorted."""
+    old = record = record_of(sweep, skipped)
+    _make(folder)
+    with _locked(folder):
+        if (folder / RECORD).exists():
+            old = read_record(folder)
+            record = extended(old, record, folder)
+        columns, rows = read_results(folder, record) if (folder / RESULTS).exists() else ([], [])
+        own = ["method", *sweep.vary, "trial", *OUTCOMES, *metric_columns(sweep.metrics)]
+        own += ["nmse_by_iteration"] * sweep.convergence
+        # The version comes last, which is how a row that was cut short is recognised.
+        columns = [*(name for name in dict.fromkeys([*columns, *own]) if name != "format_version"), "format_version"]
+        rows = _without_edited(folder, rows, edited(old, record, "method_code"), edited(old, record, "metric_code"))
+        if retry_failed:
+            rows = _without_failures(rows, sweep)
+        if (folder / RESULTS).exists():  # before the record, which would vouch for the rows of edited code
+            write_table(folder / RESULTS, columns, rows)
+        with atomic(folder / RECORD) as temporary:
+            temporary.write_text(json.dumps(record, indent=2) + "\n", "utf-8")
+        if not (folder / RESULTS).exists():
+            write_table(folder / RESULTS, columns, rows)
+
+        common = {"metrics": _listed(map(metric_name, sweep.metrics)), "format_version": str(FORMAT_VERSION)}
+
+        def add(new: list[Row]) -> None:
+            texts = [{name: cell(value) for name, value in row.items()} | {"method": row["method"]} for row in new]
+            with (folder / RESULTS).open("a", encoding="utf-8", newline="") as stream:
+                stream.write(as_lines(columns, (row | common for row in texts)))
+
+        yield _complete(rows, sweep), add
+        columns, rows = read_results(folder, record)
+        write_table(folder / RESULTS, columns, sorted(rows, key=_order(sweep, record)))
+
+
+def _make(folder: Path) -> None:
     if folder.exists() and not (folder / RECORD).exists():
         if not folder.is_dir():
             raise ValueError(f"{folder} is a file; give a folder for the results")
@@ -60,40 +109,74 @@ def opened(folder: Path, sweep: Sweep, *, retry_failed: bool) -> Iterator[tuple[
             if theirs.stem in ("results", "summary", "nmse", "convergence"):
                 raise ValueError(f"{folder} has a {theirs.name} that no sweep wrote; use another folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder):
-        if (folder / RECORD).exists():
-            record = _extended(read_record(folder), record, folder)
-        columns, rows = read_results(folder, record) if (folder / RESULTS).exists() else ([], [])
-        own = ["method", *sweep.vary, "trial", *OUTCOMES, *metric_columns(sweep.metrics)]
-        own += ["nmse_by_iteration"] * sweep.convergence
-        # The version comes last, which is how a row that was cut short is recognised.
-        columns = [*(name for name in dict.fromkeys([*columns, *own]) if name != "format_version"), "format_version"]
-        if retry_failed:
-            names = {entry.name for entry in sweep.methods}
-            again = [row.get("error") and row["method"] in names and _trial(row) < sweep.trials for row in rows]
-            rows = [row for row, retried in zip(rows, again, strict=True) if not retried]
-        with atomic(folder / RECORD) as temporary:
-            temporary.write_text(json.dumps(record, indent=2) + "\n", "utf-8")
-        write_table(folder / RESULTS, columns, rows)
-
-        def add(new: list[Row]) -> None:
-            texts = [{name: cell(value) for name, value in row.items()} | {"method": row["method"]} for row in new]
-            with (folder / RESULTS).open("a", encoding="utf-8", newline="") as stream:
-                stream.write(as_lines(columns, (row | {"format_version": str(FORMAT_VERSION)} for row in texts)))
-
-        yield {row_key(row, sweep.vary) for row in rows}, add
-        columns, rows = read_results(folder, record)
-        write_table(folder / RESULTS, columns, sorted(rows, key=_order(sweep, record)))
 
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise ValueError(f"another sweep is writing to {folder}; wait for it, or use another folder") from None
+        try:
+            lock = FileLock(folder / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise
+        except (OSError, NotImplementedError):  # no flock, as on some cluster file systems
+            lock = SoftFileLock(folder / ".running").acquire(blocking=False)
+    except Timeout as busy:
+        raise ValueError(
+            f"another sweep is writing to {folder}; wait for it, or delete {busy.lock_file} if none is running"
+        ) from None
     with lock:
         yield
+
+
+def _evaluated(row: TextRow) -> set[str]:
+    return set(row.get("metrics", "").split())
+
+
+def _listed(metrics: Iterable[str]) -> str:
+    return " ".join(sorted(metrics))
+
+
+def _without_edited(folder: Path, rows: list[TextRow], methods: set[str], metrics: set[str]) -> list[TextRow]:
+    """Without the rows of edited methods and the values of edited metrics, which are kept in a copy of the table."""
+    stale = {row["method"] for row in rows if row["method"] in methods}
+    stale |= {name for name in metrics if any(name in _evaluated(row) for row in rows)}
+    if not stale:
+        return rows
+    copy = next(path for number in count(1) if not (path := folder / f"results-before-edit-{number}.csv").exists())
+    shutil.copyfile(folder / RESULTS, copy)
+    _log.warning(
+        f"The code of {', '.join(sorted(stale))} has changed since the last run, so those results are computed again. "
+        f"The earlier ones are kept in {copy}."
+    )
+    kept = [row for row in rows if row["method"] not in methods]
+    return [_forgetting(row, metrics) if metrics & _evaluated(row) else row for row in kept]
+
+
+def _forgetting(row: TextRow, metrics: set[str]) -> TextRow:
+    causes = [cause for cause in row.get("metric_error", "").split(" | ") if cause.partition(":")[0] not in metrics]
+    remaining = _listed(_evaluated(row) - metrics)
+    return row | dict.fromkeys(metrics, "") | {"metrics": remaining, "metric_error": " | ".join(causes)}
+
+
+def _without_failures(rows: list[TextRow], sweep: Sweep) -> list[TextRow]:
+    """Without the failures that this sweep will run again."""
+    names, kept = {entry.name for entry in sweep.methods}, []
+    for row in rows:
+        if row["method"] not in names or _trial(row) >= sweep.trials:
+            kept.append(row)
+        elif not row.get("error"):
+            kept.append(row | {"metrics": "", "metric_error": ""} if row.get("metric_error") and sweep.metrics else row)
+    return kept
+
+
+def _complete(rows: list[TextRow], sweep: Sweep) -> set[Key]:
+    """Estimates are not stored, so a row that lacks a metric is incomplete and its method runs again."""
+    metrics, names = set(map(metric_name, sweep.metrics)), {entry.name for entry in sweep.methods}
+    complete = {row_key(row, sweep.vary) for row in rows if row.get("error") or metrics <= _evaluated(row)}
+    own = (row for row in rows if row["method"] in names and _trial(row) < sweep.trials)
+    if lacking := sum(row_key(row, sweep.vary) not in complete for row in own):
+        _log.warning(f"{lacking} rows lack a metric, so their estimates are computed again.")
+    return complete
 
 
 def _trial(row: TextRow) -> float:
@@ -111,73 +194,3 @@ def _order(sweep: Sweep, record: Record) -> Callable[[TextRow], tuple[float, ...
         return points.get(tuple(row[name] for name in sweep.vary), len(points)), _trial(row), methods[row["method"]]
 
     return position
-
-
-def _record(sweep: Sweep) -> Record:
-    scenarios = [sweep.scenario_at(point) for point in sweep.points()]
-    identities = [scenario.identity() for scenario in scenarios]
-    # Ideal hardware is not recorded, so folders that know nothing of it can be resumed.
-    ideal = {name for name, value in Hardware() if identities[0][name] == value}
-    versions = {name: version(name) for name in ("fresnelops", "numpy", "scipy", "numba")}
-    record = {
-        "format_version": FORMAT_VERSION,
-        "title": sweep.title,
-        "scenario": type(scenarios[0]).__name__,
-        "seed": sweep.seed,
-        "trials": sweep.trials,
-        "convergence": sweep.convergence,
-        "settings": {name: value for name, value in identities[0].items() if name not in {*sweep.vary, *ideal}},
-        "vary": {name: _distinct(identity[name] for identity in identities) for name in sweep.vary},
-        "methods": {
-            entry.name: {"use": entry.use, "options": _options(entry, sweep)} | ({"alone": True} if entry.alone else {})
-            for entry in sweep.methods
-        },
-        "versions": [versions | {"python": platform.python_version(), "machine": platform.machine()}],
-    }
-    return json.loads(json.dumps(record, default=_described))
-
-
-def _options(entry: Entry, sweep: Sweep) -> dict[str, Any]:
-    """With the contents of any file that a built-in method reads."""
-    if not (isinstance(entry.use, str) and entry.use in METHODS):
-        return entry.options
-    return {name: with_contents(value, (sweep.folder, Path.cwd())) for name, value in entry.options.items()}
-
-
-def _described(value: Any) -> str:
-    """An object as text that is the same in the next process."""
-    if hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
-    return re.sub(r" at 0x\w+", "", repr(value))
-
-
-def _distinct(values: Iterable[Any]) -> list[Any]:
-    return list({json.dumps(value): value for value in values}.values())
-
-
-def _extended(old: Record, new: Record, folder: Path) -> Record:
-    """The record of both sweeps, if the new one only adds methods, trials or values."""
-
-    def fixed(record: Record) -> Record:
-        return {
-            "fresnelops version": record["versions"][0]["fresnelops"],
-            **{name: record[name] for name in ("scenario", "seed", "convergence")},
-            "varied settings": sorted(record["vary"]),
-            **record["settings"],
-            **{f"method {name!r}": record["methods"][name] for name in old["methods"] if name in new["methods"]},
-        }
-
-    before, now = fixed(old), fixed(new)
-    clashes = [(name, before.get(name), now.get(name)) for name in before | now if before.get(name) != now.get(name)]
-    for name, values in old["vary"].items():
-        if any(value not in new["vary"].get(name, values) for value in values):
-            clashes.append((name, values, new["vary"][name]))
-    for name, theirs, ours in clashes:
-        raise ValueError(
-            f"{folder} holds results of other settings ({name}: {theirs} there, {ours} here); use another folder"
-        )
-    return new | {
-        "trials": max(old["trials"], new["trials"]),
-        "methods": {**new["methods"], **old["methods"]},
-        "versions": _distinct(old["versions"] + new["versions"]),
-    }

@@ -16,9 +16,11 @@ from ..simulation.links import ArrayScenario, RisScenario
 from ..simulation.references import UNRESOLVED, cramer_rao_bound, oracle_ls
 from ..simulation.scenario import Scenario, Trial
 from ..together import estimate_together
-from .columns import metric_name
+from .columns import BUILT_IN_METRICS, metric_name
 from .description import REFERENCES, Entry
 from .scores import Row, Scorer, check_metric, standard_scores
+
+_KERNEL_LOADING_S = 60
 
 _warm: set[tuple[str, str]] = set()
 
@@ -28,7 +30,7 @@ class Stage:
     """What a job does next, so that a failure of that step can be recorded even if the process does not survive it.
 
     Attributes:
-        kind: "draw" for the trial; then for each method "load", "estimate", and "metric" for each metric.
+        kind: "draw" for the trial; then for each method "load", "estimate", "score", and "metric" for each metric.
         scores: During a metric, the figures that the method has so far.
     """
 
@@ -36,13 +38,27 @@ class Stage:
     metric: str = ""
     scores: Row = field(default_factory=dict)
 
+    def seconds_allowed(self, time_limit_s: float | None) -> float | None:
+        """The time limit is meant for methods and users' metrics, and not for loading kernels."""
+        if time_limit_s is None or self.kind in ("load", "score") or self.metric in BUILT_IN_METRICS:
+            return None
+        return time_limit_s + _KERNEL_LOADING_S * (self.kind == "draw")
+
+    def failed(self, cause: str, methods: int = 1) -> list[Row]:
+        """The rows that record a failure here: one, or one for each of the remaining `methods` if the draw failed."""
+        if self.kind == "draw":
+            return [{"error": f"the trial could not be drawn: {cause}"}] * methods
+        if not self.metric:
+            return [{"error": cause}]
+        causes = (self.scores.get("metric_error"), f"{self.metric}: {cause}")
+        return [self.scores | {"metric_error": " | ".join(filter(None, causes))}]
+
 
 @dataclass(frozen=True)
 class Job:
     """Everything that a worker needs. Users' modules are also looked for in `folders`."""
 
     scenario: Scenario
-    point: dict[str, Any]
     seed: int
     trial: int
     entries: tuple[Entry, ...]
@@ -64,13 +80,13 @@ class Job:
                 raise ValueError(f"{entry.use} needs the true paths, which this scenario does not have; remove it")
 
     def steps(self) -> Iterator[Stage | Row]:
-        """Each stage before it starts, and each method's row when it is complete. An exception goes into the row."""
+        """Each stage before it starts, and each method's figures when complete. An exception goes into them."""
         search_also(self.folders)
         yield (stage := Stage("draw"))
         try:
             trials = self.scenario.draw_group(self.seed, self.trial)
         except (Exception, SystemExit) as error:
-            yield from self.failed(stage, _described(error))
+            yield from stage.failed(_described(error), len(self.entries))
             return
         scorer = Scorer(trials, self.scenario.relation, self.folders)
         for entry in self.entries:
@@ -79,30 +95,22 @@ class Job:
                 method = None if entry.use in REFERENCES else self._prepared(entry, trials[0])
                 yield Stage("estimate")
                 results, scores = self._estimated(entry, method, scorer)
+                yield Stage("score")
+                scores |= standard_scores(scorer.scored, results) if results else {}
             except (Exception, SystemExit) as error:
-                yield self._row(entry, {"error": _described(error)})
+                yield {"error": _described(error)}
                 continue
             for metric in self.metrics:
                 yield (stage := Stage("metric", metric_name(metric), scores))
                 try:
                     scores = scores | scorer.evaluate(metric, results, entry.together)
                 except (Exception, SystemExit) as error:
-                    scores = _with_metric_error(stage, _described(error))
-            yield self._row(entry, scores)
+                    (scores,) = stage.failed(_described(error))
+            yield scores
 
     def run(self) -> list[Row]:
-        """A row for each method, computed in this process."""
+        """The figures of each method, computed in this process."""
         return [step for step in self.steps() if not isinstance(step, Stage)]
-
-    def failed(self, stage: Stage, cause: str) -> list[Row]:
-        """The rows that record a failure in this stage of the first method, or of all methods if it is the draw."""
-        if stage.kind == "draw":
-            return [self._row(entry, {"error": f"the trial could not be drawn: {cause}"}) for entry in self.entries]
-        return [self._row(self.entries[0], _with_metric_error(stage, cause) if stage.metric else {"error": cause})]
-
-    def _row(self, entry: Entry, scores: Row) -> Row:
-        evaluated = {"metrics": " ".join(map(metric_name, self.metrics))} if self.metrics else {}
-        return {"method": entry.name, **self.point, "trial": self.trial, **scores, **evaluated}
 
     def _prepared(self, entry: Entry, trial: Trial) -> Method:
         method, link = resolve_method(entry.use, entry.options, self.folders), trial.measurement.link
@@ -116,7 +124,7 @@ class Job:
         return method
 
     def _estimated(self, entry: Entry, method: Method | None, scorer: Scorer) -> tuple[list[Estimate], Row]:
-        """The estimates of the measurements that are scored, and their mean figures. "crb" has no estimates."""
+        """The estimates of the measurements that are scored, and their time. "crb" has its bound in their place."""
         trials, scored, relation = scorer.trials, scorer.scored, self.scenario.relation
         start = perf_counter()
         if entry.use == "crb":
@@ -126,12 +134,12 @@ class Job:
         if relation and entry.together:
             results = estimate_together([replace(trial.measurement) for trial in trials], relation, False).estimates
             results, seconds = list(results[-len(scored) :]), (perf_counter() - start) / len(trials)
-            return results, standard_scores(scored, results) | {"seconds": seconds}
+            return results, {"seconds": seconds}
         history: list[float] = []
         timed = [self._alone(method, trial, history) for trial in scored]
         results, seconds = [result for result, _ in timed], sum(seconds for _, seconds in timed) / len(timed)
         curve = {"nmse_by_iteration": " ".join(f"{value:.6g}" for value in history)} if history else {}
-        return results, standard_scores(scored, results) | {"seconds": seconds} | curve
+        return results, {"seconds": seconds} | curve
 
     def _alone(self, method: Method | None, trial: Trial, history: list[float]) -> tuple[Estimate, float]:
         """The estimate and its seconds. None stands for Oracle LS."""
@@ -153,8 +161,3 @@ def _described(error: BaseException) -> str:
     """On one line of printable text."""
     text = " ".join(f"{type(error).__name__}: {error}".split())[:500]
     return "".join(character if character.isprintable() else "?" for character in text)
-
-
-def _with_metric_error(stage: Stage, cause: str) -> Row:
-    causes = (stage.scores.get("metric_error"), f"{stage.metric}: {cause}")
-    return stage.scores | {"metric_error": " | ".join(filter(None, causes))}

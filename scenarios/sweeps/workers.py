@@ -1,65 +1,100 @@
-"""Where jobs run: in this process, in local workers through joblib, or on a Dask cluster. Each gets one thread."""
+"""Where the trials of a sweep run: in this process, in local workers, or in the workers of a Dask cluster."""
 
-import os
-import signal
+import atexit
 from collections.abc import Generator, Sequence
-from threading import Thread
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from queue import SimpleQueue
+from typing import Any, TypeAlias
 
-from threadpoolctl import threadpool_limits
+from joblib import effective_n_jobs
 
+from .isolation import Run, Task, Worker
 from .jobs import Job
 from .scores import Row
 
+Finished: TypeAlias = Generator[tuple[Task, list[Row]], None, None]
 
-def run_locally(jobs: Sequence[Job], workers: int) -> Generator[list[Row], None, None]:
-    """Each job's rows as it ends. `workers` is joblib's `n_jobs`, so -1 is one for each core."""
-    from joblib import Parallel, delayed, effective_n_jobs, parallel_config
-    from joblib.externals.loky.process_executor import TerminatedWorkerError
+# Starting a worker takes seconds, so one is kept for the next sweep, and on a cluster for the next trial.
+_idle: list[Worker] = []
 
-    workers = min(effective_n_jobs(workers), len(jobs))
-    if workers <= 1:
-        yield from (job.run() for job in jobs)
-        return
-    with parallel_config("loky", inner_max_num_threads=1, initializer=_obey, initargs=(os.getpid(),)):
+
+def run_here(jobs: Sequence[Job], tasks: Sequence[Task]) -> Finished:
+    """Each task with its figures, computed in this process. Nothing protects it from a crash or a hang."""
+    return ((task, task.job(jobs).run()) for task in tasks)
+
+
+def run_locally(run: Run, tasks: Sequence[Task], count: int) -> Finished:
+    """Each task with its figures as it ends. There are `count` workers, or with -1 one for each core."""
+    workers = [_idle_worker() for _ in range(min(effective_n_jobs(count), len(tasks)))]
+    free: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        free.put(worker)
+
+    def work(task: Task) -> tuple[Task, list[Row]]:
+        worker = free.get()
         try:
-            yield from Parallel(workers, return_as="generator_unordered")(delayed(Job.run)(job) for job in jobs)
-        except TerminatedWorkerError:
-            raise OSError("a worker crashed or ran out of memory; run again to resume, with fewer jobs") from None
+            return task, worker.run(run, task)
+        finally:
+            free.put(worker)
 
-
-def run_on_cluster(jobs: Sequence[Job], scheduler: str) -> Generator[list[Row], None, None]:
-    """Each job's rows as it ends. The scheduler gives the jobs of a lost worker to the others."""
+    threads = ThreadPoolExecutor(len(workers) or 1)
     try:
-        from distributed import Client, KilledWorker, as_completed
+        yield from (future.result() for future in as_completed([threads.submit(work, task) for task in tasks]))
+        if workers and not (run.own_code or _idle):
+            _idle.append(workers.pop())
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for worker in workers:
+            worker.stop()
+        threads.shutdown()
+        for worker in workers:
+            worker.end_process()
+
+
+def run_on_cluster(run: Run, tasks: Sequence[Task], scheduler: str) -> Finished:
+    """Each task with its figures as it ends. The scheduler gives the tasks of a lost Dask worker to the others."""
+    try:
+        import distributed
     except ImportError:
         raise ValueError("a scheduler needs Dask; install fresnelops with its 'cluster' extra") from None
 
     try:
-        client = Client(scheduler, set_as_default=False, timeout=10)
+        client = distributed.Client(scheduler, set_as_default=False, timeout=10)
     except OSError:
         raise OSError(f"no Dask scheduler answers at {scheduler}; start one with 'dask scheduler'") from None
     with client:
+        shared = client.submit(lambda: run, pure=False)  # unlike scattered data, it survives the loss of a worker
+        arguments = range(len(tasks)), list(map(list, tasks))
+        # No reference to a finished future is kept, or Dask would compute it again after the loss of its worker.
+        finished = distributed.as_completed(
+            client.map(_run_on_dask_worker, *arguments, run=shared, pure=False), loop=client.loop, with_results=True
+        )
         try:
-            for _, rows in as_completed(client.map(_run_capped, jobs, pure=False), loop=client.loop, with_results=True):
-                yield rows
-        except KilledWorker:
-            raise OSError("one trial crashed several workers, or ran them out of memory; see their logs") from None
+            for _, (index, rows) in finished:
+                yield tasks[index], rows
+        except distributed.KilledWorker:
+            raise OSError("several Dask workers were lost on one trial; see their logs, then resume") from None
 
 
-def _obey(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end with it if it is killed."""
-    import psutil
-
-    def follow() -> None:
-        try:
-            psutil.Process(parent).wait()
-        finally:
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    Thread(target=follow, daemon=True).start()
+def _run_on_dask_worker(index: int, task: Sequence[Any], run: Run) -> tuple[int, list[Row]]:
+    worker = _idle_worker()
+    try:
+        rows = worker.run(run, Task(*task))
+    except BaseException:
+        worker.end_process()
+        raise
+    _idle.append(worker)
+    return index, rows
 
 
-def _run_capped(job: Job) -> list[Row]:
-    threadpool_limits(1)  # for good, since other jobs may be running in this worker's other threads
-    return job.run()
+def _idle_worker() -> Worker:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return Worker()
+
+
+@atexit.register
+def _end_idle_workers() -> None:
+    while _idle:
+        _idle.pop().end_process()

@@ -121,13 +121,13 @@ def test_the_references_say_why_they_do_not_apply(tmp_path):
         with pytest.raises(ValueError, match="rays of a clustered channel"):
             reference(PLANE.draw())
     with pytest.raises(ValueError, match=r"crb needs .* clustered channel .*; remove it"):
-        run_sweep(Sweep(scenario=PLANE, methods=["crb"], trials=1), tmp_path, jobs=1, progress=False)
+        run_sweep(Sweep(scenario=PLANE, methods=["crb"], trials=1), tmp_path, jobs=0, progress=False)
 
 
 def test_a_sweep_and_the_command_line(tmp_path):
     settings, vary = {"elements": 32, "pilots": 16, "bs_antennas": 4}, {"k_factor_db": [-np.inf, 0, 20]}
     sweep = Sweep(scenario="clustered-ris", methods=["omp"], trials=2, settings=settings, vary=vary)
-    results = run_sweep(sweep, tmp_path / "runs", jobs=1, progress=False)
+    results = run_sweep(sweep, tmp_path / "runs", jobs=0, progress=False)
     errors = results.groupby("k_factor_db").nmse.mean()
     assert errors[20] < errors[-np.inf]
     assert len(plot_sweep(tmp_path / "runs")) == 3

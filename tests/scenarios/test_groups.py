@@ -88,7 +88,7 @@ def test_settings_that_do_not_go_together_are_named(settings, message):
 def test_a_sweep_compares_users_together_with_one_at_a_time(tmp_path):
     methods = load_sweep("users").methods
     sweep = Sweep(scenario=CASCADE.but(users=3), trials=1, methods=methods)
-    errors = run_sweep(sweep, tmp_path, progress=False).set_index("method").nmse
+    errors = run_sweep(sweep, tmp_path, jobs=0, progress=False).set_index("method").nmse
     group = sweep.scenario.draw_group()
     together = estimate_jointly([each.measurement for each in group]).estimates
     for name, results in (("gridless", together), ("gridless alone", [estimate(each.measurement) for each in group])):
@@ -100,7 +100,7 @@ def test_a_sweep_compares_users_together_with_one_at_a_time(tmp_path):
 
 
 def test_a_sweep_without_groups_records_nothing_of_them(tmp_path):
-    run_sweep(Sweep(scenario=ARRAY, trials=1, methods=["crb"]), tmp_path, progress=False)
+    run_sweep(Sweep(scenario=ARRAY, trials=1, methods=["crb"]), tmp_path, jobs=0, progress=False)
     record = json.loads((tmp_path / "sweep.json").read_text())
     assert record["settings"].keys().isdisjoint({"users", "user_antennas", "slots", "slot_s", "designed_pilots"})
     assert record["methods"] == {"crb": {"use": "crb", "options": {}}}
@@ -165,7 +165,10 @@ def test_the_command_line_gains_from_one_users_measurements(run, settings, relat
 
 def test_a_sweep_scores_the_last_slot_of_a_track(tmp_path):
     sweep = Sweep(scenario=ARRAY.but(slots=4, pilots=20), trials=1, methods=load_sweep("speed").methods)
-    errors, group = run_sweep(sweep, tmp_path, progress=False).set_index("method").nmse, sweep.scenario.draw_group()
+    errors, group = (
+        run_sweep(sweep, tmp_path, jobs=0, progress=False).set_index("method").nmse,
+        sweep.scenario.draw_group(),
+    )
     result = None
     for trial in group:
         result = estimate(trial.measurement, prior=result)

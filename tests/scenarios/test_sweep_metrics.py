@@ -99,7 +99,7 @@ def broken(trial, result):
 
 def test_metrics_become_columns_and_one_that_fails_spoils_nothing_else(tmp_path):
     sweep = SMALL.but(metrics=[peak, broken, "rate", "position_error"], methods=["ls", "omp", "crb"])
-    rows = run_sweep(sweep, tmp_path, progress=False).set_index(["method", "trial"])
+    rows = run_sweep(sweep, tmp_path, jobs=0, progress=False).set_index(["method", "trial"])
     trial = sweep.scenario_at({}).draw(0, 1)
     result, row = estimate(trial.measurement, "omp"), rows.loc["omp", 1]
     expected = [achievable_rate(trial, result), achievable_rate(trial), position_error(trial, result)]

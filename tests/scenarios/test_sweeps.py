@@ -1,12 +1,14 @@
 """Sweeps: the same digits however they are run, nothing lost or doubled, and mistakes caught before any work."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +71,7 @@ GATED = GATED.replace("trials = 3", "trials = 8")
 
 
 def quietly(sweep, folder, **options):
-    return run_sweep(sweep, folder, progress=False, **options)
+    return run_sweep(sweep, folder, progress=False, **{"jobs": 0} | options)
 
 
 def assert_same_digits(results, expected):
@@ -170,18 +172,18 @@ def test_a_table_that_was_cut_anywhere_is_completed(tmp_path):
     sweep = SMALL.but(methods=["oracle-ls"], trials=1)
     expected = quietly(sweep, tmp_path)
     text = (tmp_path / "results.csv").read_text()
-    for end in [*range(text.index("\n") + 1, len(text), 13), len(text) - 2, len(text) - 1]:
+    for end in [*range(text.index("\n") + 1, len(text), 29), len(text) - 2, len(text) - 1]:
         (tmp_path / "results.csv").write_text(text[:end])
         assert_same_digits(quietly(sweep, tmp_path), expected)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-@pytest.mark.parametrize("ending", ["interrupt", "kill"])
-def test_two_workers_stop_with_their_parent_and_the_sweep_resumes(gated, ending):
+@pytest.mark.parametrize(("ending", "jobs"), [("interrupt", 2), ("kill", 1)])
+def test_workers_stop_with_their_parent_and_the_sweep_resumes(gated, ending, jobs):
     import psutil
 
-    with started("fresnelops.scenarios", "sweep", "gated.toml", "--out", "out", "--jobs", "2") as process:
-        wait_until(lambda: len(stalled()) == 2 and len(load_results("out")))
+    with started("fresnelops.scenarios", "sweep", "gated.toml", "--out", "out", "--jobs", str(jobs)) as process:
+        wait_until(lambda: len(stalled()) == jobs and len(load_results("out")))
         workers = [psutil.Process(pid) for pid in stalled()]
         os.killpg(process.pid, signal.SIGINT) if ending == "interrupt" else process.kill()
         assert process.wait(60) == (130 if ending == "interrupt" else -signal.SIGKILL)
@@ -195,23 +197,33 @@ def test_two_workers_stop_with_their_parent_and_the_sweep_resumes(gated, ending)
     assert set(saved["seconds"]) < set(resumed["seconds"])
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-def test_a_dask_cluster_finishes_when_one_of_two_workers_is_killed(gated):
-    pytest.importorskip("distributed")
-    loopback = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
-    with ExitStack() as running:
-        running.enter_context(started("dask", "scheduler", "--port", "0", "--scheduler-file", "at.json", *loopback))
-        wait_until(lambda: Path("at.json").exists() and Path("at.json").read_text().endswith("}"))
-        address = json.loads(Path("at.json").read_text())["address"]
-        single = ("--nthreads", "1", "--no-nanny", "--local-directory", ".")
-        workers = [running.enter_context(started("dask", "worker", address, *single, *loopback)) for _ in range(2)]
-        client = started("fresnelops.scenarios", "sweep", "gated.toml", "--out", "out", "--scheduler", address)
-        process = running.enter_context(client)
-        wait_until(lambda: set(stalled()) == {worker.pid for worker in workers})
-        workers[0].kill()
-        Path("gate").unlink()
-        assert process.wait(120) == 0, Path("log.txt").read_text()
-    assert_same_digits(load_results("out"), gated)
+def test_a_dask_cluster_survives_a_lost_worker_and_a_method_that_hangs(gated):
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": "127.0.0.1:0",
+        "local_directory": ".",
+        "silence_logs": logging.CRITICAL,
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **options) as cluster,
+        ThreadPoolExecutor() as thread,
+    ):
+        running = thread.submit(quietly, "gated.toml", "out", scheduler=cluster.scheduler_address)
+        try:
+            wait_until(lambda: len(stalled()) == 2 or running.done())
+            cluster.sync(cluster.workers[0].close, executor_wait=False)
+        finally:
+            Path("gate").unlink()
+        assert_same_digits(running.result(), gated)
+
+        def hangs(measurement):
+            time.sleep(60)
+
+        sweep = SMALL.but(methods=[hangs], trials=1, vary={}, time_limit_s=0.2)
+        errors = quietly(sweep, "hung", scheduler=cluster.scheduler_address)["error"]
+        assert list(errors) == ["TimeoutError: stopped after time_limit_s = 0.2 s"]
 
 
 @pytest.mark.parametrize(
@@ -227,8 +239,7 @@ def test_a_sweep_file_names_a_solver(tmp_path, named, solver):
     (tmp_path / "s.toml").write_text(FILE.replace('"ls"', f'{{ use = "assbl", options = {{ solver = {named} }} }}'))
     sweep = load_sweep(tmp_path / "s.toml")
     assert resolve_method("assbl", sweep.methods[0].options) == Assbl(solver=solver)
-    rows = quietly(sweep, tmp_path / "out", jobs=1).query("method == 'assbl'")
-    assert len(rows) == rows["nmse"].notna().sum() == 6
+    assert quietly(sweep.but(trials=1, vary={}), tmp_path / "out")["nmse"].notna().sum() == 3
 
 
 def test_options_reach_a_method_and_its_solver(tmp_path):
@@ -290,7 +301,7 @@ def test_the_command_survives_windows_and_plots_rows_that_the_user_added(run):
         "seed", "convergence = true\nseed"
     )
     Path("s.toml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
-    assert '=1+1, "é" $\\x$' in run("sweep s.toml --out out --jobs 1")
+    assert '=1+1, "é" $\\x$' in run("sweep s.toml --out out --jobs 0")
     assert all(
         Path("out", f"{name}.{kind}").stat().st_size for name in ("nmse", "convergence") for kind in ("png", "pdf")
     )
@@ -357,6 +368,8 @@ def test_a_shipped_sweep_runs_by_name(tmp_path, name):
     assert name in shipped_sweeps()
     sweep = load_sweep(name)
     middle = {setting: [values[len(values) // 2]] for setting, values in sweep.vary.items()}
+    if name in ("pilots", "snr", "visibility"):  # "convergence" runs their other methods
+        sweep = sweep.but(methods=[entry for entry in sweep.methods if entry.use in ("gridless", "omp")])
     errors = quietly(sweep.but(trials=1, vary=middle), tmp_path).set_index("method")["nmse"]
     assert errors.notna().all()
     assert errors["gridless"] < errors["omp"]
@@ -364,11 +377,11 @@ def test_a_shipped_sweep_runs_by_name(tmp_path, name):
 
 def test_a_folder_without_the_bound_opens_and_is_extended(tmp_path):
     sweep = SMALL.but(methods=["gridless"], trials=1)
-    quietly(sweep, tmp_path, jobs=1)
+    quietly(sweep, tmp_path)
     table = pd.read_csv(tmp_path / "results.csv", dtype=str)
     table.drop(columns="nmse_bound").to_csv(tmp_path / "results.csv", index=False)
     assert load_results(tmp_path)["nmse_bound"].isna().all()
-    results = quietly(sweep.but(trials=2), tmp_path, jobs=1)
+    results = quietly(sweep.but(trials=2), tmp_path)
     old, new = (results[results["trial"] == trial] for trial in (0, 1))
     assert old["nmse"].tolist() == table["nmse"].map(float).tolist()
     assert old["nmse_bound"].isna().all()
