@@ -79,7 +79,13 @@ def _sweep(command: _Parser) -> None:
     about = "a sweep file; or convergence, snr, pilots, visibility, assbl-snr, clustered, users or speed"
     add("source", metavar="CONFIG", help=about)
     add("--out", dest="folder", type=Path, required=True, metavar="FOLDER", help="the folder to fill, resume or extend")
-    add("--jobs", type=int, default=-1, metavar="N", help="the number of local workers (default: one for each core)")
+    add(
+        "--jobs",
+        type=int,
+        default=-1,
+        metavar="N",
+        help="local workers (default: one for each core); 0 runs in this process",
+    )
     add("--scheduler", metavar="ADDRESS", help="run on this Dask scheduler's workers")
     add("--trials", type=int, metavar="N", help="the number of trials at each point (default: the sweep file's)")
     add("--retry-failed", action="store_true", help="run the trials that failed again")

@@ -29,7 +29,7 @@ class ElementMap:
     def _pixels(self) -> tuple[Array, Array, tuple[float, float, float, float]]:
         """The element nearest to each pixel, whether it is too far to cover that pixel, and the image's extent."""
         tree, places = KDTree(self.places_m), self.places_m
-        # The third neighbour lies along the wider of a grid's two pitches. The median passes over edges and gaps.
+        # The third neighbour lies along the wider of a grid's two pitches. The median ignores edges and gaps.
         apart, _ = tree.query(places[:: ceil(len(places) / _MOST_DOTS)], [min(4, len(places))], p=np.inf)
         reach = 0.5001 * float(np.median(apart))
         low, high = places.min(axis=0) - reach, places.max(axis=0) + reach
@@ -40,7 +40,7 @@ class ElementMap:
         return nearest, abs(pixels - places[nearest]).max(axis=-1) > reach, (low[0], high[0], low[1], high[1])
 
     def image(self, axes: Axes, values: Array, colours: Any, limits: tuple[float, float]) -> AxesImage:
-        """On a plane. Gaps in the layout stay blank."""
+        """Draw the values of a planar aperture as an image, in which gaps in the layout stay blank."""
         nearest, uncovered, extent = self._pixels
         shown = np.ma.array(values[nearest], mask=uncovered)
         axes.grid(False)
@@ -51,7 +51,7 @@ class ElementMap:
     def draw(
         self, axes: Axes, values: Array, label: str, colours: Any, limits: tuple[float, float], ticks: Any
     ) -> None:
-        """An image with its scale on a plane, and dots along a line."""
+        """Draw an image with a colour bar for a planar aperture, and dots for a linear one."""
         axes.set_xlabel("Horizontal (m)")
         if self.planar:
             image = self.image(axes, values, colours, limits)
@@ -67,7 +67,7 @@ class ElementMap:
             axes.set_yticks(ticks)
 
     def mark(self, axes: Axes, elements: list[int], height: float) -> None:
-        """Crosses on these elements; along a line, at this height."""
+        """Draw crosses on these elements. For a linear aperture they are drawn at this `height`."""
         across, up = self.places_m[elements[:: ceil(len(elements) / _MOST_DOTS)]].T
         size = float(np.clip(70 / np.sqrt(len(self.places_m)), 1, 4))
         axes.plot(across, up if self.planar else 0 * up + height, "x", color=COLOURS[1], markersize=size)

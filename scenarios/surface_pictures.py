@@ -57,7 +57,7 @@ def _draw_phases(axes: Axes, elements: ElementMap, values: Array) -> None:
 
 
 def _back_projected(measurement: Measurement, result: Estimate) -> Array:
-    """The power of the change in each element's channel that would by itself explain most of the residual."""
+    """For each element, the power of the least-squares fit of that element's channel alone to the residual."""
     sensing = measurement.pilots.T if measurement.link == "ris" else measurement.sensing
     rows = residual(measurement, result).reshape(-1, sensing.shape[0])
     total = sum(power(sensing.rmatmat(rows[tile].T)).sum(axis=1) for tile in tiles(len(rows), sensing.shape[1]))

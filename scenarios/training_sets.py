@@ -17,14 +17,15 @@ from .files.problems import _FORMAT_VERSION, _variables
 from .files.writing import _MAT_VARIABLE_BYTES, write_variables
 from .simulation.scenario import Scenario
 
-_SMALLER = "write fewer trials to each file; --trial gives the number of a file's first trial"
+_SMALLER = "split the set over several files, with --trial and --trials"
 
 
 class SavedTrials(NamedTuple):
-    """The first measurement of a file, how many it has, and the size of its stacked arrays."""
+    """What a file holds. `size_bytes` is that of its stacked arrays."""
 
     first: Measurement
     measurements: int
+    skipped_trials: int
     size_bytes: int
 
 
@@ -39,11 +40,16 @@ def save_trials(path: Path, scenario: Scenario, seed: int, trials: range) -> Sav
     The measurements of a trial with several users, antennas or slots are consecutive, and the variable `trial` numbers
     them. Pilots that are the same throughout are stored once. Each array is allocated once at its final size, so
     the memory needed is the size of the file. A set that cannot fit is refused after the first draws.
+    Trials whose channel is all zeros are skipped.
     """
-    draws = _draws(scenario, seed, trials)
+    blocked = {number for number in scenario.blocked_trials(trials.stop) if number in trials}
+    if len(blocked) == len(trials):
+        raise ValueError("the channel is all zeros in every trial that was asked for; choose others with --trial")
+    draws = _draws(scenario, seed, trials, blocked)
     head = list(islice(draws, 2))
     first, pilots = head[0].measurement, head[0].measurement.pilots_name
-    shared, rows = head[0].variables, len(trials) * scenario.users * scenario.user_antennas * scenario.slots
+    shared = head[0].variables
+    rows = (len(trials) - len(blocked)) * scenario.users * scenario.user_antennas * scenario.slots
 
     def differs(draw: _Draw) -> bool:
         return not np.array_equal(draw.variables[pilots], shared[pilots])
@@ -63,13 +69,13 @@ def save_trials(path: Path, scenario: Scenario, seed: int, trials: range) -> Sav
         for name, stack in stacks.items():
             stack[row] = draw.variables[name]
     write_variables(path, shared | stacks, _FORMAT_VERSION)
-    return SavedTrials(first, rows, sum(stack.nbytes for stack in stacks.values()))
+    return SavedTrials(first, rows, len(blocked), sum(stack.nbytes for stack in stacks.values()))
 
 
-def _draws(scenario: Scenario, seed: int, trials: range) -> Iterator[_Draw]:
+def _draws(scenario: Scenario, seed: int, trials: range, blocked: set[int]) -> Iterator[_Draw]:
     for done, number in enumerate(trials):
         note(f"trial {done + 1} of {len(trials)}")
-        for trial in scenario.draw_group(seed, number):
+        for trial in () if number in blocked else scenario.draw_group(seed, number):
             yield _Draw(trial.measurement, _variables(trial.measurement) | {"truth": trial.channel, "trial": number})
 
 

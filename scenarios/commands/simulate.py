@@ -60,5 +60,7 @@ def _write_stacked(out: Path, scenario: "Scenario", seed: int, trials: range) ->
         flags += f" --max-gigabytes {int(gigabytes) + 1}"
     print(describe_link(saved.first))
     print(f"The file has {counted(saved.measurements, 'measurement')} along its first axis. Estimate with {flags}")
+    if saved.skipped_trials:
+        print(f"{saved.skipped_trials} of {len(trials)} trials skipped, because their channel is all zeros.")
     if scenario.relation and len(trials) > 1:
         print("The measurements of one trial are consecutive, and the variable trial gives the trial of each.")

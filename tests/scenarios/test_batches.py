@@ -25,6 +25,7 @@ SET_SMALL = "--set elements=16 --set pilots=20"
     [
         ("ris", RisScenario, {"phase_bits": 2, "known_noise": True, "bs_antennas": 1}),
         ("ris", RisScenario, {"pilot_kind": "on-off"}),
+        ("ris", RisScenario, {"fixed_pilots": True}),
         ("array", ArrayScenario, {"subcarriers": 3}),
         ("array", ArrayScenario, {"pilot_kind": "digital"}),
     ],
@@ -47,6 +48,24 @@ def test_the_users_of_each_trial_are_consecutive_and_numbered(run):
     saved, scenario = np.load("set.npz"), RisScenario(**SMALL, users=2)
     assert list(saved["trial"]) == [0, 0, 1, 1]
     np.testing.assert_array_equal(saved["truth"][2:], [user.channel for user in scenario.draw_group(0, 1)])
+
+
+def test_fixed_pilots_are_stored_once_and_channels_of_zeros_are_skipped(run):
+    np.savez("h.npz", channel=np.outer([0, 1, 0, 2], np.ones(8)), carrier_hz=28e9)
+    settings = 'path = "h.npz"\nlink = "array"\npilots = 6\nfixed_pilots = true'
+    Path("s.toml").write_text(f'scenario = "file"\nmethods = ["ls"]\n[settings]\n{settings}')
+    assert "2 of 4 trials skipped" in run("simulate s.toml --trials 4 --out set.npz")
+    saved = np.load("set.npz")
+    assert (list(saved["trial"]), list(saved["truth"][:, 0]), saved["combiner"].shape) == ([1, 3], [1, 2], (8, 6))
+
+
+def test_pilots_that_repeat_by_chance_are_still_stored_for_each_trial(run):
+    scenario = ArrayScenario(elements=2, subarrays=1, pilots=1, pilot_kind="selection")
+    combiners = np.array([scenario.draw(0, trial).measurement.pilots.to_dense() for trial in range(20)])
+    start = next(trial for trial in range(19) if (combiners[trial] == combiners[trial + 1]).all())
+    settings = "--set elements=2 --set subarrays=1 --set pilots=1 --set pilot_kind=selection"
+    run(f"simulate array {settings} --trial {start} --trials {20 - start} --out set.npz")
+    np.testing.assert_array_equal(np.load("set.npz")["combiner"], combiners[start:])
 
 
 def test_lmmse_trains_on_a_set(run):
