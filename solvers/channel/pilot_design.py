@@ -18,10 +18,11 @@ from .measurement import Measurement
 from .result import Estimate, Sounding
 from .sensitivities import sensitivities, weakest_share
 
-SPREAD = 0.125
+SPREAD = 0.0625
 # Paths are so often missed that looking for one is worth half the pilots at this NMSE, or where the error is this share
 # of the weakest path found.
 _EVEN_NMSE, _EVEN_SHARE = 0.005, 0.05
+_MOST_ODDS = 1.0  # a weak path that is in doubt is itself best tested by aimed pilots
 _POOR_NMSE = 0.03  # above which the paths are too doubtful to aim at
 _MOST_GAIN = 3.5  # over random pilots, beyond which the error is that of missed paths and wrong edges
 _LEFT_RANDOM = 0.01  # of an aimed pilot's elements, so that no two pilots are parallel
@@ -127,7 +128,8 @@ def _trust(result: Estimate) -> float:
     if result.pilot_phases is not None or result.element_gains is not None:
         return 0.0  # an unknown for each pilot, or each element, is best seen through even pilots
     outside = result.diffuse_share / error + parts.get("unseen", 0.0) / sum(parts.values())
-    odds = max(error / _EVEN_NMSE, (error / (_EVEN_SHARE * weakest_share(result.paths) + 1e-100)) ** 2)
+    beyond_reach = (error / (_EVEN_SHARE * weakest_share(result.paths) + 1e-100)) ** 2
+    odds = max(error / _EVEN_NMSE, min(beyond_reach, _MOST_ODDS))
     return (1 - outside) / (1 + odds) if outside < 1 else 0.0
 
 

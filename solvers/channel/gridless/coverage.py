@@ -6,13 +6,17 @@ from math import prod
 import numpy as np
 from scipy import fft
 
-from fresnelops.operators import Aperture
+from fresnelops.operators import Aperture, Operator
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
 from fresnelops.operators.dictionaries.nonuniform import to_centred_modes
 
 from ...model import SINGLE, ChannelModel, Fit, LowRank, Observations, PilotModes
 from .tuning import TUNING
+
+_SAMPLED_PILOTS = 64
+_MOST_KURTOSIS = 2.6  # of a pilot's spectrum: 2 for random phases, and far more for a beam
+_FEWEST_EVEN = 8  # of the sampled pilots
 
 
 def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> Array:
@@ -30,13 +34,12 @@ def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> 
 class Coverage:
     """`gains`: ‖S a‖² of plane waves a on the aperture's DFT grid, over its mean. `unevenness`: their variance."""
 
-    def __init__(self, modes: PilotModes, aperture: Aperture) -> None:
-        sketch, shift, gains = modes.sketch, _quarter_cell(aperture), np.zeros(aperture.beams)
-        for tile in tiles(len(sketch), max(shift.size, gains.size)):
-            gains += power(aperture_spectra((sketch[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.beams)
-        self.aperture, self.gains = aperture, gains * (gains.size / gains.sum())
-        gains = np.minimum(gains, np.sort(gains, axis=None)[int(0.95 * gains.size)])  # on-off pilots have one peak
-        self.unevenness = energy(gains) * gains.size / (gains.sum() ** 2 + 1e-300) - 1 - 1 / len(sketch)
+    def __init__(self, modes: PilotModes, sensing: Operator, aperture: Aperture) -> None:
+        self.aperture, (self.gains, self.unevenness) = aperture, _gains(modes.sketch, aperture)
+        favours_directions = self.unevenness > TUNING.uneven
+        # Aimed pilots that are added to even ones leave nothing unseen.
+        self.even_pilots = _even_part(sensing, aperture) if favours_directions else None
+        self.uneven = favours_directions and self.even_pilots is None
 
     def averages_out(self, data: Observations) -> bool:
         """Whether the pilots are so many and so even that a large aperture's Gram matrices may be taken as typical."""
@@ -59,7 +62,7 @@ class Coverage:
 
         It is zero for random pilots. Those that skip part of the aperture, or add up distant elements, hide some.
         """
-        if self.unevenness < TUNING.uneven and fit.data.modes.element_gains.all():
+        if not self.uneven and fit.data.modes.element_gains.all():
             return 0.0
         modes, centre, (paths, departures, _) = fit.data.modes, fit.data.subcarriers // 2, fit.model.blocks
         blocks = _blocks(
@@ -73,6 +76,36 @@ class Coverage:
         gram = seen.conj().reshape(len(seen), -1) @ (beams.conj().T @ beams @ seen).reshape(len(seen), -1).T
         nominal = LowRank(beams[None], rows[None]).energy * modes.total_gain / blocks.size
         return np.count_nonzero(np.linalg.eigvalsh(gram)[1:] < TUNING.blind_gain * nominal) / len(blocks)
+
+
+def _gains(rows: Array, aperture: Aperture) -> tuple[Array, float]:
+    """The gain of these pilots (count × N) in each direction over its mean, and its variance beyond that of chance."""
+    shift, gains = _quarter_cell(aperture), np.zeros(aperture.beams)
+    for tile in tiles(len(rows), max(shift.size, gains.size)):
+        gains += power(aperture_spectra((rows[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.beams)
+    clipped = np.minimum(gains, np.sort(gains, axis=None)[int(0.95 * gains.size)])  # on-off pilots have one peak
+    variance = energy(clipped) * gains.size / (clipped.sum() ** 2 + 1e-300) - 1
+    return gains * (gains.size / gains.sum()), variance - 1 / len(rows)
+
+
+def _even_part(sensing: Operator, aperture: Aperture) -> Array | None:
+    """The indices of the pilots that are not beams, if there are enough of them and they see all directions alike."""
+
+    def rows_of(chosen: Array) -> Array:
+        return sensing.H.columns(chosen).T.conj().astype(SINGLE)
+
+    def without_beams(chosen: Array) -> Array:
+        batches = (chosen[tile] for tile in tiles(len(chosen), 2 * prod(aperture.beams)))
+        spectra = (power(aperture_spectra(rows_of(batch).conj(), aperture, 2)).astype(float) for batch in batches)
+        return chosen[np.concatenate([(each**2).mean(1) < _MOST_KURTOSIS * each.mean(1) ** 2 for each in spectra])]
+
+    everyone = np.arange(sensing.shape[0])
+    sample = without_beams(drawn := np.random.default_rng(0).permutation(everyone)[:_SAMPLED_PILOTS])
+    if not _FEWEST_EVEN <= len(sample) < len(drawn):
+        return None
+    rows = rows_of(sample[: 2 * _FEWEST_EVEN])
+    even = rows.any(axis=0).all() and _gains(rows, aperture)[1] < TUNING.uneven / 2
+    return without_beams(everyone) if even else None
 
 
 @lru_cache(maxsize=4)

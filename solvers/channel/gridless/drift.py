@@ -1,5 +1,6 @@
 """Whether the phase drifts over the pilots. Where it does, it is taken out of the data and the search begins anew."""
 
+from collections.abc import Callable
 from math import log, sqrt
 
 import numpy as np
@@ -9,6 +10,7 @@ from fresnelops.operators.arrays import Array, energy, power
 
 from ...fitting.descent import levenberg_marquardt
 from ...model import ChannelModel, Fit, Observations
+from ...model.covariance import Covariance
 from ...model.drift import Drift, Matches, likeliest_drift
 from ...model.drifting_fit import DriftingFit, Slots, signal_of
 from ..measurement import Measurement
@@ -33,8 +35,9 @@ class DriftTrial:
         self.model: ChannelModel | None = None
         self._found: DriftingFit | None = None
         in_turn = getattr(measurement, measurement.pilots_name) is not None  # a digital array is read all at once
-        self._rounds = TUNING.drift_rounds * (in_turn and len(self._slots) >= TUNING.drift_slots)
-        self._offsets_scanned = False
+        self._in_time = in_turn and len(self._slots) >= TUNING.drift_slots
+        self._rounds = TUNING.drift_rounds * self._in_time
+        self._offsets_scanned = self._tried_even_pilots = False
         if self._rounds and measurement.link == "ris":
             self._follow_direct_path()
 
@@ -59,6 +62,32 @@ class DriftTrial:
             self._rounds = 0
             return True
         return self._scan_offsets(fit, search)
+
+    def moves_by_even_pilots(self, fit: Fit, search: Search, paths_of: Callable[[Measurement], Fit]) -> bool:
+        """Whether the paths that the even pilots show by themselves call for a drift over all pilots.
+
+        Aimed pilots are strong and nearly parallel. Their drift then looks like a large diffuse channel, which hides
+        the paths from a search on all pilots.
+        """
+        even = search.plan.coverage.even_pilots
+        if even is None or self._tried_even_pilots or not self._in_time:
+            return False
+        if len(fit.model.user_paths) and not search.misfits(fit):
+            return False
+        self._tried_even_pilots, slot = True, self._slots.of_pilot
+        kept = np.flatnonzero(~np.isin(slot, np.delete(slot, even)))  # whole time slots
+        if not (len(kept) and (part := self._raw.with_pilots(kept)).y.any()):
+            return False
+        if not len(paths := (own := paths_of(part)).model.user_paths):
+            return False
+        model = own.model.but(paths.but(gains=paths.gains * own.data.scale / self.data.scale))
+        raw = self._slots.without(0 * self.phases)
+        matches = self._slots.matches(signal_of(Fit.of(model, Covariance(raw, 1.0, np.zeros(raw.rank + 1)))))
+        found = _descended_together(self._slots, model, likeliest_drift(matches, matches.rough_phases()))
+        if found.drift.lead(self._slots.matches(signal_of(found.fit))) < TUNING.drift_nats:
+            return False
+        self._rounds = TUNING.drift_rounds
+        return self._take_out(found.drift.phases, found.fit.model)
 
     def counted_in(self, posterior: ChannelPosterior) -> ChannelPosterior:
         """With the noise that the phases took up, and the errors that they add."""

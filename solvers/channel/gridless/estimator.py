@@ -114,21 +114,29 @@ class Gridless(Estimator):
         self, measurement: Measurement, on_step: Callable[[Fit], None]
     ) -> tuple[ChannelPosterior, Array | None, bool]:
         """With the phase of each pilot, if it drifts, and whether the search came to an end of its own."""
-        drift = DriftTrial(measurement, observations_of(measurement))
-        while True:
-            grown, search = self._grown(drift, on_step)
-            if drift.moves(grown, search):
-                continue
-            in_vain = search.spectrum.prevails or patches_element_errors(grown, search)
-            fit, finished = (grown, True) if in_vain else restarted(grown, search)
-            if fit is grown or not drift.moves(fit, search):
-                break
+        fit, search, drift, finished = self._searched(measurement, on_step)
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
         posterior = drift.counted_in(average(fit, search))
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
         return posterior, drift.pilot_phases, converged
+
+    def _searched(
+        self, measurement: Measurement, on_step: Callable[[Fit], None] = lambda _: None
+    ) -> tuple[Fit, Search, DriftTrial, bool]:
+        """The best fit with hard edges once any drift is removed, and whether the restarts finished."""
+        drift = DriftTrial(measurement, observations_of(measurement))
+        while True:
+            grown, search = self._grown(drift, on_step)
+            if drift.moves_by_even_pilots(grown, search, lambda part: self._searched(part)[0]):
+                continue
+            if drift.moves(grown, search):
+                continue
+            in_vain = search.spectrum.prevails or patches_element_errors(grown, search)
+            fit, finished = (grown, True) if in_vain else restarted(grown, search)
+            if fit is grown or not drift.moves(fit, search):
+                return fit, search, drift, finished
 
     def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
         """The greedy fit, on thorough observations if it leaves a diffuse channel."""

@@ -73,13 +73,13 @@ class Plan:
         self.solver, self._measurement = solver, measurement
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
-        self.coverage = Coverage(data.modes, aperture)
+        self.coverage = Coverage(data.modes, measurement.sensing, aperture)
         self.named = named = labels is not None  # whether the user says where edges lie
         straight, grid = not (aperture.planar or aperture.curved), self.scanner.grid
         line = straight and aperture.in_order and aperture.elements >= tuning.zoom_elements
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None
         # With few or uneven pilots, shortcuts that average over them often mislead.
-        self.uneven = self.coverage.unevenness > tuning.uneven
+        self.uneven = self.coverage.uneven
         data.averages_out = self.coverage.averages_out(data)
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
         # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
