@@ -10,15 +10,14 @@ from fresnelops.operators.threads import own_threads
 from .joint.first_hops import first_hops
 from .joint.hop import Hop
 from .joint.learning import learn_hop
-from .joint.site import Site
+from .joint.site import Site, difference
 from .joint.user import User
-from .measurement import Measurement, RisMeasurement
+from .measurement import Measurement
 from .methods import estimate
 from .progress import note, showing
 from .result import Estimate
-from .states import over_the_band
+from .states import reduced, states_vary
 from .tracking import estimate_snapshots
-from .tracking.checks import difference
 
 _estimate = partial(estimate, progress=False)
 
@@ -50,7 +49,7 @@ def estimate_jointly(
         users = []
         for number, measurement in enumerate(measurements):
             note(f"user {number + 1} of {len(measurements)} alone")
-            users.append(_user(measurement))
+            users.append(User(*reduced(_estimate, measurement)[:2]))
         if not (heard := [user for user in users if user.energy]):
             raise ValueError("every measurement is all zeros, so they show no site")
         hop, error = learn_hop(heard, first_hops(heard))
@@ -58,7 +57,7 @@ def estimate_jointly(
         hop = Hop(site.hop)
         for number, (measurement, user) in enumerate(zip(measurements, users, strict=True)):
             note(f"user {number + 1} of {len(measurements)} behind the hop")
-            own = _estimate(measurement, prior=site) if _states_vary(measurement) else None
+            own = _estimate(measurement, prior=site) if states_vary(measurement) else None
             estimates.append(own or user.estimate(hop, error, _estimate))
     return JointEstimate(estimates, site)
 
@@ -74,22 +73,3 @@ def _checked(given: Iterable[Measurement]) -> list[Measurement]:
         if cause := difference(measurements[0], measurement):
             raise ValueError(f"measurement {number} is not of the same installation as the first: {cause}")
     return measurements
-
-
-def _states_vary(measurement: Measurement) -> bool:
-    return isinstance(measurement, RisMeasurement) and measurement.states_vary
-
-
-def _user(measurement: Measurement) -> User:
-    """States that change over the band are first brought to one set, as the estimate alone leaves them."""
-    rounds: list[User] = []
-
-    def alone(plain: Measurement) -> Estimate:
-        rounds.append(User(plain, _estimate(plain)))
-        return rounds[-1].alone
-
-    if isinstance(measurement, RisMeasurement) and measurement.states_vary:
-        over_the_band(alone, measurement)
-    else:
-        alone(measurement)
-    return rounds[-1]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,16 +18,16 @@ from .estimator import Callback, Estimator
 from .grid_sbl import GridSBL
 from .gridless import Gridless
 from .joint.hop import Hop
-from .joint.site import Site
+from .joint.site import Site, difference
 from .joint.user import User
 from .lmmse import Lmmse
-from .measurement import Measurement, RisMeasurement
+from .measurement import Measurement
 from .nomp import Nomp
 from .ordering import needs_sorting, row_by_row
 from .p_sigw import PSigw, PSomp
 from .progress import showing
 from .result import Estimate
-from .states import over_the_band
+from .states import over_the_band, states_vary
 from .tracking import Tracker, check_prior, with_earlier_channel
 from .ts_jbe import TsJbe, TwoStage
 from .user_position import as_reported
@@ -108,23 +108,22 @@ def _at_site(
     measurement: Measurement, method: Method, site: Site, callback: Callback | None, progress: bool
 ) -> Estimate:
     _taking_prior(method)
-    if difference := site.difference(measurement):
-        raise ValueError(f"the measurement is not of this site: {difference}")
+    if cause := difference(site, measurement):
+        raise ValueError(f"the measurement is not of this site: {cause}")
     plain = partial(estimate, method=method, progress=False)
 
     def run(own: Measurement) -> Estimate:
         return User(own, plain(own, callback=callback)).estimate(Hop(site.hop), site.expected_nmse, plain)
 
     with showing("gridless at a site") if progress else nullcontext():
-        varying = isinstance(measurement, RisMeasurement) and measurement.states_vary
-        result = over_the_band(run, cast(RisMeasurement, measurement)) if varying else run(measurement)
+        result = over_the_band(run, measurement)
     if callback:
         callback(result)
     return result
 
 
 def _run(measurement: Measurement, method: Method, callback: Callback | None, progress: bool) -> Estimate:
-    if isinstance(measurement, RisMeasurement) and measurement.states_vary:
+    if states_vary(measurement):
         return over_the_band(partial(_run, method=method, callback=callback, progress=progress), measurement)
     estimator = named_method(method) if isinstance(method, str) else method
     name = method if isinstance(method, str) else getattr(method, "__name__", type(method).__name__)

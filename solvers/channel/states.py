@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fresnelops.operators.arrays import Array, energy, like, power
+from fresnelops.operators.arrays import Array, energy, like
 
-from .measurement import RisMeasurement
+from .measurement import Measurement, RisMeasurement
 from .result import Estimate
 
 _MOST_ROUNDS = 6
@@ -15,13 +16,34 @@ _SETTLED = 0.05  # stop when a round changes the data by this fraction of the no
 _WIDEST_SCALING = 2.0  # the largest ratio between two subcarriers' noise amplitudes after the division
 
 
-def over_the_band(run: Callable[[RisMeasurement], Estimate], measurement: RisMeasurement) -> Estimate:
-    """Estimate with `run`, which accepts only states that are the same on all subcarriers.
+class Reduced(NamedTuple):
+    """A `measurement` with one set of states, its `estimate`, and the way back to the original states."""
+
+    measurement: Measurement
+    estimate: Estimate
+    restored: Callable[[Estimate], Estimate]
+
+
+def over_the_band(run: Callable[[Measurement], Estimate], measurement: Measurement) -> Estimate:
+    """Estimate with `run`, which accepts only states that are the same on all subcarriers."""
+    _, result, restored = reduced(run, measurement)
+    return restored(result)
+
+
+def states_vary(measurement: Measurement) -> bool:
+    return isinstance(measurement, RisMeasurement) and measurement.states_vary
+
+
+def reduced(run: Callable[[Measurement], Estimate], measurement: Measurement) -> Reduced:
+    """Bring the measurement to states that are the same on all subcarriers, and estimate it with `run`.
 
     The states are split into offset[f] + gain[f] · typical[code] + rest[code, f]. The gain is divided out of the data,
     and the offset acts as a direct path. With two states the rest is zero. With more, its contribution is computed
     from the latest estimate and subtracted from the data, and the estimate is repeated until that converges.
     """
+    if not states_vary(measurement):
+        return Reduced(measurement, run(measurement), lambda result: result)
+    assert isinstance(measurement, RisMeasurement)
     assert measurement.ris_states is not None
     gains, typical = _split(measurement.ris_states)
     sizes = np.maximum(abs(gains), abs(gains).max() / _WIDEST_SCALING)
@@ -32,7 +54,7 @@ def over_the_band(run: Callable[[RisMeasurement], Estimate], measurement: RisMea
     y, removed = measurement.observations, np.zeros(1)
     for _ in range(_MOST_ROUNDS):
         data = ((y - removed) / divisors[:, None, None]).transpose(1, 2, 0)
-        result = run(replace(plain, y=data.astype(np.promote_types(measurement.y.dtype, np.complex64))))
+        result = run(plain := replace(plain, y=data.astype(np.promote_types(measurement.y.dtype, np.complex64))))
         cube = plain.to_cube(result.channel) / kept[:, None, None]
         modelled = gains[:, None, None] * plain.observe(cube)
         change = (unmodelled := measurement.observe(cube) - modelled) - removed
@@ -43,18 +65,21 @@ def over_the_band(run: Callable[[RisMeasurement], Estimate], measurement: RisMea
             break
         removed = unmodelled
 
-    direct = result.direct_path
-    direct = None if direct is None else like(direct * divisors - constant[..., 0].T, direct)
-    spread = float(np.mean(kept**-2.0) * power(cube * kept[:, None, None]).sum() / (energy(cube) + 1e-300))
-    return replace(
-        result,
-        channel=measurement.from_cube(cube),
-        direct_path=direct,
-        noise_variance=result.noise_variance / noise_gain if given is None else given,
-        expected_nmse=result.expected_nmse * spread,
-        nmse_bound=result.nmse_bound * spread,
-        bound_parts={name: part * spread for name, part in result.bound_parts.items()},
-    )
+    def restored(result: Estimate) -> Estimate:
+        cube, direct = plain.to_cube(result.channel) / kept[:, None, None], result.direct_path
+        direct = None if direct is None else like(direct * divisors - constant[..., 0].T, direct)
+        spread = float(np.mean(kept**-2.0) * energy(result.channel) / (energy(cube) + 1e-300))
+        return replace(
+            result,
+            channel=measurement.from_cube(cube),
+            direct_path=direct,
+            noise_variance=result.noise_variance / noise_gain if given is None else given,
+            expected_nmse=result.expected_nmse * spread,
+            nmse_bound=result.nmse_bound * spread,
+            bound_parts={name: part * spread for name, part in result.bound_parts.items()},
+        )
+
+    return Reduced(plain, result, restored)
 
 
 def _split(states: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from scipy.constants import speed_of_light
 from scipy.linalg import hadamard
 
 from fresnelops.scenarios import nmse
-from fresnelops.solvers import ArrayMeasurement, RisMeasurement, estimate
+from fresnelops.solvers import ArrayMeasurement, RisMeasurement, estimate, estimate_jointly
 
 CARRIER_HZ = 28e9
 
@@ -172,3 +172,5 @@ def test_states_that_turn_over_the_band(bits):
     assert_accurate_and_honest(result, channel, -32)
     assert abs(result.direct_path - direct[:, 0]).max() < 1
     assert result.noise_variance == pytest.approx(1, rel=0.25)
+    snapshots = [RisMeasurement(y=factor * y, ris_phases=codes, **known) for factor in (1, 2j)]
+    assert nmse(estimate_jointly(snapshots, same_user=True).estimates[1].channel, 2j * channel) < 1e-3

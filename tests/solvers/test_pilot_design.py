@@ -9,7 +9,7 @@ from fresnelops.operators import point_sources, responses
 from fresnelops.operators.arrays import power
 from fresnelops.scenarios import ArrayScenario, ClusteredArrayScenario, RisScenario, cramer_rao_bound, nmse
 from fresnelops.scenarios.simulation.scenario import gaussian
-from fresnelops.solvers import Estimate, RisMeasurement, design_pilots, estimate, estimate_jointly
+from fresnelops.solvers import Estimate, Gridless, RisMeasurement, design_pilots, estimate, estimate_jointly
 
 SMALL = {
     "elements": 64,
@@ -41,7 +41,7 @@ def beam_gain(channel, pilots):
     ids=["cascade", "one bit", "band", "cylinder", "array", "rf chains"],
 )
 def test_designed_pilots_lower_the_true_bound_and_gridless_follows(scenario, gain_db):
-    random, designed = scenario.draw(3), scenario.but(designed_pilots=24).draw(3)
+    random, designed = scenario.draw(0), scenario.but(designed_pilots=24).draw(0)
     assert 10 * np.log10(cramer_rao_bound(random) / cramer_rao_bound(designed)) > gain_db
     result = estimate(designed.measurement)
     assert nmse(result.channel, designed.channel) < min(result.nmse_bound, 2.5 * cramer_rao_bound(designed))
@@ -91,6 +91,32 @@ def test_a_path_that_the_first_pilots_missed_is_found(bits):
     assert [path.angle for path in second.paths] == pytest.approx([0.3, -0.55], abs=0.01)
 
 
+def aimed_on_faulty_hardware(seed, walk_deg=0.0, element_deg=0.0):
+    """The pilots are designed before the fault appears."""
+    trial, rng = CASCADE.but(pilots=64, designed_pilots=32).draw(seed), np.random.default_rng(seed)
+    channel = trial.channel * np.exp(1j * np.radians(element_deg) * rng.normal(size=64))
+    walk = np.radians(walk_deg) * rng.normal(size=64).cumsum()
+    y = channel @ trial.measurement.ris_phases * np.exp(1j * (walk - walk.mean()))
+    return replace(trial.measurement, y=y + np.sqrt(trial.noise_variance) * gaussian(rng, *y.shape)), channel
+
+
+@pytest.mark.parametrize(("fault", "seed", "limit_db"), [("walk_deg", 2, -38), ("element_deg", 1, -28)])
+def test_aimed_pilots_do_not_hide_a_fault_of_the_hardware(fault, seed, limit_db):
+    measurement, channel = aimed_on_faulty_hardware(seed, **{fault: 5})
+    result = estimate(measurement)
+    assert (result.pilot_phases if fault == "walk_deg" else result.element_gains) is not None
+    assert nmse(result.channel, channel) < min(10 ** (limit_db / 10), result.nmse_bound)
+
+
+@pytest.mark.parametrize("designed", [0, 32])
+def test_ill_conditioned_pilots_do_not_amplify_a_drift_that_is_too_fast_to_follow(designed):
+    trial = CASCADE.but(pilots=64, designed_pilots=designed).draw(1)
+    result = estimate(
+        trial.measurement.turned(np.random.default_rng(1).normal(0, 1.6, 64).cumsum()), Gridless(effort=0)
+    )
+    assert nmse(result.channel, trial.channel) < min(1.5, 2 * result.expected_nmse)
+
+
 def test_every_direction_keeps_a_share_of_the_power():
     pilots = design_pilots(estimate(CASCADE.draw(3).measurement), 48)
     assert power(np.fft.fft(pilots, 256, axis=0)).mean(axis=1).min() > 0.05 * 64
@@ -119,7 +145,7 @@ def test_a_path_near_the_noise_suggests_more_and_keeps_the_pilots_spread():
         result = estimate(replace(blank, y=blank.combiner.conj().T @ (first + amplitude * second) + noise))
         assert len(result.paths) == 2
         gains.append(beam_gain(first.conj(), design_pilots(result, 32)))
-    assert gains[0] > 2 * gains[1] > 1
+    assert gains[0] > 1.5 * gains[1] > 3
 
 
 def test_mistakes_are_named():

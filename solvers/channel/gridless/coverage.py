@@ -6,12 +6,13 @@ from math import prod
 import numpy as np
 from scipy import fft
 
-from fresnelops.operators import Aperture, Operator
+from fresnelops.operators import Aperture
 from fresnelops.operators.arrays import Array, energy, power
 from fresnelops.operators.budget import tiles
 from fresnelops.operators.dictionaries.nonuniform import to_centred_modes
 
 from ...model import SINGLE, ChannelModel, Fit, LowRank, Observations, PilotModes
+from ..measurement import Measurement
 from .tuning import TUNING
 
 _SAMPLED_PILOTS = 64
@@ -34,11 +35,12 @@ def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> 
 class Coverage:
     """`gains`: ‖S a‖² of plane waves a on the aperture's DFT grid, over its mean. `unevenness`: their variance."""
 
-    def __init__(self, modes: PilotModes, sensing: Operator, aperture: Aperture) -> None:
-        self.aperture, (self.gains, self.unevenness) = aperture, _gains(modes.sketch, aperture)
+    def __init__(self, modes: PilotModes, measurement: Measurement) -> None:
+        self.aperture = measurement.aperture
+        self.gains, self.unevenness = _gains(modes.sketch, self.aperture)
         favours_directions = self.unevenness > TUNING.uneven
         # Aimed pilots that are added to even ones leave nothing unseen.
-        self.even_pilots = _even_part(sensing, aperture) if favours_directions else None
+        self.even_pilots = _even_part(measurement) if favours_directions else None
         self.uneven = favours_directions and self.even_pilots is None
 
     def averages_out(self, data: Observations) -> bool:
@@ -88,8 +90,9 @@ def _gains(rows: Array, aperture: Aperture) -> tuple[Array, float]:
     return gains * (gains.size / gains.sum()), variance - 1 / len(rows)
 
 
-def _even_part(sensing: Operator, aperture: Aperture) -> Array | None:
-    """The indices of the pilots that are not beams, if there are enough of them and they see all directions alike."""
+def _even_part(measurement: Measurement) -> Array | None:
+    """The pilots of the time slots without beams, if there are enough of them and they see all directions alike."""
+    sensing, aperture = measurement.sensing, measurement.aperture
 
     def rows_of(chosen: Array) -> Array:
         return sensing.H.columns(chosen).T.conj().astype(SINGLE)
@@ -105,7 +108,11 @@ def _even_part(sensing: Operator, aperture: Aperture) -> Array | None:
         return None
     rows = rows_of(sample[: 2 * _FEWEST_EVEN])
     even = rows.any(axis=0).all() and _gains(rows, aperture)[1] < TUNING.uneven / 2
-    return without_beams(everyone) if even else None
+    if not even:
+        return None
+    slots = everyone // measurement.pilots_per_slot
+    kept = everyone[~np.isin(slots, np.delete(slots, without_beams(everyone)))]
+    return kept if len(kept) >= _FEWEST_EVEN else None
 
 
 @lru_cache(maxsize=4)

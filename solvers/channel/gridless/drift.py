@@ -74,11 +74,8 @@ class DriftTrial:
             return False
         if len(fit.model.user_paths) and not search.misfits(fit):
             return False
-        self._tried_even_pilots, slot = True, self._slots.of_pilot
-        kept = np.flatnonzero(~np.isin(slot, np.delete(slot, even)))  # whole time slots
-        if not (len(kept) and (part := self._raw.with_pilots(kept)).y.any()):
-            return False
-        if not len(paths := (own := paths_of(part)).model.user_paths):
+        self._tried_even_pilots, part = True, self._raw.with_pilots(even)
+        if not (part.y.any() and len(paths := (own := paths_of(part)).model.user_paths)):
             return False
         model = own.model.but(paths.but(gains=paths.gains * own.data.scale / self.data.scale))
         raw = self._slots.without(0 * self.phases)

@@ -1,7 +1,7 @@
 """`Gridless`: plan the search, find the best fit, average over its rivals, and report the result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from .drift import DriftTrial
 from .looks import scan_bytes
 from .moves.elements import patches_element_errors, without_patches
 from .moves.restarts import restarted
+from .pilot_errors import amplified_noise
 from .plan import Plan, bare_model, observations_of
 from .posterior import ChannelPosterior, average
 from .report import outline, report
@@ -118,6 +119,8 @@ class Gridless(Estimator):
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
         posterior = drift.counted_in(average(fit, search))
+        if noise := amplified_noise(posterior, search):
+            return self._posterior(replace(measurement, noise_variance=noise), on_step)
         # Running out of effort matters only if hard edges had the last word and left something unexplained.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
         return posterior, drift.pilot_phases, converged

@@ -73,7 +73,7 @@ class Plan:
         self.solver, self._measurement = solver, measurement
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
-        self.coverage = Coverage(data.modes, measurement.sensing, aperture)
+        self.coverage = Coverage(data.modes, measurement)
         self.named = named = labels is not None  # whether the user says where edges lie
         straight, grid = not (aperture.planar or aperture.curved), self.scanner.grid
         line = straight and aperture.in_order and aperture.elements >= tuning.zoom_elements

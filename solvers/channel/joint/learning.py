@@ -32,8 +32,10 @@ class Field(NamedTuple):
 
 def learn_hop(users: Sequence[User], starts: Iterable[Array]) -> tuple[Hop, float]:
     """From the likeliest of the first hops; with its expected NMSE."""
-    hop = min(map(Hop, starts), key=lambda each: sum(_field(user, each, None).nats for user in users[:_JUDGES]))
-    directions, fields, best = signal_directions(users), [_field(user, hop, None) for user in users], None
+    judged = ((hop, [_field(user, hop, None) for user in users[:_JUDGES]]) for hop in map(Hop, starts))
+    hop, fields = min(judged, key=lambda pair: sum(field.nats for field in pair[1]))
+    fields += [_field(user, hop, None) for user in users[_JUDGES:]]
+    directions, best = signal_directions(users), None
     for turn in range(_MOST_ROUNDS):
         note(f"round {turn + 1} on the hop")
         hop, error = _refitted(hop, directions, users, fields)

@@ -49,18 +49,22 @@ class Site:
             frequencies_hz=measurement.frequencies_hz,
         )
 
-    def difference(self, measurement: Measurement) -> str | None:
-        """What shows that this measurement was made at another installation, if anything does."""
-        if measurement.link != self.link:
-            return f'its link is "{measurement.link}", and not "{self.link}"'
-        tolerance_m = 1e-3 * measurement.aperture.wavelength_m
-        for name, own, other, tolerance in (
-            ("elements", self.positions_m, measurement.aperture.positions_m, tolerance_m),
-            ("BS antennas", self.bs_positions_m, measurement.bs_aperture.positions_m, tolerance_m),
-            ("frequencies", self.frequencies_hz, measurement.frequencies_hz, 1e-7 * measurement.carrier_hz),
-        ):
-            if own.shape[-1] != other.shape[-1]:
-                return f"it has {other.shape[-1]:,} {name}, and not {own.shape[-1]:,}"
-            if own.shape != other.shape or abs(own - other).max() > tolerance:
-                return f"its {name} lie elsewhere, or in another order"
-        return None
+
+def difference(known: Site | Measurement, other: Measurement) -> str | None:
+    """What shows that the other measurement was made at another installation, if anything does."""
+    if other.link != known.link:
+        return f'its link is "{other.link}", and not "{known.link}"'
+    tolerance_m = 1e-3 * other.aperture.wavelength_m
+    names, tolerances = ("elements", "BS antennas", "frequencies"), (tolerance_m, tolerance_m, 1e-7 * other.carrier_hz)
+    for name, expected, found, tolerance in zip(names, _places(known), _places(other), tolerances, strict=True):
+        if expected.shape[-1] != found.shape[-1]:
+            return f"it has {found.shape[-1]:,} {name}, and not {expected.shape[-1]:,}"
+        if expected.shape != found.shape or abs(expected - found).max() > tolerance:
+            return f"its {name} lie elsewhere, or in another order"
+    return None
+
+
+def _places(source: Site | Measurement) -> tuple[Array, Array, Array]:
+    if isinstance(source, Site):
+        return source.positions_m, source.bs_positions_m, source.frequencies_hz
+    return source.aperture.positions_m, source.bs_aperture.positions_m, source.frequencies_hz

@@ -2,15 +2,8 @@
 
 import numpy as np
 
-from ..joint.site import Site
 from ..measurement import Measurement
 from ..result import Estimate
-
-
-def difference(first: Measurement, other: Measurement) -> str | None:
-    """What shows that the other one was made with another aperture or band, if anything does."""
-    shape = (*first.observations.shape[:2], first.aperture.elements)
-    return Site.of(first, np.broadcast_to(1.0, shape), 0.0).difference(other)
 
 
 def refuse(cause: str | None) -> None:

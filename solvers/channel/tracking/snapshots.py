@@ -1,6 +1,6 @@
 """Measurements of one user that share their paths and their spectrum, with new gains in each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import geometric_mean
 
@@ -11,12 +11,13 @@ from fresnelops.operators.threads import own_threads
 from ...model import ChannelModel
 from ..gridless import Gridless
 from ..gridless.tuning import TUNING
-from ..measurement import Measurement, RisMeasurement
+from ..joint.site import difference
+from ..measurement import Measurement
 from ..ordering import in_order
 from ..result import Estimate
+from ..states import reduced, states_vary
 from ..user_position import as_reported
 from .blend import blended
-from .checks import difference
 from .fields import Fields, affordable, likelier_noise, may_scatter
 from .path_estimate import path_outcome
 from .path_search import PathSearch
@@ -38,11 +39,19 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
     for index, each in enumerate(measurements):
         if other := difference(measurements[0], each):
             raise ValueError(f"measurement {index} is not of the same installation as the first: {other}")
-        if isinstance(each, RisMeasurement) and each.states_vary:
-            raise ValueError("snapshots do not take ris_states that change over the band; estimate them one by one")
-    ordered, restorers = zip(*map(in_order, measurements), strict=True)
-    results = zip(measurements, restorers, _shared_estimates(ordered, gridless or Gridless()), strict=True)
+    gridless = gridless or Gridless()
+    plain, restorers = zip(*(_plain(each, gridless) for each in measurements), strict=True)
+    results = zip(measurements, restorers, _shared_estimates(plain, gridless), strict=True)
     return [as_reported(restored(result), measurement) for measurement, restored, result in results]
+
+
+def _plain(measurement: Measurement, gridless: Gridless) -> tuple[Measurement, Callable[[Estimate], Estimate]]:
+    """With its elements in order and one set of states for the band; and what undoes both on an estimate."""
+    ordered, reordered = in_order(measurement)
+    if not states_vary(ordered):
+        return ordered, reordered
+    plain, _, restored = reduced(gridless, ordered)
+    return plain, lambda result: reordered(restored(result))
 
 
 @own_threads()

@@ -10,10 +10,11 @@ from ...model import ChannelModel
 from ..estimator import Callback, Estimator
 from ..gridless import Gridless
 from ..gridless.tuning import TUNING
+from ..joint.site import difference
 from ..measurement import Measurement
 from ..result import Estimate
 from .blend import blended
-from .checks import difference, refuse
+from .checks import refuse
 from .fields import affordable, may_scatter
 from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 from .tracks import PathTrack, SpectrumTrack
