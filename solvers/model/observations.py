@@ -57,7 +57,7 @@ class Observations:
         self.counts = self.subcarriers * np.array([1.0] * self.rank + [self.antennas - self.rank], float)  # per mode
         self.group_of = np.minimum(np.arange(self.rank + self.antennas), self.rank)  # for each row of `split`
         self.noise_gains = np.append(1 + picked / self.snapshots, 1)  # selecting a direction also selects noise
-        # Is the noise identifiable?.
+        # Whether the noise variance is identifiable, whatever a fit misses.
         self.shows_noise = bool(self.given_noise or self.rank or 2 * self.spare_count > y.size)
 
     @cached_property
