@@ -17,9 +17,9 @@ from scipy.special import comb
 
 from fresnelops.operators.arrays import Array, energy
 
-_PRICES = (3.0, 5.0, 5.0)  # nats against a ramp alone, and against a walk of each order, whose variance is chosen
-_STEP = 0.8  # between the logarithms of the variances that are tried, for each order
-_LEAST_NOISE = 1e-10  # of the signal: below it, what descent has left over would pass for drift
+_PRICES = (3.0, 5.0, 5.0)  # penalties in nats for a ramp alone, and for a walk of order 1 and 2
+_STEP = 0.8  # spacing of the candidate log variances, per order of the walk
+_LEAST_NOISE = 1e-10  # relative to the signal; below it, the optimiser's own error would be mistaken for drift
 
 
 class PhasePrior(NamedTuple):
@@ -36,17 +36,17 @@ class Matches(NamedTuple):
     energies: Array
 
     def turned(self, phases: Array) -> Array:
-        """The observations along the signal once these phases are taken out. Noise has one variance in all of them."""
+        """The normalised matched-filter output of each slot with `phases` removed. All have equal noise variance."""
         return self.products * np.exp(-1j * phases) / np.sqrt(self.energies)
 
     def left(self, phases: Array) -> tuple[float, Array]:
-        """The likeliest factor on the signal, and what it leaves of `turned`."""
+        """The least-squares real factor on the signal, and the residual of `turned` after subtracting that signal."""
         values, roots = self.turned(phases), np.sqrt(self.energies)
         gain = float(values.real @ roots / self.energies.sum())
         return gain, values - gain * roots
 
     def noise(self, phases: Array) -> float:
-        """A complex variance from the quadrature that no phase can change."""
+        """The complex noise variance, from the in-phase residual, which phase errors do not affect to first order."""
         return max(2 * float(np.mean(self.left(phases)[1].real ** 2)), self.least_noise)
 
     @property
@@ -54,7 +54,7 @@ class Matches(NamedTuple):
         return _LEAST_NOISE * float(self.energies.mean())
 
     def rough_phases(self) -> Array:
-        """The best ramp, and the unwrapped phase of what is left over as many slots as make it clear."""
+        """Initial phases: the best ramp, plus the unwrapped phase of the remainder after smoothing out the noise."""
         slots = np.arange(count := len(self.products))
         ramp = 2 * np.pi * np.fft.fftfreq(8 * count)[abs(fft(self.products, 8 * count)).argmax()] * slots
         sizes, roots = abs(self.products) / np.sqrt(self.energies), np.sqrt(self.energies)
@@ -64,7 +64,7 @@ class Matches(NamedTuple):
 
 
 class PhasePosterior:
-    """Of phases that were each measured with these `precisions` in 1/rad²."""
+    """The Gaussian posterior of the slots' phases, each measured with one of the `precisions` in 1/rad²."""
 
     def __init__(self, prior: PhasePrior, precisions: Array) -> None:
         self.prior, self.precisions, count = prior, precisions, len(precisions)
@@ -77,7 +77,7 @@ class PhasePosterior:
         self._unexplained = self._trend - self._walk(precisions[:, None] * self._trend)
         information = self._trend.T @ (precisions[:, None] * self._unexplained) + np.diag([1e-9, 1e-9])
         self._trend_covariance = np.linalg.inv(information)
-        # A ramp is expected to turn by about a radian, and the constant is free with or without drift.
+        # The ramp's total phase has a prior deviation of one radian. The constant is free with or without drift.
         self.log_determinant += log(information[0, 0] / precisions.sum()) + np.log1p(1 / self._trend_covariance[1, 1])
 
     def _walk(self, values: Array) -> Array:
@@ -87,20 +87,20 @@ class PhasePosterior:
         return self._walk(values) + self._unexplained @ (self._trend_covariance @ (self._unexplained.T @ values))
 
     def mean(self, measured: Array) -> tuple[Array, float]:
-        """The phases, and their cost in nats under the prior."""
+        """The posterior mean of the phases, and its negative log prior in nats."""
         trend = self._trend @ (self._trend_covariance @ (self._unexplained.T @ (self.precisions * measured)))
         walk, (order, variance) = self._walk(self.precisions * (measured - trend)), self.prior
         return trend + walk, energy(np.diff(walk, order, prepend=[0] * order)) / (2 * variance) if order else 0.0
 
     @cached_property
     def unknowns(self) -> float:
-        """Real degrees of freedom, without the constant."""
+        """The effective real degrees of freedom, excluding the constant phase."""
         wider = PhasePosterior(self.prior, self.precisions * 1.05)
         return max((wider.log_determinant - self.log_determinant) / log(1.05), 1.0)
 
 
 def _walk_bands(order: int, count: int) -> Array:
-    """The lower bands of DᵀD, where D takes differences of this order from a start at rest."""
+    """The lower bands of DᵀD, where D takes differences of this order with zero initial conditions."""
     taps, bands = (-1.0) ** np.arange(order + 1) * comb(order, np.arange(order + 1)), np.zeros((order + 1, count))
     for band in range(order + 1):
         for tap in range(band, order + 1):
@@ -110,7 +110,7 @@ def _walk_bands(order: int, count: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """The phases of the slots at their posterior mean, when noise and what else is left have the variance `noise`."""
+    """The posterior mean of the slots' phases. `noise` is the variance of the noise plus any unmodelled signal."""
 
     phases: Array
     posterior: PhasePosterior
@@ -119,7 +119,7 @@ class Drift:
 
     @classmethod
     def of(cls, matches: Matches, prior: PhasePrior, noise: float, start: Array) -> "Drift":
-        """One step of Fisher's scoring from the phases `start`."""
+        """The drift after one step of Fisher scoring from the phases `start`."""
         gain, left = matches.left(start)
         slopes = max(gain, 1e-6) * np.sqrt(matches.energies)
         posterior = PhasePosterior(prior, 2 * slopes**2 / noise)
@@ -127,7 +127,7 @@ class Drift:
         return cls(phases, posterior, nats, noise)
 
     def lead(self, matches: Matches) -> float:
-        """By how many nats it is likelier than a constant phase, each at its own likeliest noise."""
+        """The penalised log-evidence ratio against a constant phase, each with its own best noise variance."""
         count, least = len(self.phases), matches.least_noise * len(self.phases)
         constant = energy(matches.left(np.angle(matches.products.sum()))[1]) + least
         own = energy(matches.left(self.phases)[1]) + self.noise * self.prior_nats + least
@@ -136,14 +136,17 @@ class Drift:
 
 
 def likeliest_drift(matches: Matches, start: Array, most_share: float = 1.0) -> Drift:
-    """Under the prior with the most evidence, of those that take about `most_share` of the slots' phases or fewer."""
+    """The drift under the prior with the highest evidence.
+
+    Only priors with up to about `most_share` degrees of freedom per slot are tried.
+    """
     count = len(start)
     for _ in range(2):
         noise = matches.noise(start)
         precision = 2 * float(matches.energies.mean()) * max(matches.left(start)[0], 1e-6) ** 2 / noise
         priors = [PhasePrior(0)]
         for order in (1, 2):
-            # A walk follows the frequencies whose power 2 · order is below its variance times the precision.
+            # A walk tracks the frequencies ω for which ω ** (2 · order) is below its variance times the precision.
             lowest = max(2 * order * log(2 / count), -25)
             highest = 2 * order * log(2 * most_share) if most_share < 1 else log(max(precision, 1))
             logs = np.r_[lowest : min(highest, 3) : _STEP * order, 3 : highest : 2 * _STEP]

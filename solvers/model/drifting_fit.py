@@ -1,4 +1,4 @@
-"""Paths and drift in one descent. The phases are solved for at each point, and leave the normal equations."""
+"""Joint optimisation of paths and drift. The phases are solved for, and eliminated from the normal equations."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +17,7 @@ from .observations import Observations
 
 
 class Slots:
-    """Observations as they were made (F × M × P, in the units of `data`), with the pilots in time slots."""
+    """The raw observations (F × M × P, scaled like `data`), with the pilots grouped into time slots."""
 
     def __init__(self, y: Array, data: Observations, pilots_per_slot: int) -> None:
         self.y, self.data = y / data.scale, data
@@ -30,7 +30,7 @@ class Slots:
         return len(self.starts)
 
     def sums(self, values: Array) -> Array:
-        """P × … to slots × …"""
+        """Sum over the pilots of each slot: P × … to slots × …."""
         return np.add.reduceat(values, self.starts)
 
     def matches(self, signal: Array) -> Matches:
@@ -42,13 +42,13 @@ class Slots:
 
 
 def signal_of(fit: Fit) -> Array:
-    """What the paths and any direct path deliver on each pilot: F × M × P."""
+    """The noiseless signal of the paths and any direct path: F × M × P."""
     return fit.data.modes.to_pilots(fit.data.y - fit.data.joined(fit.residual.parts))
 
 
 @dataclass(eq=False)
 class DriftingFit:
-    """A fit to the observations without a drift, under white noise. Make one with `of`."""
+    """A fit under white noise to the observations with the drift removed. Construct it with `of`."""
 
     slots: Slots
     fit: Fit
@@ -56,14 +56,14 @@ class DriftingFit:
 
     @classmethod
     def of(cls, slots: Slots, model: ChannelModel, drift: Drift) -> "DriftingFit":
-        """With the phases moved to where this model would have them."""
+        """The fit of this model, after one update of the phases."""
         before = cls._held(slots, model, drift)
         matches = slots.matches(signal_of(before.fit))
         return cls._held(slots, model, Drift.of(matches, drift.posterior.prior, drift.noise, before.drift.phases))
 
     @classmethod
     def _held(cls, slots: Slots, model: ChannelModel, drift: Drift) -> "DriftingFit":
-        """The phases' mean goes into the gains."""
+        """The fit with the phases fixed. Their mean is moved into the path gains."""
         mean = drift.phases[slots.of_pilot].mean()
         model = model.but(model.user_paths.but(gains=model.user_paths.gains * np.exp(1j * mean)))
         data = slots.without(phases := drift.phases - mean)
@@ -79,7 +79,7 @@ class DriftingFit:
 
     @property
     def nats(self) -> float:
-        """The negative log-evidence at its own likeliest noise, up to what models with the same paths share."""
+        """The negative log-evidence at the best noise variance, up to a constant for models with the same paths."""
         described = self.fit.model.user_paths.shape_nats.sum() + self.drift.posterior.log_determinant / 2
         return float(self.fit.data.samples * np.log(self.cost * self.drift.noise) + described)
 
@@ -88,7 +88,7 @@ class DriftingFit:
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        """The fit's, less what phases with a mean of zero can imitate."""
+        """The fit's normal equations with the zero-mean phases eliminated, as a Schur complement."""
         fit, (hessian, gradient) = self.fit, self.fit.normal_equations
         jacobian, modes = Jacobian(fit.model, fit.model.incident), fit.data.modes
         seen = np.concatenate(list(map(modes.observe, jacobian.element_rows())), 1, dtype=complex)

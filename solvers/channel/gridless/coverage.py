@@ -1,4 +1,4 @@
-"""How well the pilots see each direction and each part of the aperture, and so what a search may have missed."""
+"""The pilots' gain for each direction and each part of the aperture, which limits what a search can detect."""
 
 from functools import lru_cache
 from math import prod
@@ -17,7 +17,7 @@ from .tuning import TUNING
 
 _SAMPLED_PILOTS = 64
 _MOST_KURTOSIS = 2.6  # of a pilot's spectrum: 2 for random phases, and far more for a beam
-_FEWEST_EVEN = 8  # of the sampled pilots
+_FEWEST_EVEN = 8  # the fewest pilots that count as an even subset
 
 
 def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> Array:
@@ -33,24 +33,28 @@ def aperture_spectra(rows: Array, aperture: Aperture, oversampling: int = 1) -> 
 
 
 class Coverage:
-    """`gains`: ‖S a‖² of plane waves a on the aperture's DFT grid, over its mean. `unevenness`: their variance."""
+    """The pilots' gain over the directions.
+
+    `gains` is ‖S a‖² for plane waves a on the aperture's DFT grid, normalised to a mean of one. `unevenness` is the
+    relative variance of those gains.
+    """
 
     def __init__(self, modes: PilotModes, measurement: Measurement) -> None:
         self.aperture = measurement.aperture
         self.gains, self.unevenness = _gains(modes.sketch, self.aperture)
         favours_directions = self.unevenness > TUNING.uneven
-        # Aimed pilots that are added to even ones leave nothing unseen.
+        # If the pilots include an even subset, additional beams leave no direction unobserved.
         self.even_pilots = _even_part(measurement) if favours_directions else None
         self.uneven = favours_directions and self.even_pilots is None
 
     def averages_out(self, data: Observations) -> bool:
-        """Whether the pilots are so many and so even that a large aperture's Gram matrices may be taken as typical."""
+        """Whether pilots and elements are so many, and the gains so even, that expected Gram matrices suffice."""
         pilots, elements = TUNING.typical_sizes
         large = len(data.modes) >= pilots and data.elements >= elements
         return large and self.unevenness < TUNING.uneven / 5 and bool(data.modes.element_gains.all())
 
     def blind_directions(self, model: ChannelModel) -> float:
-        """The share of the directions in which the pilots would hardly see a new path, through the other hop."""
+        """The fraction of directions in which a new path, combined with the other hop, has almost no pilot gain."""
         aperture, shares, single_hop = self.aperture, [0.0], model.user_paths.space.point_sources
         for partners in model.blocks[single_hop:2] if self.gains.min() < TUNING.blind_gain else ():
             cells = np.rint(partners.geometry[:, 1::-1] / aperture.spans[::-1] * aperture.beams).astype(int)
@@ -60,9 +64,10 @@ class Coverage:
         return float(max(shares))
 
     def hidden_shadows(self, fit: Fit) -> float:
-        """The share of the coarse shadows on the strongest user path that the pilots hardly see, less one.
+        """The fraction of coarse shadow patterns on the strongest user path that the pilots hardly observe.
 
-        It is zero for random pilots. Those that skip part of the aperture, or add up distant elements, hide some.
+        One such pattern is not counted. The fraction is zero for random pilots, and positive for pilots that skip part
+        of the aperture or always weight distant elements alike.
         """
         if not self.uneven and fit.data.modes.element_gains.all():
             return 0.0
@@ -81,7 +86,7 @@ class Coverage:
 
 
 def _gains(rows: Array, aperture: Aperture) -> tuple[Array, float]:
-    """The gain of these pilots (count × N) in each direction over its mean, and its variance beyond that of chance."""
+    """The normalised gain of these pilots (count × N) in each direction, and its variance minus that of sampling."""
     shift, gains = _quarter_cell(aperture), np.zeros(aperture.beams)
     for tile in tiles(len(rows), max(shift.size, gains.size)):
         gains += power(aperture_spectra((rows[tile] * shift).conj(), aperture)).sum(0).reshape(aperture.beams)
@@ -91,7 +96,7 @@ def _gains(rows: Array, aperture: Aperture) -> tuple[Array, float]:
 
 
 def _even_part(measurement: Measurement) -> Array | None:
-    """The pilots of the time slots without beams, if there are enough of them and they see all directions alike."""
+    """The pilots of the time slots without beams, or None unless they are enough and cover all directions evenly."""
     sensing, aperture = measurement.sensing, measurement.aperture
 
     def rows_of(chosen: Array) -> Array:
@@ -117,7 +122,10 @@ def _even_part(measurement: Measurement) -> Array | None:
 
 @lru_cache(maxsize=4)
 def _quarter_cell(aperture: Aperture) -> Array:
-    """On the grid itself, some rows of a DFT would seem blind to the others, and halfway between to none."""
+    """Phases that shift the grid by a quarter of a cell.
+
+    DFT pilots would show exact nulls on the unshifted grid, and no nulls at all half a cell away.
+    """
     return np.exp(2j * np.pi * aperture.turns(4).sum(axis=0)).astype(SINGLE)
 
 

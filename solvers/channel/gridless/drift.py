@@ -1,4 +1,4 @@
-"""Whether the phase drifts over the pilots. Where it does, it is taken out of the data and the search begins anew."""
+"""Detection of phase drift over the pilots. A detected drift is removed from the data, and the search is repeated."""
 
 from collections.abc import Callable
 from math import log, sqrt
@@ -22,11 +22,11 @@ from .windows import ring_cells
 
 
 class DriftTrial:
-    """The phases that are taken out so far, and the `measurement` and `data` that are left.
+    """The phases removed so far, and the corrected `measurement` and `data`.
 
     Attributes:
-        phases: One for each time slot, with a mean of zero.
-        model: The paths that descent found along with them.
+        phases: One for each time slot, with zero mean.
+        model: The paths that were optimised jointly with the phases.
     """
 
     def __init__(self, measurement: Measurement, data: Observations) -> None:
@@ -46,7 +46,7 @@ class DriftTrial:
         return self.phases[self._slots.of_pilot] if self.phases.any() else None
 
     def moves(self, fit: Fit, search: Search) -> bool:
-        """Whether a fit to `data` asks for other phases, which then replace these."""
+        """Re-estimate the phases from a fit to `data`, and return whether they changed enough to be replaced."""
         if not self._rounds:
             return False
         matches = self._slots.matches(signal_of(fit))
@@ -64,10 +64,10 @@ class DriftTrial:
         return self._scan_offsets(fit, search)
 
     def moves_by_even_pilots(self, fit: Fit, search: Search, paths_of: Callable[[Measurement], Fit]) -> bool:
-        """Whether the paths that the even pilots show by themselves call for a drift over all pilots.
+        """Fit paths to the even pilots alone, remove any drift that they reveal, and return whether there was one.
 
-        Aimed pilots are strong and nearly parallel. Their drift then looks like a large diffuse channel, which hides
-        the paths from a search on all pilots.
+        Designed beams are strong and nearly parallel. Their drift then resembles a large diffuse channel, which masks
+        the paths in a search on all pilots.
         """
         even = search.plan.coverage.even_pilots
         if even is None or self._tried_even_pilots or not self._in_time:
@@ -87,11 +87,11 @@ class DriftTrial:
         return self._take_out(found.drift.phases, found.fit.model)
 
     def counted_in(self, posterior: ChannelPosterior) -> ChannelPosterior:
-        """With the noise that the phases took up, and the errors that they add."""
+        """The posterior, corrected for the noise that the phases absorbed and the error that they add."""
         if not (found := self._found):
             return posterior
         unknowns, data = found.drift.posterior.unknowns, posterior.fit.data
-        kept = 1 - unknowns / (2 * data.pilots * data.subcarriers * max(data.rank, 1))  # of what lies along the signal
+        kept = 1 - unknowns / (2 * data.pilots * data.subcarriers * max(data.rank, 1))  # of the signal's dimensions
         growth = found.error_growth if len(found.fit.model.user_paths) else 1.0
         beyond_paths = posterior.mean.plus(posterior.paths.model.channel, -1).energy if posterior.scattering else 0.0
         lost = (posterior.white_energy + beyond_paths) * (1 - kept) / kept
@@ -109,7 +109,7 @@ class DriftTrial:
         return True
 
     def _follow_direct_path(self) -> None:
-        """One that holds much of the power shows the drift by itself, before it can mislead the first search."""
+        """Estimate the drift from any strong direct path, before the drift can mislead the first search."""
         y, ramp = self._slots.y, np.arange(self.data.pilots)
         tones = power(fft(y.reshape(-1, len(ramp))[:: 1 + y.size // TUNING.offset_cells], 2 * len(ramp))).sum(axis=0)
         if tones.max() < max(TUNING.leading_tone * len(ramp), 2 * log(len(ramp)) + 4) * tones.mean():
@@ -118,26 +118,26 @@ class DriftTrial:
         matches = self._slots.matches(np.broadcast_to(mean[..., None], y.shape))
         if not (tones.argmax() or _hints_at_drift(matches)) or (tones.argmax() and self._pilots_take_turns()):
             return
-        # The channel itself is not explained yet, so only slow changes count.
+        # The RIS channel is not yet modelled and acts as noise, so only slow drift is allowed.
         drift = likeliest_drift(matches, matches.rough_phases(), TUNING.slow_drift)
         if drift.lead(matches) > 0:
             self._take_out(drift.phases)
 
     def _descended(self, fit: Fit, matches: Matches) -> DriftingFit | None:
-        """The fit with the drift that it shows, if any."""
+        """The joint fit of paths and drift, or None if no drift is detected."""
         model, slots, turned = fit.model, self._slots, self.phases.any()
         spread = matches.energies.sum() ** 2 > TUNING.drift_slots * energy(matches.energies) * 0.75
         if not (spread and (len(model.user_paths) or model.direct) and (turned or _hints_at_drift(matches))):
             return None
         drift = likeliest_drift(matches, matches.rough_phases())
-        # Where the signal is strong, so is what paths miss of it.
+        # The model's error grows with the signal, so require more evidence if the residual is concentrated there.
         left = matches.left(drift.phases)[1].real ** 2
         unevenness = max(np.average(left, weights=matches.energies) / (left.mean() + 1e-300), 1)
         if drift.lead(matches) < TUNING.drift_nats * (unevenness - 1) or (
             not model.direct and self._pilots_take_turns()
         ):
             return None
-        # A small gap in a path may only mirror an error of the phases so far, and each would then confirm the other.
+        # A small gap in a visibility region may be an artefact of wrong phases, so also start without such gaps.
         lit = model.user_paths.visibility.mean(axis=1)
         gapped = (lit < 1) & (lit > TUNING.whole_wave) & turned
         starts = [model, with_regions(model, gapped)] if gapped.any() else [model]
@@ -145,14 +145,14 @@ class DriftTrial:
         return min(found, key=lambda each: each.nats)
 
     def _pilots_take_turns(self) -> bool:
-        """Whether early and late pilots see different elements, so that a drift could as well be the channel."""
+        """Whether early and late pilots use different elements, so that drift is indistinguishable from the channel."""
         count = self.data.pilots
         signs = np.exp(1j * np.sqrt(2) * np.arange(count) ** 2)[:, None] * np.eye(2)[2 * np.arange(count) // count]
         early, late = abs(self._raw.sensing.rmatmat(signs)).T
         return bool(early @ late < 0.3 * sqrt(energy(early) * energy(late)))
 
     def _scan_offsets(self, fit: Fit, search: Search) -> bool:
-        """A carrier offset of a turn or more hides every path. If little is explained, scan each offset for one."""
+        """If little is explained, scan for a path at each carrier offset. An offset of 2π in total masks all paths."""
         data, scanner = fit.data, search.plan.scanner
         strongest = data.direction_energies[0] if data.rank else energy(data.y)
         if self._offsets_scanned or fit.model.direct or fit.residual.energies[0].sum() < strongest / 2:
@@ -160,7 +160,7 @@ class DriftTrial:
         self._offsets_scanned, count = True, len(self._slots)
         cells = len(scanner.grid.rings) * ring_cells(scanner.aperture) * data.subcarriers
         allowed = TUNING.offset_cells // (2 * cells)
-        most = min(count, max(4 * allowed, 4) if data.rank else allowed)  # a BS direction shows that there is a signal
+        most = min(count, max(4 * allowed, 4) if data.rank else allowed)  # a signal direction proves there is a signal
         if not most or (data.antennas > 1 and not data.rank):
             return False
         rows = data.directions[:, :3].conj().T @ self._slots.y if data.rank else self._slots.y
@@ -180,7 +180,7 @@ class DriftTrial:
 
 
 def _descended_together(slots: Slots, model: ChannelModel, drift: Drift) -> DriftingFit:
-    """Paths and phases, with the prior of the phases chosen anew while the noise still falls."""
+    """Optimise paths and phases jointly, and reselect the phases' prior as long as the noise estimate falls."""
     for _ in range(TUNING.drift_rounds):
         found = DriftingFit.of(slots, model, drift)
         if len(model.user_paths):
@@ -193,7 +193,7 @@ def _descended_together(slots: Slots, model: ChannelModel, drift: Drift) -> Drif
 
 
 def _hints_at_drift(matches: Matches) -> bool:
-    """Whether the residual's quadrature along the phase wanders, or is larger than the other."""
+    """Whether the quadrature residual varies slowly over the slots, or is larger than the in-phase residual."""
     left, count = matches.left(np.angle(matches.products.sum()))[1], len(matches.energies)
     real, imaginary = (energy(part) / count + matches.least_noise for part in (left.real, left.imag))
     wander = 6 * energy(np.cumsum(left.imag * np.sqrt(matches.energies))) / (count * matches.energies.sum())

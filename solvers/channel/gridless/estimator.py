@@ -1,4 +1,4 @@
-"""`Gridless`: plan the search, find the best fit, average over its rivals, and report the result."""
+"""`Gridless`: plan the search, find the best fit, average it with competing fits, and report the result."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -31,18 +31,27 @@ from .warm_up import compiling_together
 
 @dataclass(frozen=True, kw_only=True)
 class Gridless(Estimator):
-    """Continuous paths with exact spherical waves and visible regions, beside diffuse scattering with a spectrum.
+    """Off-grid estimation of spherical-wave paths with visibility regions, and of diffuse scattering.
 
-    It infers the number of paths, the noise and any direct path, and predicts and bounds its own error. Each step
-    costs O(user paths · BS paths · F N P) for the Jacobian and O(rings · F N log N) for the search. Where the data
-    show scattering, its spectrum costs O(clusters · P³) for each of about ten iterations.
+    The channel from element n to BS antenna m on subcarrier f is modelled as
+
+        H[f, m, n] = g[n] · (Σₗ aₗ[f, m] · dₗ[f, n]) · (Σₖ uₖ[f, n] · vₖ[n]) + E[f, m, n]
+
+    where uₖ is a user path with visibility vₖ, dₗ and aₗ are a BS path at the RIS and at the base station, g holds the
+    element gains, and E is the diffuse channel. The number of paths, the noise variance and any direct path are
+    selected by penalised likelihood. The result includes `expected_nmse` and `nmse_bound`.
+
+    For F subcarriers, N elements and P pilots, each step costs O(user paths · BS paths · F N P) for the Jacobian and
+    O(rings · F N log N) for path detection. If the data show scattering, its spectrum costs O(clusters · P³) for each
+    of about ten iterations.
 
     Attributes:
-        most_paths: The most hard-edged paths, over both hops. Weaker ones join with the tapers.
-        effort: The usual number of small trial fits that restarts may take; 0 keeps the greedy fit.
-        solver: Any `Solver`, for the part that is linear in many unknowns: the weights of the paths' smooth tapers. By
-            default one step of MacKay's rule, pooled over neighbouring weights, for each update of the tapers.
-        spectrum_solver: What learns the spectrum of diffuse scattering. With None, the diffuse channel is white.
+        most_paths: The largest number of hard-edged paths, summed over both hops. Weaker paths can still be added
+            while the tapers are fitted.
+        effort: The nominal budget for restarts, as a number of small trial fits. With 0 the greedy fit is kept.
+        solver: The `Solver` for the weights of the paths' smooth tapers. The default takes one step of MacKay's rule
+            for each update of the tapers, and pools the variances of neighbouring weights.
+        spectrum_solver: The solver for the spectrum of diffuse scattering. With None, the diffuse channel is white.
     """
 
     most_paths: int = 16
@@ -53,7 +62,8 @@ class Gridless(Estimator):
     def __post_init__(self) -> None:
         if self.most_paths < 2 or not self.effort >= 0:
             raise ValueError(
-                f"most_paths must be at least 2 and effort at least 0; got {self.most_paths}, {self.effort}"
+                "most_paths must be at least 2 (one path on each hop) and effort at least 0 (no restarts); "
+                f"got most_paths={self.most_paths} and effort={self.effort}"
             )
         if not isinstance(self.spectrum_solver, DiffuseSBL | None):
             raise ValueError(
@@ -66,7 +76,7 @@ class Gridless(Estimator):
         return fits + scan_bytes(measurement)
 
     def plan(self, measurement: Measurement, data: Observations) -> Plan:
-        """The moves for this measurement. A subclass may add or remove some."""
+        """The plan of the search for this measurement. A subclass can add or remove moves."""
         return Plan(measurement, data, self.most_paths, self.effort, self.solver, self.spectrum_solver)
 
     def __call__(self, measurement: Measurement, callback: Callback | None = None) -> Estimate:
@@ -75,7 +85,7 @@ class Gridless(Estimator):
     @compiling_together()
     @own_threads()
     def with_model(self, measurement: Measurement, callback: Callback | None = None) -> tuple[Estimate, ChannelModel]:
-        """The estimate, and the model behind its paths."""
+        """The estimate, and the `ChannelModel` from which its paths are reported."""
         if not measurement.y.any():
             nothing = measurement.from_cube(np.zeros((1, 1, np.prod(measurement.channel_shape))))
             noise = measurement.noise_variance or 0.0
@@ -104,7 +114,7 @@ class Gridless(Estimator):
         return result, posterior.paths.model
 
     def strong_paths(self, measurement: Measurement) -> tuple[Fit, float]:
-        """The hard-edged paths that cannot be mere errors of the elements, and the nats that describe them."""
+        """A fit of the hard-edged paths that element errors cannot account for, and its penalty in nats."""
         search = Search(self.plan(measurement, observations_of(measurement)))
         fit = search.complete(search.start)
         fit = fit if not search.plan.effort or patches_element_errors(fit, search) else restarted(fit, search)[0]
@@ -114,14 +124,14 @@ class Gridless(Estimator):
     def _posterior(
         self, measurement: Measurement, on_step: Callable[[Fit], None]
     ) -> tuple[ChannelPosterior, Array | None, bool]:
-        """With the phase of each pilot, if it drifts, and whether the search came to an end of its own."""
+        """The posterior, the phase of each pilot (None without drift), and whether the search converged."""
         fit, search, drift, finished = self._searched(measurement, on_step)
         if search.spectrum.awaits_restarts(search):
             search.spectrum.ends_search(fit, search)
         posterior = drift.counted_in(average(fit, search))
         if noise := amplified_noise(posterior, search):
             return self._posterior(replace(measurement, noise_variance=noise), on_step)
-        # Running out of effort matters only if hard edges had the last word and left something unexplained.
+        # An exhausted restart budget matters only if the hard-edged fit was selected and still has a misfit.
         converged = finished or posterior.fit is not fit or not (len(fit.model.user_paths) and search.misfits(fit))
         return posterior, drift.pilot_phases, converged
 
@@ -142,10 +152,10 @@ class Gridless(Estimator):
                 return fit, search, drift, finished
 
     def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
-        """The greedy fit, on thorough observations if it leaves a diffuse channel."""
+        """The greedy fit and its search, repeated on thorough observations if the residual appears diffuse."""
         first = Search(self.plan(measurement := drift.measurement, drift.data), on_step)
         fit, spectrum = first.complete(first.start), first.spectrum
-        if drift.model and len(drift.model.user_paths):  # the paths that showed the drift compete with those found anew
+        if drift.model and len(drift.model.user_paths):  # also try the paths that were fitted with the drift
             fit = first.first_better([first.settle(first.reweighed(first.start.with_model(drift.model)), True)], fit)
         if fit.data.thorough or not (spectrum.prevails or first.looks_diffuse(fit)):
             return fit, first

@@ -1,7 +1,7 @@
 """Errors that change from pilot to pilot and grow with the signal, such as a drift that is too fast to follow.
 
-They arrive from the signal's directions at the base station, so the noise in the other directions does not show them.
-The LMMSE estimate then takes them for a diffuse channel, and ill-conditioned pilots amplify them without limit.
+They lie in the signal directions at the base station, so the noise estimate from the other directions misses them.
+The LMMSE estimate then treats them as a diffuse channel, and ill-conditioned pilots amplify them without limit.
 """
 
 import numpy as np
@@ -15,9 +15,9 @@ _DEVIATIONS, _LEAST_EXCESS = 4.0, 2.0  # by which an estimate must exceed the po
 
 
 def amplified_noise(posterior: ChannelPosterior, search: Search) -> float | None:
-    """The noise variance to estimate with instead, if the diffuse channel has far more power than the data allow.
+    """A larger noise variance for a new estimate if the diffuse channel is implausibly strong, or else None.
 
-    The middle half of the pilots' eigenmodes shows the channel's power, and the weakest quarter those errors.
+    The channel's power is estimated from the middle half of the pilots' modes, and the errors from the weakest quarter.
     """
     beyond_paths = posterior.mean.energy - posterior.fit.model.channel.energy
     if search.plan.uneven or beyond_paths < posterior.mean.energy / 2:

@@ -1,4 +1,4 @@
-"""From a measurement to the moves that suit it. Moves read what they need of the problem from the plan."""
+"""The selection of the moves that suit a measurement, and the properties of the problem that they need."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -50,13 +50,13 @@ from .tuning import TUNING
 def observations_of(measurement: Measurement, thorough: bool = False) -> Observations:
     rounding = 1e-13 if measurement.y.dtype.char in "fF" else 1e-15
     y, elements = measurement.observations, measurement.aperture.elements
-    # One row without named subarrays hides its shadows and its scattering, so a spectrum will be tried in any case.
+    # A single row of data without given subarrays reveals scattering poorly, so a spectrum will always be tried.
     thorough |= measurement.subarrays is None and y.size == y.shape[2] and y.size * elements <= TUNING.small_pilots
     return Observations(y, measurement.sensing, measurement.noise_variance, rounding, thorough)
 
 
 class Plan:
-    """What a `Search` needs to know of the problem, and for each of its stages the moves in the order of trial."""
+    """The properties of the problem that a `Search` needs, and the moves of each stage in the order they are tried."""
 
     def __init__(
         self,
@@ -74,23 +74,23 @@ class Plan:
         self.looks = Looks(measurement, data)
         self.scanner = self.looks.scanner
         self.coverage = Coverage(data.modes, measurement)
-        self.named = named = labels is not None  # whether the user says where edges lie
+        self.named = named = labels is not None  # whether `subarrays` is given
         straight, grid = not (aperture.planar or aperture.curved), self.scanner.grid
         line = straight and aperture.in_order and aperture.elements >= tuning.zoom_elements
         self.cells = cells_of(aperture, labels, tuning.named_edge_nats) if line else None
-        # With few or uneven pilots, shortcuts that average over them often mislead.
+        # With few or uneven pilots, approximations that average over the pilots are unreliable.
         self.uneven = self.coverage.uneven
         data.averages_out = self.coverage.averages_out(data)
         self.scarce = scarce = self.uneven or data.pilots * data.subcarriers <= tuning.scarce_pilots[data.rank > 0]
-        # Whether a misfit more likely comes from wrong edges than from gradual shadows, and whether a fit may hide it.
+        # Whether a misfit is more likely due to wrong edges than to gradual shadows.
         self.expects_edges = named or scarce or 0 < data.rank < tuning.rich_rank
         many_subcarriers = data.subcarriers > tuning.many_subcarriers
         self.hides_shadows = small and not (named or data.rank or many_subcarriers)
         self.smooths_band = len(set(self.bare.band.offsets_hz.tolist())) >= tuning.smooth_subcarriers
-        # Restarts deserve least where a closer look has guarded the first steps.
+        # Restarts get the smallest budget where a `Zoom` has already checked the first paths.
         guarded = 0.05 if not self.expects_edges else 0.1 if line and not wideband else 1.5
         lobed = not aperture.uniform and bool(len(grating_lobes(aperture).shifts))
-        # There a lobe of a near wave's piece can pass for a far path, so nothing would call for a nearer look.
+        # A grating lobe of part of a near wave can resemble a far path, so nothing else would trigger window scans.
         self.looks.found_near |= lobed and self.looks.reach_nearer and not self.looks.hinted
         self.effort = effort * (5 if scarce else 1 if named or lobed else guarded)
 
@@ -183,34 +183,34 @@ class Plan:
 
     @cached_property
     def thorough_data(self) -> Observations:
-        """The observations with all that a diffuse channel needs."""
+        """The observations with the exact modes and joint directions that a diffuse channel needs."""
         return self.data if self.data.thorough else observations_of(self._measurement, thorough=True)
 
 
 def _tapers_if_needed(fit: Fit, search: Search, hops: int) -> Iterable[tuple[Fit, float]]:
-    """Where tapers cost more than the search itself, a mere hint of a shadow is not enough."""
+    """`fit_tapers`, but only for a misfit or many paths: at this size tapers cost more than the search itself."""
     many = len(fit.model.user_paths) > search.tuning.clean_paths
     return fit_tapers(fit, search, hops) if many or search.misfits(fit) else ()
 
 
 def bare_model(measurement: Measurement) -> ChannelModel:
-    """No user path, and one BS path."""
+    """The initial model, with no user path and one BS path."""
     aperture, bs_aperture, cascade = measurement.aperture, measurement.bs_aperture, measurement.link == "ris"
     own_band = Band(measurement.carrier_hz, measurement.frequencies_hz - measurement.carrier_hz)
     flat_m = TUNING.flat_range * aperture.diameter_m**2 / aperture.wavelength_m
     curvature, direction = min(measurement.nearest_range_m, flat_m) ** 2 / 4, 2.0 * (cascade and not aperture.curved)
-    # No source makes a wave converge, but on a cascade only the sum of two curvatures shows.
+    # A real source has no negative curvature, but on a cascade only the sum of the hops' curvatures is identifiable.
     precisions = np.array([[0, 0, each * curvature, direction, direction, 0] for each in (1, 201)])
     free = np.array(
         [[aperture.elements > 1, aperture.planar, False, False, False, own_band.width_hz > 0, True, True]] * 3
     )
     free[0, 2], free[2] = aperture.elements > 2, [bs_aperture.elements > 1, bs_aperture.planar, *[False] * 6]
     first, held = np.zeros((1, 6)), np.zeros((1, 8), bool)
-    if cascade and aperture.curved:  # bearings hold the tilts toward the front, and so show at any range
+    if cascade and aperture.curved:  # the bearings set the depth tilts, so they matter at any range
         free[:2, BEARINGS] = held[0, BEARINGS] = free[0, ANGLES]
         first[0, BEARING] = TUNING.first_bearing
     user_paths = PathSpace(aperture, own_band, free[0], precisions, not cascade).paths(np.zeros((0, 6)))
-    # An array's one departure equals 1, which on a curved aperture no wave does.
+    # An array's only departure must equal 1, which no wave does on a curved aperture.
     onward = Aperture(aperture.elements, aperture.carrier_hz) if aperture.curved and not cascade else aperture
     departure = PathSpace(onward, own_band, free[1], precisions[[0, 0]]).paths(first)
     at_bs = precisions[[0, 0]] * np.where(bs_aperture.curved, [1, 1, 1, 0, 0, 1], 1)

@@ -1,4 +1,4 @@
-"""Errors of the elements are white, as noise and scattering can be. What marks them is their form."""
+"""Detection of element errors, by the properties that distinguish them from white noise and scattering."""
 
 from collections.abc import Iterator
 
@@ -14,10 +14,10 @@ from .regions import with_regions
 
 
 def learn_element_gains(fit: Fit, search: Search, best: Fit) -> Iterator[ElementGains]:
-    """Where what hard edges leave has the form of such errors, and they are likelier than the `best` fit without."""
+    """Yield element gains if the hard-edged fit's residual indicates them and they improve on the `best` fit."""
     start = without_patches(fit, search)
     if has_element_errors(start, search):
-        # Tapers take up errors of the elements as well as shadows, so they are only the second choice.
+        # Tapers absorb element errors as well as shadows, so the tapered fit is only the second starting point.
         found = [_with_paths_refitted(start, search)]
         found += [with_element_gains(best)] if best.model.tapered and has_element_errors(best, search) else []
         gains = max(filter(None, found), key=lambda each: search.advantage(each.fit, best), default=None)
@@ -26,7 +26,7 @@ def learn_element_gains(fit: Fit, search: Search, best: Fit) -> Iterator[Element
 
 
 def _with_paths_refitted(fit: Fit, search: Search) -> ElementGains | None:
-    """Dead elements bend the paths, so those are fitted once more without them."""
+    """The element gains, after refitting the paths without any dead elements, which bias them."""
     if not (gains := with_element_gains(fit)) or gains.dead.max() < search.tuning.surely_dead:
         return gains
     lit = (departures := fit.model.departures).visibility
@@ -36,7 +36,7 @@ def _with_paths_refitted(fit: Fit, search: Search) -> ElementGains | None:
 
 
 def without_patches(fit: Fit, search: Search) -> Fit:
-    """Narrow regions and gaps stand in for single elements, and weak paths for chance patterns in their errors."""
+    """The fit without narrow regions, narrow gaps and weak paths, all of which may be fitting element errors."""
     model, paths = fit.model, fit.model.user_paths
     lit = _wide_parts(paths, search.tuning.patch_width) if paths.shape_nats.any() else paths.visibility
     changed, dropped = (lit != paths.visibility).any(axis=1), ~lit.any(axis=1)
@@ -57,7 +57,7 @@ def _wide_parts(paths: PathSet, least_share: float) -> Array:
 
 
 def _chance_matches(fit: Fit, search: Search) -> Array:
-    """The user's paths that would not pay if the weaker ones and the residual were one white row over the elements."""
+    """Flags of the user paths that are insignificant if weaker paths and the residual are white over the elements."""
     data, powers = fit.data, fit.model.user_paths.powers
     left = fit.residual.energies[: max(data.rank, 1)].sum() / LowRank(fit.model.beams, fit.received).energy
     weaker = (powers[:, None] > powers) @ powers + left * powers.sum()
@@ -65,7 +65,7 @@ def _chance_matches(fit: Fit, search: Search) -> Array:
 
 
 def patches_element_errors(fit: Fit, search: Search) -> bool:
-    """Whether what a fit leaves or patches is plainly such errors, which no restart would mend."""
+    """Whether the fit's residual or its patches are clearly element errors, which no restart would remove."""
     if search.plan.scarce or not len(fit.model.user_paths):
         return False
     if len(fit.model) <= search.tuning.few_paths and not search.misfits(fit):
@@ -74,9 +74,10 @@ def patches_element_errors(fit: Fit, search: Search) -> bool:
 
 
 def has_element_errors(fit: Fit, search: Search, least_whiteness: float = 0.0) -> bool:
-    """Whether the residual lies along the paths' phase, grows with their amplitude, or cancels some elements.
+    """Whether the residual is in quadrature with the paths, grows with their amplitude, or cancels some elements.
 
-    Over a band it may also be the same share of the paths on every subcarrier, and yet differ between neighbours.
+    On a wideband measurement it also tests for relative errors that are common to the subcarriers but uncorrelated
+    between neighbouring elements.
     """
     (field, sensing_gain), incident, tuning = fit.matched_field, fit.model.incident, search.tuning
     strengths = np.einsum("fn,fn->n", powers := power(incident), sensing_gain)
