@@ -67,7 +67,7 @@ class _Collector:
             for part in getattr(value, "__dict__", {}).values():  # such as the user's solver in a built-in method
                 if callable(part) or hasattr(part, "__dataclass_fields__"):
                     self._add_object(part)
-        elif value.__module__ in sys.modules.keys() - {"__main__"} and "<" not in value.__qualname__:
+        elif _is_importable(value):
             self._add_module(value.__module__, value.__qualname__.partition(".")[0])
         elif isinstance(value, type):
             for member in (*value.__bases__, *vars(value).values()):
@@ -129,6 +129,12 @@ class _Collector:
                 if spec and spec.origin and (top in self._packages or not _is_installed(spec.origin)):
                     return Path(spec.origin) if Path(spec.origin).is_file() else None
         return None
+
+
+def _is_importable(value: FunctionType | type) -> bool:
+    """Whether it is defined at the top of a module, and not in a script, a notebook or another function."""
+    module = sys.modules.get(value.__module__)
+    return value.__module__ != "__main__" and bool(getattr(module, "__spec__", None)) and "<" not in value.__qualname__
 
 
 def _is_installed(file: str | None) -> bool:

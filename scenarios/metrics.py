@@ -1,4 +1,4 @@
-"""How good an estimate is: against the truth where there is one, and against unseen pilots where there is none."""
+"""The quality of an estimate: against the true channel if it is known, and otherwise against held-out pilots."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,10 +35,10 @@ def beamforming_gain(
     true_direct_path: Array | None = None,
     true_states: Array | None = None,
 ) -> float:
-    """The power received with what `configure` makes of `channel`, as a share of that with what it makes of `truth`.
+    """The power received on `truth` after `configure` on `channel`, divided by that after `configure` on `truth`.
 
     A surface keeps the measurement's `phase_bits` and `ris_states`, and its codes act as `true_states` where those
-    are given. `configure` finds a local optimum, so the share can pass 1 slightly.
+    are given. `configure` finds a local optimum, so the ratio can exceed 1 slightly.
     """
     if not channel.any() and direct_path is None:
         return 0.0
@@ -92,7 +92,7 @@ def separations(measurement: Measurement, true_paths: Sequence[Path], paths: Seq
 
 
 def path_energy(path: Path) -> float:
-    """What a path brings to one BS antenna on one subcarrier, over all elements."""
+    """A path's energy on one BS antenna and one subcarrier, summed over the elements."""
     return abs(path.gain) ** 2 * float(np.sum(np.square(path.visibility, dtype=float)))
 
 
@@ -110,13 +110,14 @@ def residual(measurement: Measurement, result: Estimate) -> Array:
 
 @dataclass(frozen=True)
 class Holdout:
-    """How well a method predicts pilots that it was not shown. All are shares of the power that passed the aperture.
+    """How well a method predicts held-out pilots. All values are shares of the received power without a direct path.
 
     Attributes:
-        prediction_error: Noise included, so no method gets below `noise_share`. Near 1 or above, nothing was learned.
+        prediction_error: It includes the noise, so it cannot fall below `noise_share`. Near 1, nothing was learned.
         noise_share: From the given noise variance, or else the method's own; NaN where there is neither.
-        least_noise_share: The given noise, or else what spare pilots, spare BS directions and the pilots' singular
-            values show to be noise. A method's own figure is no yardstick, since it holds whatever the method missed.
+        least_noise_share: The given noise, or else the noise that is evident from redundant pilots, from BS directions
+            without signal, and from the pilots' singular values. A method's own noise estimate is not used here,
+            because it includes any part of the channel that the method missed.
     """
 
     prediction_error: float
@@ -128,8 +129,8 @@ def holdout(measurement: Measurement, method: Method = "gridless", *, folds: int
     """Cross-validate any method: each of `folds` runs predicts a random part of the pilots from the others.
 
     Pilots that share their noise are left out together. A run sees fewer pilots than a full estimate does, so the
-    figure is on the pessimistic side. No run can know the phase of a pilot that it was not shown. So where the method
-    finds drift, that of one more run on all pilots is taken out first.
+    figure is pessimistic. No run can know the phase drift of a held-out pilot. If the method finds drift, it is
+    therefore estimated in one more run on all pilots, and removed first.
     """
     slots = np.arange(measurement.pilots.shape[1]) // measurement.pilots_per_slot
     if not 2 <= folds <= slots[-1] + 1:

@@ -18,8 +18,8 @@ class Group(Settings):
     Attributes:
         users: They share the hop to the base station and the elements' gains.
         user_antennas: On a line, half a wavelength apart. Each path leaves the user in a direction of its own.
-        slots: Measurements `slot_s` seconds apart, while the user moves on a line at `speed_m_s`. That turns each
-            path's phase at its own Doppler frequency. Directions, ranges and visible regions stay.
+        slots: Measurements `slot_s` seconds apart, while the user moves on a line at `speed_m_s`. That rotates each
+            path's phase at its own Doppler frequency. Directions, ranges and visibility regions do not change.
     """
 
     users: PositiveInt = 1
@@ -33,7 +33,7 @@ class Group(Settings):
         if len(several := [name for name in _COUNTS if getattr(self, name) > 1]) > 1:
             raise ValueError(f"{several[0]} and {several[1]} are both above 1; a trial has several of one kind only")
         if self.speed_m_s and "slots" not in self.model_fields_set:
-            raise ValueError("speed_m_s shows only from one slot to the next; give slots too")
+            raise ValueError("speed_m_s has an effect only from one slot to the next; give slots too")
         return self
 
     @property

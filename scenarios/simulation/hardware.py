@@ -1,4 +1,4 @@
-"""What real hardware does to a simulated link: drift over the pilots, uneven elements, and real states."""
+"""Hardware impairments of a simulated link: phase drift, element errors, and non-ideal RIS states."""
 
 from typing import Annotated, TypeAlias
 
@@ -19,12 +19,12 @@ class Hardware(Settings):
 
     Attributes:
         phase_walk_deg: The standard deviation of the phase's step from one pilot to the next.
-        carrier_offset_deg: How far the phase turns, at a steady rate, from the first pilot to the last.
+        carrier_offset_deg: The total phase rotation, at a constant rate, from the first pilot to the last.
         element_phase_error_deg, element_gain_error_db: The standard deviations of each element's own normal errors.
         dead_share: The share of the elements that give no signal.
-        state_loss_db, state_phase_error_deg: With `phase_bits` on a cascade, how much weaker the last code is than the
-            first, and how far its phase is from the ideal one. The codes between have their share of both.
-        state_dispersion_deg: How far that phase error moves from the lowest subcarrier to the highest.
+        state_loss_db, state_phase_error_deg: With `phase_bits` on a cascade, the loss and the phase error of the last
+            code. Both grow linearly from zero at the first code.
+        state_dispersion_deg: The change of that phase error from the lowest subcarrier to the highest.
         known_states: Whether estimators are told those states, as `ris_states`.
     """
 

@@ -60,7 +60,7 @@ def own_pilots(source: PilotSource, rng: Generator, elements: int, count: int | 
     elif isinstance(source, str) and ":" not in source:
         raise ValueError(f"{name} names no pilots; give FILE.npz, FILE.mat, FILE:VARIABLE or module:function")
     else:
-        function: Any = imported(source) if isinstance(source, str) else source
+        function: Any = imported(source, [Path.cwd()]) if isinstance(source, str) else source
         try:
             values = function(rng, elements, count)
         except Exception as error:

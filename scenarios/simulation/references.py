@@ -1,4 +1,4 @@
-"""The two references that are told the truth: Oracle LS and the Cramér-Rao bound."""
+"""The references that know the true paths: Oracle LS and the Cramér-Rao bounds."""
 
 from collections.abc import Sequence
 from typing import get_args
@@ -18,7 +18,7 @@ UNRESOLVED = "a few true paths, and the rays of a clustered channel are too many
 
 
 def oracle_ls(trial: Trial) -> Estimate:
-    """Least squares on the gains alone, given every path's position, delay and visible region, and any impairments.
+    """Least squares on the gains alone, given every path's position, delay and visibility region, and any impairments.
 
     As in the TS-JBE paper, each pair of a user path and a BS path has a gain of its own.
     """
@@ -35,7 +35,7 @@ def cramer_rao_bound(trial: Trial | Sequence[Trial], relation: Relation | None =
 
     It is tr(J F⁺ Jᴴ)/‖h‖², where J is the channel's derivative by every path's gain, direction, range and delay, and
     F = 2 Re(JᴴAᴴA J)/σ² is the Fisher information under the pilots A. A direct path is an unknown constant on each
-    antenna and subcarrier. The bound is infinite where the pilots miss a change in the channel.
+    antenna and subcarrier. The bound is infinite if the pilots cannot identify the channel.
 
     For the trials of `draw_group` and their scenario's `relation`, it bounds the mean NMSE of a joint estimate. Several
     "users" share the paths to the base station. The antennas of the "same-user" share all but the user paths' gains.
@@ -141,7 +141,7 @@ def _through_elements(trial: Trial, rows: Array) -> Array:
 
 
 def _seen(trial: Trial, rows: Array) -> Array:
-    """What the pilots show of these rows, less what a direct path could explain."""
+    """These rows as observed through the pilots, without the part that a direct path could explain."""
     seen = trial.calibrated.observe(rows)
     return seen if trial.direct_path is None else seen - seen.mean(axis=-1, keepdims=True)
 

@@ -14,9 +14,9 @@ from fresnelops.operators.arrays import Array
 def markov_regions(
     rng: Generator, aperture: Aperture, paths: int, visible: float, subarrays: int | tuple[int, int], switching: float
 ) -> Array:
-    """Whole subarrays, lit by a chain with p₀₁ = switching · visible and p₁₀ = switching · (1 − visible).
+    """Whole subarrays, made visible by a Markov chain with p₀₁ = switching · visible and p₁₀ = switching · (1 − visible).
 
-    Tiles of a plane are lit where both a chain down the rows and a chain along the columns are. A chain that lights
+    A tile of a plane is visible if it is in both a row chain and a column chain. A chain that selects
     nothing is drawn again.
     """
     counts = [count for count in np.atleast_1d(subarrays) if count > 1] or [1]
@@ -43,7 +43,7 @@ def interval_regions(rng: Generator, aperture: Aperture, paths: int, visible: fl
 
 
 def corner_region(aperture: Aperture, corner: Array, roll_off: float) -> Array:
-    """One path's amplitudes, where it lights a rectangle in a corner and its power beyond is exp(−roll_off · d/D).
+    """One path's amplitudes, if it is visible in a corner rectangle, and its power outside is exp(−roll_off · d/D).
 
     `corner` is the rectangle's share of the width and of the height, negative where it starts from the last element.
     d is the distance from the rectangle, and D that of the farthest element.
@@ -63,7 +63,7 @@ def random_corners(rng: Generator, aperture: Aperture, visible: Array) -> Array:
 
 def _drawn(paths: int, region: Callable[[], Array]) -> Array:
     """A region that lies in a gap of the layout is drawn again."""
-    return np.array(list(islice((lit for _ in repeat(None) if (lit := region()).max() > 0.5), paths)))
+    return np.array(list(islice((seen for _ in repeat(None) if (seen := region()).max() > 0.5), paths)))
 
 
 def _crossed(profiles: list[Array]) -> Array:
@@ -72,12 +72,12 @@ def _crossed(profiles: list[Array]) -> Array:
 
 def _chain(rng: Generator, length: int, visible: float, switching: float) -> Array:
     while True:
-        lit, chance = np.zeros(length), visible
+        seen, chance = np.zeros(length), visible
         for step, draw in enumerate(rng.random(length)):
-            lit[step] = draw < chance
-            chance = 1 - switching * (1 - visible) if lit[step] else switching * visible
-        if lit.any():
-            return lit
+            seen[step] = draw < chance
+            chance = 1 - switching * (1 - visible) if seen[step] else switching * visible
+        if seen.any():
+            return seen
 
 
 def _interval(rng: Generator, side: int, visible: float, fade: float) -> Array:

@@ -14,7 +14,10 @@ BUILT_IN_METRICS = {"rate": "rate_true", "position_error": "position_bound"}
 """Each with the column of its reference value."""
 
 TEXT_COLUMNS = ("method", "error", "metrics", "metric_error", "nmse_by_iteration")
-_SUMMARY = ("trials", "failures", "nmse_db", "low_db", "high_db", "median_db", "first_error", "convergence")
+_SUMMARY = (
+    *("trials", "failures", "nmse_db", "low_db", "high_db", "median_db"),
+    *("metric_failures", "first_metric_error", "first_error", "convergence"),
+)
 RESERVED = (*TEXT_COLUMNS, *FIGURES, *BUILT_IN_METRICS, *BUILT_IN_METRICS.values(), "trial", "format_version")
 
 

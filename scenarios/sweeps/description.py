@@ -72,7 +72,7 @@ class Entry(Settings):
 
     @property
     def together(self) -> bool:
-        """Whether it uses what the measurements of a trial have in common."""
+        """Whether it estimates the measurements of a trial jointly."""
         return self.use in ("gridless", "crb") and not self.alone
 
 

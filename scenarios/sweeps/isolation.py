@@ -10,11 +10,11 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from threading import Event, Thread, Timer
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import psutil
 from threadpoolctl import threadpool_limits
@@ -32,6 +32,17 @@ _THREAD_VARIABLES = (
     *("VECLIB_MAXIMUM_THREADS", "NUMBA_NUM_THREADS"),
 )
 _KILLED_FROM_OUTSIDE = (-9, -15)
+
+
+class TransferError(ValueError):
+    """The user's objects cannot be rebuilt in a worker process."""
+
+    @classmethod
+    def caused_by(cls, error: Exception) -> "TransferError":
+        return cls(
+            f"a method or metric cannot be sent to a worker process ({type(error).__name__}: {error}); "
+            "put it in a module that every worker can import, and name it as module:object"
+        )
 
 
 @dataclass(frozen=True)
@@ -162,10 +173,6 @@ def serve(descriptor: int, parent: int) -> None:
     if hasattr(os, "register_at_fork"):  # a process that a method forks must not keep the pipe open after a crash
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, descriptor))
 
-    def answer(value: Any) -> None:
-        pickle.dump(value, answers)
-        answers.flush()
-
     while requests.peek(1):
         setup, task = pickle.load(requests)
         if setup:
@@ -174,16 +181,17 @@ def serve(descriptor: int, parent: int) -> None:
             try:
                 jobs = pickle.loads(pickled)
             except Exception as error:
-                cause = f"{type(error).__name__}: {error}"
-                answer(
-                    ValueError(f"a worker cannot load the sweep ({cause}); install its modules there, or use jobs=0")
-                )
+                pickle.dump(TransferError.caused_by(error), answers)
+                answers.flush()
                 return
         for step in task.job(jobs).steps():
-            answer(step)
+            pickle.dump(step, answers)
+            if isinstance(step, Stage):  # a row goes out with the next stage, which spares the parent a wake-up
+                answers.flush()
+        answers.flush()
 
 
-def _within(limit_s: float | None, expire: Any, stream: Any) -> Any:
+def _within(limit_s: float | None, expire: Callable[[], None], stream: IO[bytes]) -> Any:
     """The next answer. `expire` is called if it takes longer than the limit."""
     if limit_s is None:
         return pickle.load(stream)

@@ -17,7 +17,7 @@ from ..files.writing import StrPath
 from ..fingerprints import fingerprint
 from .description import Sweep, load_sweep
 from .folder import opened, row_key
-from .isolation import Run, Task
+from .isolation import Run, Task, TransferError
 from .jobs import Job
 from .scores import Row
 from .summary import load_results
@@ -43,6 +43,8 @@ def run_sweep(
     With `jobs=0` trials run in this process, where a debugger can reach them and a crash ends the sweep.
     """
     sweep = sweep if isinstance(sweep, Sweep) else load_sweep(sweep)
+    if sweep.time_limit_s and not (jobs or scheduler):
+        raise ValueError("time_limit_s needs a worker process that can be stopped, and jobs is 0; use 1 or more")
     points, folders = sweep.points(), (sweep.folder, Path.cwd())
     shared = (tuple(sweep.methods), sweep.convergence, folders, tuple(sweep.metrics))
     point_jobs = [Job(sweep.scenario_at(point), sweep.seed, 0, *shared) for point in points]
@@ -50,9 +52,10 @@ def run_sweep(
     with threadpool_limits(1):  # as in the workers, so that every digit is the same
         for index, trials in enumerate(usable):
             Task(index, min(trials), tuple(range(len(sweep.methods)))).job(point_jobs).check()
-        run = _for_workers(sweep, point_jobs, jobs, scheduler)
         total = sum(map(len, usable))
         skipped = sweep.trials * len(points) - total
+        if skipped:
+            _log.warning(f"Skipping {skipped} of {total + skipped} trials, because their channel is all zeros.")
         with opened(Path(folder), sweep, retry_failed=retry_failed, skipped=skipped) as (done, add):
 
             def blank_row(point: int, trial: int, method: int) -> Row:
@@ -66,18 +69,23 @@ def run_sweep(
                         tasks.append(Task(point, trial, missing))
             columns = (*Progress.get_default_columns(), MofNCompleteColumn())
             bar = Progress(*columns, console=Console(stderr=True), disable=not progress, refresh_per_second=2)
-            with bar, closing(_started(run, point_jobs, tasks, jobs, scheduler)) as finished:
+            with bar, closing(_finished(sweep, point_jobs, tasks, jobs, scheduler)) as finished:
                 counter = bar.add_task("Trials", total=total, completed=total - len(tasks))
-                for task, scores in finished:
+                for task, scores in _warning_once(finished):
                     pairs = zip(task.methods, scores, strict=True)
                     add([blank_row(task.point, task.trial, method) | own for method, own in pairs])
                     bar.advance(counter)
-    results = load_results(folder)
-    if skipped:
-        _log.warning(f"Skipped {skipped} of {total + skipped} trials, because their channel is all zeros.")
-    if causes := [cause for cause in results.get("metric_error", ()) if isinstance(cause, str) and cause]:
-        _log.warning(f"A metric failed in {len(causes)} rows, where its cell is empty. First: {causes[0]}")
-    return results
+    return load_results(folder)
+
+
+def _warning_once(finished: Finished) -> Finished:
+    """Report the first failure of a metric at once, since a mistake in it would otherwise show only at the end."""
+    for task, scores in finished:
+        yield task, scores
+        if causes := [row["metric_error"] for row in scores if "metric_error" in row]:
+            _log.warning(f"A metric failed on trial {task.trial}, so its cell stays empty. {causes[0]}")
+            break
+    yield from finished
 
 
 def _usable_trials(job: Job, count: int) -> set[int]:
@@ -86,28 +94,29 @@ def _usable_trials(job: Job, count: int) -> set[int]:
     raise ValueError(f"the channel is all zeros in each of the {count} trials; raise trials, or check the file")
 
 
-def _for_workers(sweep: Sweep, point_jobs: list[Job], jobs: int, scheduler: str | None) -> Run | None:
-    """The sweep as workers receive it, or None if it runs in this process."""
+def _finished(sweep: Sweep, point_jobs: list[Job], tasks: Sequence[Task], jobs: int, scheduler: str | None) -> Finished:
     if not (jobs or scheduler):
-        if sweep.time_limit_s:
-            raise ValueError("time_limit_s needs a worker process that can be stopped, and jobs is 0; use 1 or more")
-        return None
+        yield from run_here(point_jobs, tasks)
+        return
+    remaining = dict.fromkeys(tasks)
+    try:
+        run = _for_workers(sweep, point_jobs)
+        with closing(run_on_cluster(run, tasks, scheduler) if scheduler else run_locally(run, tasks, jobs)) as finished:
+            for task, scores in finished:
+                del remaining[task]
+                yield task, scores
+    except TransferError as error:
+        if jobs != 1 or scheduler or sweep.time_limit_s:
+            raise
+        _log.warning(f"The sweep runs in this process, where a crash would end it, because {error}.")
+        yield from run_here(point_jobs, list(remaining))
+
+
+def _for_workers(sweep: Sweep, point_jobs: list[Job]) -> Run:
     try:
         pickled = pickle.dumps(wrap_non_picklable_objects(point_jobs, keep_wrapper=False))  # closures too
     except Exception as error:  # pickling runs the user's code
-        problem = f"a method or metric cannot be sent to a worker process ({type(error).__name__}: {error})"
-        if jobs != 1 or scheduler or sweep.time_limit_s:
-            raise ValueError(f"{problem}; put it in a module and name it as module:object") from error
-        _log.warning(f"The sweep runs in this process, where a crash would end it, because {problem}.")
-        return None
+        raise TransferError.caused_by(error) from error
     code = [sweep.metrics, *([entry.use, entry.options] for entry in sweep.methods)]
     code += [[type(job.scenario), job.scenario.pilots_from] for job in point_jobs]
     return Run(uuid4().hex, pickled, bool(fingerprint(code, point_jobs[0].folders)), sweep.time_limit_s)
-
-
-def _started(
-    run: Run | None, point_jobs: Sequence[Job], tasks: Sequence[Task], jobs: int, scheduler: str | None
-) -> Finished:
-    if run is None:
-        return run_here(point_jobs, tasks)
-    return run_on_cluster(run, tasks, scheduler) if scheduler else run_locally(run, tasks, jobs)

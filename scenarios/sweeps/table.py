@@ -102,6 +102,7 @@ def _cut_short(line: list[str], columns: list[str], own_methods: Iterable[str]) 
 
 
 def _normalise(row: TextRow, points: Mapping[str, list[str]], decimal_commas: bool) -> None:
+    row |= {name: text.replace("\N{MINUS SIGN}", "-") for name, text in row.items() if name in points}
     if decimal_commas:
         row |= {name: with_decimal_point(text) for name, text in row.items() if name not in TEXT_COLUMNS}
     for name in points.keys() & row.keys():

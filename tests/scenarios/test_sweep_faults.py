@@ -101,7 +101,7 @@ def test_channels_of_zeros_are_skipped_and_counted(run, caplog):
     sweep = Sweep(scenario="file", trials=5, methods=["ls"], settings={"path": "h.npz", "link": "array", "pilots": 8})
     results = here(sweep)
     assert list(results["trial"]) == [1, 2, 4]
-    assert "Skipped 2 of 5 trials" in caplog.text
+    assert "Skipping 2 of 5 trials" in caplog.text
     assert json.loads(Path("out/sweep.json").read_text())["skipped_trials"] == 2
     with pytest.raises(ValueError, match="all zeros in each"):
         here(sweep.but(trials=1))
@@ -148,7 +148,7 @@ def test_an_edited_method_or_metric_is_computed_again_and_nothing_is_lost(write,
 
 def test_a_function_without_a_source_file_is_judged_by_its_code():
     def defined(text):
-        exec(text, names := {"__name__": "__main__"})
+        exec(text, names := {"__name__": "notebook"})
         return fingerprint(names["f"])
 
     text = "K = 1\ndef g(x): return x + K\ndef f(x): return 2 * g(x)"
