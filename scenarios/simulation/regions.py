@@ -14,7 +14,7 @@ from fresnelops.operators.arrays import Array
 def markov_regions(
     rng: Generator, aperture: Aperture, paths: int, visible: float, subarrays: int | tuple[int, int], switching: float
 ) -> Array:
-    """Whole subarrays, made visible by a Markov chain with p₀₁ = switching · visible and p₁₀ = switching · (1 − visible).
+    """Subarrays chosen by a Markov chain with p₀₁ = switching · visible and p₁₀ = switching · (1 − visible).
 
     A tile of a plane is visible if it is in both a row chain and a column chain. A chain that selects
     nothing is drawn again.
