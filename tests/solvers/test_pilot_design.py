@@ -117,6 +117,13 @@ def test_ill_conditioned_pilots_do_not_amplify_a_drift_that_is_too_fast_to_follo
     assert nmse(result.channel, trial.channel) < min(1.5, 2 * result.expected_nmse)
 
 
+def test_aimed_pilots_measure_an_amplitude_slope():
+    trial, rng = CASCADE.but(designed_pilots=24).draw(0), np.random.default_rng(0)
+    channel = trial.channel * np.linspace(0.96, 1.04, 64)
+    y = channel @ trial.measurement.ris_phases + np.sqrt(trial.noise_variance) * gaussian(rng, 8, 48)
+    assert nmse(estimate(replace(trial.measurement, y=y)).channel, channel) < 2 * cramer_rao_bound(trial)
+
+
 def test_every_direction_keeps_a_share_of_the_power():
     pilots = design_pilots(estimate(CASCADE.draw(3).measurement), 48)
     assert power(np.fft.fft(pilots, 256, axis=0)).mean(axis=1).min() > 0.05 * 64

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fresnelops.operators.arrays import power
+from fresnelops.operators.arrays import Array, power
 from fresnelops.operators.waves import CURVATURE
 
-from ....model import ChannelModel, Fit
+from ....model import SINGLE, ChannelModel, Fit
 from ..search import Proposal, Search
 
 
@@ -40,7 +40,7 @@ def _sloped(fit: Fit, search: Search) -> tuple[ChannelModel, float]:
     (field, sensing_gain), ramp = fit.matched_field, departures.visibility[departures.shape_nats.argmax()]
     strengths = np.einsum("fn,fn->n", power(model.incident), sensing_gain) / ramp**2
     centred = offsets - (offsets @ strengths / strengths.sum())[:, None]  # the gains absorb the mean
-    information = 2 * (centred * strengths) @ centred.T + np.eye(len(offsets)) / deviation**2
+    information = _information(fit, centred / ramp) + np.eye(len(offsets)) / deviation**2
     present = np.linalg.lstsq(offsets.T, ramp - 1)[0]
     gradient = 2 * centred @ (np.vecdot(model.incident.T, field.T).real / ramp) - present / deviation**2
     slopes = present + np.linalg.solve(information, gradient)
@@ -51,3 +51,15 @@ def _sloped(fit: Fit, search: Search) -> tuple[ChannelModel, float]:
     nats = (step := slopes - present) @ (gradient - information @ step / 2) - price
     prices, visibility = price * (np.arange(len(departures)) == 0), np.tile(1 + slopes @ offsets, (len(departures), 1))
     return model.but(departures=departures.but(visibility=visibility, shape_nats=prices)), float(nats)
+
+
+def _information(fit: Fit, shapes: Array) -> Array:
+    """The Fisher information of real factors on the channel with these shapes (count × N).
+
+    It goes through the pilots, because aimed ones measure a slope many times better than their mean gain suggests.
+    """
+    modes, rows = fit.data.modes, fit.model.channel.rows.astype(SINGLE)
+    seen = np.zeros((len(shapes), *fit.received.shape), complex)
+    for axis in np.flatnonzero(shapes.any(axis=1)):
+        seen[axis] = fit.whiten_pilots(modes.observe(rows * shapes[axis].astype(np.float32)))
+    return 2 * (seen.reshape(len(seen), -1).conj() @ (fit.beam_gram @ seen).reshape(len(seen), -1).T).real
