@@ -33,3 +33,8 @@ def test_the_tests_that_the_manual_names_exist():
     defined = {name for file in ROOT.glob("tests/*/*.py") for name in re.findall(r"def (test_\w+)", text_of(file))}
     assert named
     assert named <= defined
+
+
+def test_pages_use_no_fence_that_only_sphinx_renders():
+    directive = re.compile(r"^\s*(```+|:::+)\{", re.MULTILINE)
+    assert {page.name for page in PAGES if directive.search(text_of(page))} <= {"index.md", "api.md"}
