@@ -16,14 +16,14 @@ from .measure import table, write_into
 CASCADE = RisScenario(gains="equal-power")
 CASES = {
     "Cascade": CASCADE,
-    "Cascade, one bit": CASCADE.but(phase_bits=1),
+    "Cascade, one-bit phases": CASCADE.but(phase_bits=1),
     "Cascade with path loss": RisScenario(),
-    "Cascade, 8 × 16 over 4 subcarriers": CASCADE.but(
+    "Cascade, 8 × 16 elements, 4 subcarriers": CASCADE.but(
         elements=(8, 16), subarrays=(2, 2), subcarriers=4, range_m=(1, 2)
     ),
     "Array": ArrayScenario(),
-    "Array, one bit": ArrayScenario(phase_bits=1),
-    "Array, clustered": ClusteredArrayScenario(),
+    "Array, one-bit phases": ArrayScenario(phase_bits=1),
+    "Array, clustered channel": ClusteredArrayScenario(),
 }
 
 
@@ -45,5 +45,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=20)
     trials = parser.parse_args().trials
-    heads = ["Link", "Random", "Designed", "Expected", "Worst random", "Worst designed", "Within the bound"]
+    heads = [
+        "Link",
+        "Mean NMSE, random, dB",
+        "Mean NMSE, designed, dB",
+        "Mean `expected_nmse`, designed, dB",
+        "Worst NMSE, random, dB",
+        "Worst NMSE, designed, dB",
+        "Trials within `nmse_bound`",
+    ]
     write_into("designed-pilots.md", "designed_pilots", table(heads, (row(*case, trials) for case in CASES.items())))

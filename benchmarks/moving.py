@@ -1,4 +1,4 @@
-"""Users whose rays turn with their Dopplers, or get new gains: the tables of docs/tracking.md.
+"""Tracking of moving users, and snapshots with independent gains: the tables of docs/tracking.md.
 
 python -m benchmarks.moving
 """
@@ -28,7 +28,10 @@ def gaussian(rng: np.random.Generator, *shape: int) -> Array:
 
 @dataclass(kw_only=True)
 class MovingUser:
-    """Clusters of `rays` each. With `antennas`, three BS paths follow them. `doppler` is the most, in cycles a slot."""
+    """A user with `clusters` of `rays` each, and a maximum Doppler frequency of `doppler` cycles per slot.
+
+    With `antennas`, the link is a cascade with three BS paths.
+    """
 
     seed: int = 0
     shape: tuple[int, int] = (1, 128)
@@ -76,7 +79,7 @@ class MovingUser:
         return self.measured(self.gains)
 
     def snapshot(self) -> tuple[Measurement, Array]:
-        """The same with new gains."""
+        """A measurement with independent gains, and its channel."""
         return self.measured(gaussian(self.rng, len(self.gains)))
 
     def measured(self, gains: Array) -> tuple[Measurement, Array]:
@@ -92,15 +95,15 @@ class MovingUser:
 
 RICH = {"clusters": 5, "rays": 20}
 USERS: dict[str, dict[str, Any]] = {
-    "Three paths": {},
-    "Three paths, ten times as fast": {"doppler": 0.4},
-    "Three paths, 12 × 12": {"shape": (12, 12)},
-    "Three paths, cascade": {"antennas": 8},
-    "Five clusters": RICH,
-    "Five clusters, ten times as fast": RICH | {"doppler": 0.4},
-    "Five clusters, 12 × 12": RICH | {"shape": (12, 12)},
-    "Five clusters, 8 subcarriers": RICH | {"subcarriers": 8},
-    "Three clusters, cascade": {"rays": 20, "antennas": 8},
+    "Array, three paths": {},
+    "Array, three paths, 30 km/h": {"doppler": 0.4},
+    "12 × 12 array, three paths": {"shape": (12, 12)},
+    "Cascade, three paths": {"antennas": 8},
+    "Array, five clusters": RICH,
+    "Array, five clusters, 30 km/h": RICH | {"doppler": 0.4},
+    "12 × 12 array, five clusters": RICH | {"shape": (12, 12)},
+    "Array, five clusters, 8 subcarriers": RICH | {"subcarriers": 8},
+    "Cascade, three clusters": {"rays": 20, "antennas": 8},
 }
 
 
@@ -128,12 +131,22 @@ def tracked(users: int, slots: int = 20, scored: int = 4) -> str:
                     runs.append((*errors, alone_seconds, seconds))
         columns = np.transpose(runs)
         rows.append([name, *map(decibels, columns[:3]), *(f"{1e3 * each.mean():,.0f}" for each in columns[3:])])
-    return table(["User", "Alone", "Tracked", "Expected", "Alone, ms", "Tracked, ms"], rows)
+    return table(
+        [
+            "Link and channel",
+            "Single-slot NMSE, dB",
+            "Tracked NMSE, dB",
+            "Tracked `expected_nmse`, dB",
+            "Single-slot time, ms",
+            "Tracked time, ms",
+        ],
+        rows,
+    )
 
 
 def snapshots() -> str:
     rows = []
-    for name, count in product(("Three paths", "Three paths, cascade", "Five clusters"), (8, 80)):
+    for name, count in product(("Array, three paths", "Cascade, three paths", "Array, five clusters"), (8, 80)):
         user = MovingUser(pilots=48, **USERS[name])
         measurements, channels = zip(*(user.snapshot() for _ in range(count)), strict=True)
         results, seconds = timed(estimate_snapshots, measurements)
@@ -143,10 +156,20 @@ def snapshots() -> str:
         ]
         expected = decibels([result.expected_nmse for result in results])
         rows.append([name, str(count), *map(decibels, errors), expected, f"{1e3 * seconds / count:,.0f}"])
-    return table(["User", "Snapshots", "Alone", "Together", "Expected", "ms a snapshot"], rows)
+    return table(
+        [
+            "Link and channel",
+            "Snapshots",
+            "Separate NMSE, dB",
+            "Joint NMSE, dB",
+            "Joint `expected_nmse`, dB",
+            "Joint time per snapshot, ms",
+        ],
+        rows,
+    )
 
 
 if __name__ == "__main__":
-    estimate_snapshots([MovingUser(antennas=8).snapshot()[0]] * 2)  # so that no row pays for loading the kernels
+    estimate_snapshots([MovingUser(antennas=8).snapshot()[0]] * 2)  # so that no timing includes loading kernels
     write_into("tracking.md", "snapshots", snapshots())
     write_into("tracking.md", "tracked", tracked(users=2))

@@ -1,4 +1,4 @@
-"""Users alone and together: the table of docs/several-users.md.
+"""Separate and joint estimation of several users: the table of docs/several-users.md.
 
 python -m benchmarks.several_users [--trials N]
 """
@@ -65,13 +65,13 @@ if __name__ == "__main__":
             rows.append([*map(str, case[:2]), f"{case[2]}°", str(count), *levels, f"{seconds.mean():.2f}"])
     heads = [
         "Users",
-        "Pilots each",
-        "Element errors",
+        "Pilots per user",
+        "Element phase errors",
         "Trials",
-        "Alone",
-        "Together",
-        "Worst user",
-        "Expected",
-        "Seconds",
+        "Separate NMSE, dB",
+        "Joint NMSE, dB",
+        "Worst user's joint NMSE, dB",
+        "Joint `expected_nmse`, dB",
+        "Joint time per user, s",
     ]
     write_into("several-users.md", "several_users", table(heads, rows, text_columns=0))
