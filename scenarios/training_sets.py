@@ -13,8 +13,8 @@ from fresnelops.operators.memory import require_memory
 from fresnelops.solvers import Measurement
 from fresnelops.solvers.channel.progress import note
 
-from .files.problems import _FORMAT_VERSION, _variables
-from .files.writing import _MAT_VARIABLE_BYTES, write_variables
+from .files.problems import PROBLEM_FORMAT_VERSION, problem_variables
+from .files.writing import MAT_VARIABLE_LIMIT_BYTES, write_variables
 from .simulation.scenario import Scenario
 
 _SMALLER = "split the set over several files, with --trial and --trials"
@@ -68,7 +68,7 @@ def save_trials(path: Path, scenario: Scenario, seed: int, trials: range) -> Sav
             shared["phase_bits"] = 0
         for name, stack in stacks.items():
             stack[row] = draw.variables[name]
-    write_variables(path, shared | stacks, _FORMAT_VERSION)
+    write_variables(path, shared | stacks, PROBLEM_FORMAT_VERSION)
     return SavedTrials(first, rows, len(blocked), sum(stack.nbytes for stack in stacks.values()))
 
 
@@ -76,16 +76,18 @@ def _draws(scenario: Scenario, seed: int, trials: range, blocked: set[int]) -> I
     for done, number in enumerate(trials):
         note(f"trial {done + 1} of {len(trials)}")
         for trial in () if number in blocked else scenario.draw_group(seed, number):
-            yield _Draw(trial.measurement, _variables(trial.measurement) | {"truth": trial.channel, "trial": number})
+            yield _Draw(
+                trial.measurement, problem_variables(trial.measurement) | {"truth": trial.channel, "trial": number}
+            )
 
 
 def _require_room(path: Path, sizes: dict[str, int]) -> None:
     total, largest = sum(sizes.values()), max(sizes, key=sizes.__getitem__)
     is_mat = path.suffix.lower() == ".mat"
-    if is_mat and sizes[largest] >= _MAT_VARIABLE_BYTES:
+    if is_mat and sizes[largest] >= MAT_VARIABLE_LIMIT_BYTES:
         raise ValueError(
             f"{largest} would take {sizes[largest] / 1e9:,.1f} GB, and a variable of a MAT file holds at most "
-            f"{_MAT_VARIABLE_BYTES / 1e9:.1f} GB; write a .npz, or {_SMALLER}"
+            f"{MAT_VARIABLE_LIMIT_BYTES / 1e9:.1f} GB; write a .npz, or {_SMALLER}"
         )
     # SciPy copies each variable as it writes a MAT file.
     require_memory(total + is_mat * sizes[largest], "this set of trials", _SMALLER)

@@ -1,6 +1,6 @@
 """Problem files: a measurement's keyword arguments as variables, and optionally the true channel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from typing import Any
@@ -18,7 +18,8 @@ from .writing import StrPath, require_known_format, write_variables
 LINKS = {link.pilots_name: link for link in (RisMeasurement, ArrayMeasurement)}
 VARIABLES = (*dict.fromkeys(field.name for link in LINKS.values() for field in fields(link)), "digital", "truth")
 _ESSENTIAL = ("y", *LINKS, "carrier_hz")
-_FORMAT_VERSION = 2  # in version 1, whole numbers in ris_phases were coefficients unless phase_bits was given
+# In version 1, whole numbers in ris_phases were coefficients unless phase_bits was given.
+PROBLEM_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,20 +89,11 @@ def load_problems(
 
 def save_problem(path: StrPath, measurement: Measurement, truth: Array | None = None) -> None:
     """Write a measurement as a `.npz` or `.mat` problem file. Pilots that are an operator are written as a matrix."""
-    write_variables(path, _variables(measurement) | {"truth": truth}, _FORMAT_VERSION)
+    write_variables(path, problem_variables(measurement) | {"truth": truth}, PROBLEM_FORMAT_VERSION)
 
 
-def save_stacked(path: StrPath, measurements: Sequence[Measurement], truths: Sequence[Array]) -> None:
-    """Write measurements that differ only in their data, pilots and noise, stacked along the first axis."""
-    each = [_variables(measurement) for measurement in measurements]
-    own = [name for name in ("y", measurements[0].pilots_name, "noise_variance") if each[0][name] is not None]
-    stacked = {name: np.stack([variables[name] for variables in each]) for name in own}
-    if any(variables.get("phase_bits") == 0 for variables in each):
-        stacked["phase_bits"] = np.array(0)
-    write_variables(path, each[0] | stacked | {"truth": np.stack(truths)}, _FORMAT_VERSION)
-
-
-def _variables(measurement: Measurement) -> dict[str, Any]:
+def problem_variables(measurement: Measurement) -> dict[str, Any]:
+    """The variables that store a measurement in a problem file, by name. Those that it lacks are None."""
     variables = {field.name: getattr(measurement, field.name) for field in fields(measurement)}
     if variables[measurement.pilots_name] is None:
         variables["digital"] = True
@@ -117,7 +109,7 @@ def _format_version(file: VariableFile) -> float | None:
     if "format_version" not in file.names:
         return None
     version = float(numeric("format_version", file.load("format_version")).real.max())
-    require_known_format(version, file.path, _FORMAT_VERSION)
+    require_known_format(version, file.path, PROBLEM_FORMAT_VERSION)
     return version
 
 

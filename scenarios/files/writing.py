@@ -14,7 +14,7 @@ StrPath: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1
 ARRAY_SUFFIXES = (".npz", ".mat")
 PICTURE_SUFFIXES = (".png", ".pdf", ".svg")
-_MAT_VARIABLE_BYTES = 2**31
+MAT_VARIABLE_LIMIT_BYTES = 2**31
 
 
 def require_known_format(version: Any, source: object, latest: int = FORMAT_VERSION) -> None:
@@ -61,7 +61,7 @@ def write_variables(path: StrPath, variables: Mapping[str, Any], version: int = 
         from scipy.io import savemat
 
         for name, array in arrays.items():
-            if array.nbytes >= _MAT_VARIABLE_BYTES:
+            if array.nbytes >= MAT_VARIABLE_LIMIT_BYTES:
                 raise ValueError(f"{name} takes {array.nbytes / 1e9:.1f} GB, more than a MAT file holds; write a .npz")
         # MATLAB rounds whatever is computed from an integer, so counts go as doubles.
         doubled = {name: array.astype(float) for name, array in arrays.items() if array.dtype == np.int64}

@@ -1,6 +1,7 @@
 """Non-negative whole numbers in `ris_phases` are read as `phase_bits` says, and are refused without it."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from scipy.io import savemat
 
 from fresnelops.operators import as_operator
 from fresnelops.scenarios import RisScenario, holdout, load_problem, load_problems, save_problem
-from fresnelops.scenarios.files.problems import save_stacked
+from fresnelops.scenarios.training_sets import save_trials
 from fresnelops.solvers import RisMeasurement, estimate
 
 CODES = np.random.default_rng(0).integers(4, size=(8, 24))
@@ -84,7 +85,13 @@ def test_saved_coefficients_stay_coefficients(tmp_path, name):
     for measurement in (simulated, ris(SWITCHES, phase_bits=0), ris(as_operator(1.0 * SWITCHES))):
         save_problem(tmp_path / name, measurement)
         assert_pilots(load_problem(tmp_path / name).measurement, measurement.pilots.to_dense())
-    save_stacked(tmp_path / name, [ris(1j * SWITCHES), ris(SWITCHES, phase_bits=0)], [CHANNEL] * 2)
+    mixed = [
+        SimpleNamespace(measurement=each, channel=CHANNEL) for each in (ris(1j * SWITCHES), ris(SWITCHES, phase_bits=0))
+    ]
+    scenario = SimpleNamespace(
+        users=2, user_antennas=1, slots=1, blocked_trials=lambda _: (), draw_group=lambda *_: mixed
+    )
+    save_trials(tmp_path / name, scenario, 0, range(1))
     assert_pilots(load_problems(tmp_path / name, batch_axis=0)[1].measurement, SWITCHES)
 
 
