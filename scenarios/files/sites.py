@@ -1,4 +1,4 @@
-"""Site files: a learned site's fields as variables."""
+"""Site files, which store the fields of a `Site` as plain arrays."""
 
 import numpy as np
 
@@ -11,14 +11,14 @@ _FIELDS = ("hop", "hop_expected_nmse", "is_cascade", "positions_m", "bs_position
 
 
 def save_site(path: StrPath, site: Site) -> None:
-    """Write a `.npz` or `.mat` file. Its `hop` is BS antennas × elements × subcarriers, as channels are."""
+    """Write a site to a `.npz` or `.mat` file. As in a channel, the file's `hop` has the subcarriers last."""
     values = site.hop.transpose(1, 2, 0), site.expected_nmse, int(site.link == "ris")
     places = site.positions_m.T, site.bs_positions_m.T, site.frequencies_hz
     write_variables(path, dict(zip(_FIELDS, values + places, strict=True)))
 
 
 def load_site(path: StrPath) -> Site:
-    """Read what `save_site` wrote, for `estimate(measurement, prior=site)`."""
+    """Read a file that `save_site` wrote, for use in `estimate(measurement, prior=site)`."""
     file = VariableFile(path)
     if version := file.find("format_version"):
         require_known_format(file.load(version).item(), file.path)
@@ -35,4 +35,4 @@ def load_site(path: StrPath) -> Site:
             frequencies_hz=frequencies.ravel(),
         )
     except ValueError as cause:
-        raise ValueError(f"{file.path} is not a sound site: {cause}") from None
+        raise ValueError(f"{file.path} is not a valid site: {cause}") from None

@@ -1,4 +1,4 @@
-"""`estimate_jointly`: several measurements of one installation."""
+"""`estimate_jointly`: joint estimation of several users, or of several snapshots of one user."""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
@@ -24,7 +24,12 @@ _estimate = partial(estimate, progress=False)
 
 @dataclass(frozen=True, eq=False)
 class JointEstimate:
-    """One of the `estimates` for each measurement, in their order, and the `site` that several users share."""
+    """The result of `estimate_jointly`.
+
+    Attributes:
+        estimates: One estimate for each measurement, in the order given.
+        site: The hop that the users share, for use as a `prior`. It is None with `same_user`.
+    """
 
     estimates: list[Estimate]
     site: Site | None
@@ -33,14 +38,17 @@ class JointEstimate:
 def estimate_jointly(
     measurements: Iterable[Measurement], *, same_user: bool = False, progress: bool = True
 ) -> JointEstimate:
-    """Estimate the channels of several users of one installation: channel[k] = hop · field[k], with one hop for all.
+    """Estimate the channels of several users of one RIS or array jointly.
 
-    The measurements share their link, layout and subcarriers. Each has pilots, a pilot count and noise of its own.
-    A user who does not fit the hop keeps the estimate that `estimate` gives. Time and memory are linear in their
-    number: each costs about two estimates and up to ten short searches.
+    On each subcarrier, user k has the M × N channel G diag(uₖ). The hop G is the channel from the RIS to the base
+    station times the element gains, and is the same for all users. uₖ is the channel from user k to the RIS.
 
-    With `same_user`, they are snapshots or antennas of one user, which share their paths and have gains of their own.
-    There is then no `site`.
+    The measurements must have the same link, layout and subcarriers. Their pilots, pilot counts and noise may differ. A
+    user whose data do not fit G keeps the result of `estimate`. Time and memory are linear in the number of users: each
+    costs about two estimates and up to ten short searches.
+
+    With `same_user`, the measurements are snapshots or antennas of one user, which have the same paths with independent
+    gains. The result then has no `site`. `progress` is as in `estimate`.
     """
     measurements = _checked(measurements)
     with showing("estimate_jointly") if progress else nullcontext(), own_threads():
@@ -50,13 +58,13 @@ def estimate_jointly(
         for number, measurement in enumerate(measurements):
             note(f"user {number + 1} of {len(measurements)} alone")
             users.append(User(*reduced(_estimate, measurement)[:2]))
-        if not (heard := [user for user in users if user.energy]):
-            raise ValueError("every measurement is all zeros, so they show no site")
-        hop, error = learn_hop(heard, first_hops(heard))
+        if not (nonzero := [user for user in users if user.energy]):
+            raise ValueError("every measurement is all zeros, so no site can be estimated; check y")
+        hop, error = learn_hop(nonzero, first_hops(nonzero))
         site, estimates = Site.of(measurements[0], hop.cube, error), []
         hop = Hop(site.hop)
         for number, (measurement, user) in enumerate(zip(measurements, users, strict=True)):
-            note(f"user {number + 1} of {len(measurements)} behind the hop")
+            note(f"user {number + 1} of {len(measurements)} given the shared hop")
             own = _estimate(measurement, prior=site) if states_vary(measurement) else None
             estimates.append(own or user.estimate(hop, error, _estimate))
     return JointEstimate(estimates, site)

@@ -1,4 +1,4 @@
-"""What an estimator returns."""
+"""The types that an estimator returns: `Estimate`, and its `Path` and `Spectrum`."""
 
 from __future__ import annotations
 
@@ -17,25 +17,27 @@ from .measurement import Measurement
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Path:
-    """One propagation path, or on a cascade one pair of a user path and a base-station path.
+    """One propagation path. On a cascade it is one pair of a user path and a base station (BS) path.
 
-    Angles are direction cosines toward the source, positive toward the higher element numbers, or the higher
-    coordinates of `positions_m`. A cascade shows only the sums of its two hops' angles, curvatures and delays, and the
-    product of their gains; it has no `range_m`, `azimuth` or `elevation`. A field that the link does not have is None.
+    Angles are direction cosines toward the source. They are positive toward higher element numbers, or toward higher
+    coordinates of `positions_m`. A cascade reveals only the sums of its two hops' angles, curvatures and delays, and
+    the product of their gains. A field that does not apply to the link is None.
 
     Attributes:
-        angle: Along a line, or along the rows of a plane.
-        vertical_angle: Along the columns of a plane.
-        curvature: In 1/m; (1 − angle²)/range on a line.
-        gain: The complex amplitude where visibility is 1, with the phase of the aperture's centre and the carrier.
-        visibility: The relative amplitude on each element, from 0 to 1.
-        range_m: From the aperture's centre; infinite for a wave that is flat or bent the wrong way.
-        user_angle, user_vertical_angle: On a cascade with `bs_position_m`, the user's part of those sums. Paths that go
-            on along the line of sight have them, and with them `range_m`, `azimuth` and `elevation`.
-        bs_angle, bs_vertical_angle: At the base station of a cascade.
-        delay_s: Over a band, modulo the inverse of the subcarrier spacing.
-        standard_errors: By field name, from the methods that give them.
-        wavefront: The five numbers from which `operators.responses` makes the wave on the measurement's `aperture`.
+        angle: The direction cosine along a linear aperture, or along the rows of a planar one.
+        vertical_angle: The direction cosine along the columns of a planar aperture.
+        curvature: The wavefront's curvature in 1/m, which is (1 − angle²)/range on a linear aperture.
+        gain: The complex amplitude where `visibility` is 1. Its phase refers to the aperture's centre and the carrier.
+        visibility: The relative amplitude on each of the N elements, from 0 to 1.
+        range_m: The distance from the aperture's centre to the source; infinite if the curvature is not positive.
+        user_angle, user_vertical_angle: The direction cosines of the user alone. On a cascade, these two, `range_m`,
+            `azimuth` and `elevation` need `bs_position_m`, and are given only for paths that follow the line of sight
+            from the RIS to the BS.
+        bs_angle, bs_vertical_angle: The direction cosines at the BS of a cascade.
+        delay_s: The delay in a wideband measurement, modulo the inverse of the subcarrier spacing.
+        standard_errors: The standard error of each field by its name, if the method provides it.
+        wavefront: The five parameters from which `operators.responses` computes the path's steering vector on the
+            measurement's `aperture`.
     """
 
     angle: float
@@ -54,7 +56,7 @@ class Path:
 
     @property
     def azimuth(self) -> float | None:
-        """Radians from broadside, toward the higher column numbers."""
+        """The azimuth in radians from broadside, positive toward higher column numbers."""
         if self.range_m is None:
             return None
         across, up = self._toward_source
@@ -62,7 +64,7 @@ class Path:
 
     @property
     def elevation(self) -> float | None:
-        """Radians toward the higher row numbers of a plane."""
+        """The elevation in radians on a planar aperture, positive toward higher row numbers."""
         if self.range_m is None or self.vertical_angle is None:
             return None
         return asin(min(1.0, max(-1.0, self._toward_source[1])))
@@ -76,14 +78,15 @@ class Path:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spectrum:
-    """Scattered power over clusters, curvatures and directions. On a cascade these are sums, as in `Path`.
+    """The power spectrum of diffuse scattering. On a cascade, its angles and curvatures are sums, as in `Path`.
 
     Attributes:
-        power: Clusters × curvatures × vertical angles × angles: each cell's share of the channel's power.
-        angles, vertical_angles: Direction cosines, two cells to a beamwidth. A line has the one vertical angle 0.
-        curvatures: In 1/m.
-        delays_s, bs_angles, bs_vertical_angles: Of each cluster. They are NaN where the link has none, and for a
-            cluster that follows no single delay or direction.
+        power: Each cell's fraction of the channel's power, as clusters × curvatures × vertical angles × angles.
+        angles, vertical_angles: The direction cosines of the cells, two per beamwidth. A linear aperture has only the
+            vertical angle 0.
+        curvatures: The curvatures of the cells in 1/m.
+        delays_s, bs_angles, bs_vertical_angles: The delay and BS direction of each cluster. They are NaN if the link
+            has none, or if the cluster has no single delay or direction.
     """
 
     power: Array
@@ -97,7 +100,7 @@ class Spectrum:
 
 @dataclass(frozen=True, eq=False)
 class Sounding:
-    """What `design_pilots` must know of the measurement behind an estimate. It holds neither data nor pilots."""
+    """The aperture, frequencies and pilot count of a measurement, for `design_pilots`. It holds no data or pilots."""
 
     aperture: Aperture
     frequencies_hz: Array
@@ -110,31 +113,33 @@ class Sounding:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Estimate:
-    """A channel with what is known of it.
+    """An estimated channel, with its paths, predicted errors and any hardware impairments.
+
+    M, N and F count BS antennas, elements and subcarriers. The axis F is present only in a wideband measurement.
 
     Attributes:
-        channel: M × N (× F) on a cascade and N (× F) on an array.
-        paths: Strongest first; empty where the method has no notion of paths.
-        noise_variance: Given or inferred, per complex sample.
-        expected_nmse: The method's own prediction of ‖error‖²/‖channel‖², linear; NaN where it is unknown.
-        nmse_bound: What that error stays below about 95 times in 100, counting what the pilots cannot see and any
-            residual that may be channel rather than noise; NaN where it is unknown.
-        bound_parts: What the bound is made of: the error of the `"paths"`, what is `"unexplained"` by them, and what
-            is `"unseen"` by the pilots.
-        diffuse_share: The share of the channel's power that is scattered, and not in specular paths; NaN where it is
-            unknown.
-        spectrum: That of the scattering, where the data show one.
-        direct_path: M (× F), where a term that is constant over the pilots was found. It is no part of `channel`.
-        pilot_phases: The phase in radians that drift and carrier offset gave each pilot, where any was found. Its
-            mean is zero, so `channel` and `direct_path` are those at the mean phase.
-        element_gains: Each element's complex gain relative to an ideal one, where errors were found. `channel`
-            includes them.
-        dead_elements: The numbers of the elements that give no signal.
-        converged: Whether the method stopped by its own criterion, and not at its limit.
-        iterations: Outer iterations run.
-        link: "ris" or "array", which `estimate` fills in. It tells `configure` an M × N channel from an N × F one.
-        sounding: The aperture, the band and the number of pilots, which `estimate` fills in for `design_pilots`.
-        track: What `estimate(..., prior=)` hands on to the next slot: the latest measurements and what they taught.
+        channel: The estimate, M × N (× F) on a cascade and N (× F) on an array.
+        paths: The paths, strongest first. It is empty if the method does not estimate paths.
+        noise_variance: The given or estimated noise power of one complex sample.
+        expected_nmse: The method's prediction of ‖error‖²/‖channel‖², on a linear scale; NaN if unknown.
+        nmse_bound: A level that the NMSE stays below in about 95% of trials; NaN if unknown. It allows for directions
+            that the pilots miss, and for a residual that may be channel instead of noise.
+        bound_parts: The bound divided by cause: the error of the `"paths"`, the channel left `"unexplained"` by them,
+            and the channel `"unseen"` by the pilots.
+        diffuse_share: The fraction of the channel's power that is diffuse scattering; NaN if unknown.
+        spectrum: The power spectrum of that scattering, if one was found.
+        direct_path: The M (× F) term that is constant over the pilots, if one was found. It is not part of `channel`.
+        pilot_phases: The phase in radians that drift and carrier offset added to each pilot, if any was found. The
+            phases have zero mean, so `channel` and `direct_path` refer to the mean phase.
+        element_gains: Each element's complex gain relative to an ideal element, if errors were found. `channel`
+            includes these gains.
+        dead_elements: The indices, from 0, of the elements that give no signal.
+        converged: Whether the method met its stopping criterion before its iteration limit.
+        iterations: The number of outer iterations.
+        link: "ris" or "array", set by `estimate`. `configure` needs it to tell an M × N channel from an N × F one.
+        sounding: The aperture, frequencies and pilot count, set by `estimate` for `design_pilots`.
+        track: The state that `estimate(..., prior=...)` passes to the next slot: the latest measurements and the model
+            learned from them.
     """
 
     channel: Array
@@ -166,7 +171,7 @@ def describe_path(
     delay_s: float | None = None,
     standard_errors: Mapping[str, float] | None = None,
 ) -> Path:
-    """The path with these wavefronts (rows of five, see `operators.waves`), in the user's axes."""
+    """Build a `Path` from its wavefronts (five parameters each, see `operators.waves`), in the caller's axes."""
     aperture, errors = measurement.aperture, dict(standard_errors or {})
     fields: dict[str, float] = {"curvature": float(wavefront[CURVATURE])}
     reported = wavefront.copy()
@@ -174,7 +179,7 @@ def describe_path(
         if front is None:
             continue
         angles = front[ANGLES].tolist()
-        # Over a band, beam squint tells aliases apart.
+        # In a wideband measurement beam squint distinguishes aliases, so the angles are not wrapped.
         if len(measurement.frequencies_hz) == 1 and max(map(truediv, map(abs, angles), side.periods.tolist())) >= 0.5:
             angles = side.wrapped(front[ANGLES]).tolist()
             gain = gain * float(side.alias_sign(front[ANGLES] - angles))

@@ -17,7 +17,10 @@ _WIDEST_SCALING = 2.0  # the largest ratio between two subcarriers' noise amplit
 
 
 class Reduced(NamedTuple):
-    """A `measurement` with one set of states, its `estimate`, and the way back to the original states."""
+    """A `measurement` with frequency-independent states, and its `estimate`.
+
+    `restored` converts an estimate of that measurement to one of the original measurement.
+    """
 
     measurement: Measurement
     estimate: Estimate
@@ -35,11 +38,11 @@ def states_vary(measurement: Measurement) -> bool:
 
 
 def reduced(run: Callable[[Measurement], Estimate], measurement: Measurement) -> Reduced:
-    """Bring the measurement to states that are the same on all subcarriers, and estimate it with `run`.
+    """Convert the measurement to states that are the same on all subcarriers, and estimate it with `run`.
 
     The states are split into offset[f] + gain[f] · typical[code] + rest[code, f]. The gain is divided out of the data,
-    and the offset acts as a direct path. With two states the rest is zero. With more, its contribution is computed
-    from the latest estimate and subtracted from the data, and the estimate is repeated until that converges.
+    and the offset acts as a direct path. With two states the rest is zero. With more, its contribution is computed from
+    the latest estimate and subtracted from the data, and the estimate is repeated until that converges.
     """
     if not states_vary(measurement):
         return Reduced(measurement, run(measurement), lambda result: result)

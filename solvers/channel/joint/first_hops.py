@@ -1,4 +1,4 @@
-"""Hops to begin with: those that the best users show alone, and one that all users show together."""
+"""Initial estimates of the shared hop, from the best single users and from the spectra of all users together."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,18 +16,18 @@ from ..gridless.plan import observations_of
 from .learning import signal_directions
 from .user import User
 
-_LEADERS = 3  # users whose own hops are tried
-_TEMPERATURE = 1.5  # on the nats of one wave, which leaves the user's other paths out
+_CANDIDATE_USERS = 3  # the number of users whose single-user hops are candidates
+_TEMPERATURE = 1.5  # divides a one-path log-likelihood, which ignores the user's other paths
 
 
 def first_hops(users: Sequence[User]) -> Iterator[Array]:
-    """Each is F × M × N."""
+    """Yield the candidates for the initial hop, each F × M × N."""
     first = users[0].plain
     shape = *first.observations.shape[:2], first.aperture.elements
     if first.link == "array":
         yield np.ones(shape, complex)
         return
-    for user in sorted(users, key=lambda user: user.alone.expected_nmse)[:_LEADERS]:
+    for user in sorted(users, key=lambda user: user.alone.expected_nmse)[:_CANDIDATE_USERS]:
         model = Gridless(spectrum_solver=None).strong_paths(user.plain)[0].model
         yield model.beams @ model.departures.values.swapaxes(0, 1)
     lines = all(each.uniform and not each.planar for each in (first.aperture, first.bs_aperture))
@@ -36,7 +36,11 @@ def first_hops(users: Sequence[User]) -> Iterator[Array]:
 
 
 def _from_coincidences(users: Sequence[User], directions: Array) -> Array:
-    """Every BS path carries each user's field shifted by one angle, at which all users' spectra then coincide."""
+    """The hop whose BS paths best align the users' angular spectra.
+
+    Each BS path carries every user's field, shifted by that path's angle. The shifts are found by cross-correlating the
+    spectra of the BS paths, summed in the log domain over the users.
+    """
     first = users[0].plain
     grid, ends = Looks(first, observations_of(first)).scanner.grid, np.cumsum([user.plain.y.shape[1] for user in users])
     pooled = np.concatenate([user.plain.observations[0] for user in users], axis=1)

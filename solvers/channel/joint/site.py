@@ -1,4 +1,4 @@
-"""What all users of one installation share."""
+"""`Site`: the part of the channel that all users of one RIS or array share."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,19 @@ from ..measurement import Measurement
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Site:
-    """A user's channel is `hop[f, m, n]` times that user's own field on element n.
+    """The shared part of the users' channels, as `estimate_jointly` learns it. Give it to `estimate` as `prior`.
+
+    On subcarrier f, a user's channel from element n to BS antenna m is `hop[f, m, n]` times the channel from that user
+    to element n.
 
     Attributes:
-        hop: Subcarriers × BS antennas × elements, with a mean power of one. On a cascade it is the channel from the
-            surface to the base station times the elements' gains, and on an array those gains alone. It is known
-            only up to a tilt, a curvature and a factor, which the users' fields take up.
-        expected_nmse: The hop's own error.
+        hop: Subcarriers × BS antennas × elements, with a mean power of one. On a cascade it is the channel from the RIS
+            to the base station times the element gains. On an array it holds only those gains. The data determine it
+            only up to a linear phase, a curvature and a complex factor.
+        expected_nmse: The expected NMSE of `hop`, on a linear scale.
         link: "ris" or "array".
-        positions_m, bs_positions_m: The offsets of elements and antennas, one column each.
-        frequencies_hz: The subcarriers, or the carrier alone.
+        positions_m, bs_positions_m: The positions of the elements and BS antennas in metres, one in each column.
+        frequencies_hz: The subcarrier frequencies, or only the carrier frequency.
     """
 
     hop: Array
@@ -33,13 +36,13 @@ class Site:
     def __post_init__(self) -> None:
         shape = len(self.frequencies_hz), self.bs_positions_m.shape[-1], self.positions_m.shape[-1]
         if self.hop.shape != shape:
-            raise ValueError(f"the hop is {self.hop.shape}, and its frequencies and positions make {shape}")
+            raise ValueError(f"hop has shape {self.hop.shape}, but the frequencies and positions require {shape}")
         if not (np.isfinite(self.hop).all() and self.hop.any() and 0 <= self.expected_nmse < np.inf):
             raise ValueError("the hop must be finite and not all zero, and its expected_nmse finite and not negative")
 
     @classmethod
     def of(cls, measurement: Measurement, hop: Array, expected_nmse: float) -> "Site":
-        """At the installation of this measurement."""
+        """The site with this hop, normalised, and with the geometry and frequencies of the measurement."""
         return cls(
             hop=hop / np.sqrt(np.mean(abs(hop) ** 2)),
             expected_nmse=expected_nmse,
@@ -51,7 +54,7 @@ class Site:
 
 
 def difference(known: Site | Measurement, other: Measurement) -> str | None:
-    """What shows that the other measurement was made at another installation, if anything does."""
+    """A phrase that says how `other` differs from `known` in link, geometry or frequencies; None if it does not."""
     if other.link != known.link:
         return f'its link is "{other.link}", and not "{known.link}"'
     tolerance_m = 1e-3 * other.aperture.wavelength_m

@@ -1,4 +1,4 @@
-"""One user's measurement, with what it shows alone, and its estimate behind a known hop."""
+"""One user's measurement and single-user estimate, and its estimate given a known hop."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,12 +14,17 @@ from ..measurement import Measurement, RisMeasurement
 from ..result import Estimate
 from .hop import Hop
 
-_BAND_ROUNDS = 2  # more, where the hop changes over the band
-_BOUND = 2.5  # on the expected errors from the hop
+_BAND_ROUNDS = 2  # additional rounds if the hop has a frequency-dependent remainder
+_BOUND = 2.5  # the factor with which the error due to the hop enters `nmse_bound`
 
 
 class User:
-    """`plain` is the measurement without the drift and the direct path that the estimate `alone` found."""
+    """One user of a site.
+
+    Attributes:
+        alone: The estimate from this user's measurement only.
+        plain: The measurement without the phase drift and direct path that `alone` found.
+    """
 
     def __init__(self, measurement: Measurement, alone: Estimate) -> None:
         self.alone = alone
@@ -33,15 +38,15 @@ class User:
         return energy(self.plain.observations)
 
     def left_by(self, cube: Array) -> float:
-        """The energy of the observations that this channel leaves."""
+        """The energy of the residual for this channel (F × M × N)."""
         return energy(self.plain.observations - self.plain.observe(cube))
 
     def estimate(self, hop: Hop, hop_nmse: float, estimator: Callable[[Measurement], Estimate]) -> Estimate:
-        """Behind a hop with this expected NMSE, as far as the data bear it out."""
+        """The estimate given a hop with this expected NMSE, averaged with `alone` by their expected errors."""
         return self._best(self._behind(hop, hop_nmse, estimator)) if self.energy else self.alone
 
     def _behind(self, hop: Hop, hop_nmse: float, estimator: Callable[[Measurement], Estimate]) -> Estimate:
-        """The estimate if the hop is right to within `hop_nmse`. What it then leaves unexplained counts as error."""
+        """The estimate given the hop. `hop_nmse`, or the residual above the noise if larger, adds to its error."""
         plain, field = self.plain, None
         for _ in range(1 + _BAND_ROUNDS * (hop.rest is not None)):
             problem = hop.user_problem(plain, field)
@@ -66,7 +71,7 @@ class User:
         )
 
     def _best(self, behind: Estimate) -> Estimate:
-        """The mean of the estimates alone and behind a hop, weighted by the errors that they expect."""
+        """The mean of `alone` and the estimate given the hop, with weights proportional to 1/expected_nmse²."""
         alone, pair = self.alone, (self.alone, behind)
         weights = np.array([behind.expected_nmse, alone.expected_nmse]) ** 2 + 1e-300
         weights /= weights.sum()

@@ -1,4 +1,4 @@
-"""The best mean of two estimates of one channel."""
+"""The weighted mean of two estimates of one channel that minimises the expected error."""
 
 from dataclasses import replace
 
@@ -11,10 +11,10 @@ from ..result import Estimate
 
 
 def blended(first: Estimate, second: Estimate) -> Estimate:
-    """With errors a and b and the distance d between them, `second` has the weight (a − b + d)/2d.
+    """Average two estimates. With expected NMSEs a ≤ b and squared distance d, the worse has weight (a − b + d)/2d.
 
-    Where they lie further apart than their errors allow, the worse one is blamed. The rest of the result is that of
-    the better one.
+    If d exceeds a + b, b is raised to d − a. The weight is never negative. Apart from `channel` and `expected_nmse`,
+    the fields are those of the better estimate.
     """
     best, other = sorted((first, second), key=lambda each: each.expected_nmse)
     if not 0 < (own := best.expected_nmse) < 1 or not best.channel.any():
@@ -27,7 +27,7 @@ def blended(first: Estimate, second: Estimate) -> Estimate:
 
 
 def with_earlier_channel(result: Estimate, prior: Estimate, measurement: Measurement) -> Estimate:
-    """`result`, blended with an earlier channel as far as that predicts this measurement, up to a complex factor."""
+    """Average `result` with the prior's channel, weighted by how well a multiple of that predicts the measurement."""
     if result.pilot_phases is not None:
         measurement = measurement.turned(-result.pilot_phases)
     channel = prior.channel.reshape(result.channel.shape)
@@ -40,6 +40,6 @@ def with_earlier_channel(result: Estimate, prior: Estimate, measurement: Measure
     channel, noise = like(factor * channel, result.channel), result.noise_variance * y.size
     missed = (energy(y - factor * predicted) - noise) / max(energy(y) - noise, 1e-3 * energy(y))
     distance = energy(channel - result.channel) * (1 - result.expected_nmse) / energy(result.channel)
-    # Its own error shows only against this estimate's, so it never counts as the better one.
+    # The prior's error can be measured only relative to the new estimate, so it never counts as the better one.
     error = np.nanmax([prior.expected_nmse, missed, distance - result.expected_nmse, result.expected_nmse])
     return blended(result, Estimate(channel=channel, expected_nmse=float(error)))

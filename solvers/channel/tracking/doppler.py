@@ -1,4 +1,4 @@
-"""Doppler spectra as correlations over the slots, and the filter that they give a path's gain."""
+"""The correlation over slots for a Gaussian Doppler spectrum, and the resulting filter for path gains."""
 
 from functools import lru_cache
 
@@ -7,8 +7,8 @@ from scipy.special import softmax
 
 from fresnelops.operators.arrays import Array, power
 
-_BUMPS = ((0.0, 64), (0.015, 48), (0.05, 16), (np.inf, 1))  # the spread in cycles a slot, and how many centres
-_SPREADS = np.append(np.geomspace(1e-5, 0.2, 12), np.inf)  # that a path's gain may have
+_BUMPS = ((0.0, 64), (0.015, 48), (0.05, 16), (np.inf, 1))  # (spread in cycles per slot, number of centres)
+_SPREADS = np.append(np.geomspace(1e-5, 0.2, 12), np.inf)  # the candidate Doppler spreads of a path
 _HIGHEST_SNR = 1e12  # beyond it, the covariance of a constant gain would be singular
 
 
@@ -19,7 +19,7 @@ def correlations(dopplers: Array, spreads: Array, lags: Array) -> Array:
 
 @lru_cache(maxsize=8)
 def doppler_bumps(slots: int) -> tuple[Array, Array]:
-    """The correlations (bumps × lags) of spectra of several widths, and shares that give each width the same power."""
+    """The correlations (bumps × lags) of Doppler bumps of several widths, and weights with equal power per width."""
     bumps = _BUMPS if slots > 1 else _BUMPS[-1:]
     spreads, counts = np.array([each for each, _ in bumps]), np.array([each for _, each in bumps])
     dopplers = np.concatenate([np.arange(count) / count for count in counts])
@@ -28,10 +28,10 @@ def doppler_bumps(slots: int) -> tuple[Array, Array]:
 
 
 def filtered_gains(gains: Array, variances: Array) -> tuple[Array, Array]:
-    """The newest of each row of noisy gains (paths × slots) in the light of the others, and its variance.
+    """The posterior mean and variance of the newest gain in each row of noisy `gains` (paths × slots).
 
-    Each row is a Gaussian process. Its Doppler is zero or its mean turn from slot to slot, and its spread is any from
-    none to white. The result is the mean over these, by their evidence.
+    Each row is a Gaussian process. Its Doppler shift is zero or its mean phase step per slot, and its Doppler spread
+    ranges from almost zero to infinite. The result averages these hypotheses, weighted by their evidence.
     """
     slots, levels = gains.shape[1], power(gains).mean(axis=1, keepdims=True) + 1e-300
     values, noises = gains / np.sqrt(levels), (variances / levels).clip(1 / _HIGHEST_SNR, _HIGHEST_SNR)
@@ -43,7 +43,7 @@ def filtered_gains(gains: Array, variances: Array) -> tuple[Array, Array]:
     inverses = np.linalg.inv(covariances := covariances + noises[:, None, None] * np.eye(slots))
     weighed = (inverses @ values[:, None, :, None])[..., 0]
     nats = np.vecdot(values[:, None], weighed).real + np.linalg.slogdet(covariances)[1]
-    # A Doppler that was taken from the data pays for the precision with which it is needed.
+    # A Doppler shift estimated from the data gets a penalty that grows with the precision that it needs.
     precision = spreads + np.sqrt(noises.mean(axis=1, keepdims=True) / slots**3)
     nats += (np.arange(len(spreads)) >= len(_SPREADS)) * np.log1p(0.2 / precision)
     beliefs, newest = softmax(-nats, axis=1), noises[:, -1:]

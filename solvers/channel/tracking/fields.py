@@ -1,4 +1,4 @@
-"""A scattered channel in several slots: signatures over subcarriers and antennas, times fields with one spectrum."""
+"""The spectrum model: a scattered channel in several slots, as signatures times fields with a learned spectrum."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,19 +20,19 @@ from ..result import Estimate
 from .slot import Outcome, Slot
 from .spectrum import DopplerSpectrum, WindowPosterior
 
-_MOST_MODES, _MOST_ROWS, _MOST_ENTRIES = 512, 512, 1 << 20  # the last is of modes times elements
-_GROUP_EDGES = (0, 1, 3, 9, 27)  # the signatures between two of these, by their power, share a spectrum
-_LEAST_NOISE = 2e-4  # of a group's power, for single precision
-_CLEAN = 0.01  # an error and a diffuse share below which paths need no spectrum beside them
+_MOST_MODES, _MOST_ROWS, _MOST_ENTRIES = 512, 512, 1 << 20  # the last limits modes times elements
+_GROUP_EDGES = (0, 1, 3, 9, 27)  # signatures whose power ranks lie between two edges share a spectrum
+_LEAST_NOISE = 2e-4  # relative to a group's power; single precision needs this floor
+_CLEAN = 0.01  # no spectrum is needed if the expected NMSE and the diffuse share are below this
 
 
 class Seen(NamedTuple):
-    """A slot in units in which the atoms (modes × atoms) have entries of about one, and so has `y` (modes × F M)."""
+    """A slot's observed `atoms` (modes × atoms) and data `y` (modes × F M), scaled to entries of about one."""
 
     slot: Slot
     atoms: Array
     y: Array
-    unit: float  # of the channel
+    unit: float  # the amplitude by which the channel was divided
     noise_unit: float
 
 
@@ -43,7 +43,7 @@ def affordable(slot: Slot) -> bool:
 
 
 def may_scatter(slot: Slot, alone: Estimate, model: ChannelModel) -> bool:
-    """Whether a spectrum is affordable, and an estimate with its model leaves room for one."""
+    """Whether to try the spectrum model: it is affordable, and a few paths do not already explain the slot."""
     few = len(model) < TUNING.rich_paths and not model.tapered
     clean = few and alone.spectrum is None and max(alone.expected_nmse, alone.diffuse_share) < _CLEAN
     return bool(affordable(slot) and slot.gridless.spectrum_solver and not clean)
@@ -51,17 +51,17 @@ def may_scatter(slot: Slot, alone: Estimate, model: ChannelModel) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Fields:
-    """One ring of the polar grid with tapers on the strongest wave, and a spectrum for each group of signatures."""
+    """The atoms (one polar-domain ring, and tapers on the strongest path), and a spectrum per group of signatures."""
 
     atoms: FieldAtoms
     direct: bool
-    slots: int  # that are solved together
+    slots: int  # the length of the window
     spectra: tuple[DopplerSpectrum, ...] = ()
     signatures: Array | None = None  # F M × F M, unitary and the strongest first
 
     @classmethod
     def around(cls, model: ChannelModel, slot: Slot, slots: int) -> "Fields":
-        """With the atoms that suit a model of this slot."""
+        """Create the atoms from a single-slot model, for a window of `slots` slots."""
         wave = summed_waves(model)[:1, :DELAY] if len(model.user_paths) else np.zeros((1, DELAY))
         fit = Fit.of(model, Covariance(slot.data, 1.0, np.zeros(slot.data.rank + 1)))
         assert slot.gridless.spectrum_solver
@@ -76,7 +76,7 @@ class Fields:
         return Seen(slot, np.ascontiguousarray(atoms / root, SINGLE), y, unit, float(unit * root) ** 2)
 
     def facing(self, seen: Sequence[Seen]) -> "Fields":
-        """With the principal signatures of these slots, and flat spectra for any groups that are new."""
+        """A copy with the signatures of these slots, and with flat spectra for any new groups."""
         rows = np.concatenate([each.y for each in seen], dtype=complex).T
         energies, signatures = np.linalg.eigh(rows @ rows.conj().T)
         rank = max(len(signal_subspace(rows, _LEAST_NOISE**2)[2]), 1)
@@ -89,7 +89,7 @@ class Fields:
         return replace(self, spectra=spectra, signatures=signatures[:, ::-1].astype(SINGLE))
 
     def posteriors(self, window: Sequence[Seen], noises: Sequence[float]) -> list[WindowPosterior]:
-        """Of each group, given consecutive slots and their noise variances."""
+        """The posterior of each group, given consecutive slots and their noise variances."""
         assert self.signatures is not None
         groups, posteriors = np.split(self.signatures.conj(), _GROUP_EDGES[1 : len(self.spectra)], axis=1), []
         for spectrum, group in zip(self.spectra, groups, strict=True):
@@ -100,7 +100,7 @@ class Fields:
         return posteriors
 
     def updated(self, statistics: Sequence[Array], windows: int = 1) -> "Fields":
-        """From each group's statistics, summed over so many windows."""
+        """A copy with updated spectra, from each group's statistics summed over `windows` windows."""
         assert self.signatures is not None
         sides = np.diff([*_GROUP_EDGES[: len(self.spectra)], len(self.signatures)]) * windows
         parts = zip(self.spectra, statistics, sides, strict=True)
@@ -108,14 +108,14 @@ class Fields:
             self, spectra=tuple(spectrum.updated(both[0], both[1], count) for spectrum, both, count in parts)
         )
 
-    def outcome(self, posteriors: Sequence[WindowPosterior], seen: Seen, noise: float, doubt: float) -> Outcome:
-        """Of the window's newest slot, whose error is `doubt` times what the spectra expect."""
+    def outcome(self, posteriors: Sequence[WindowPosterior], seen: Seen, noise: float, error_factor: float) -> Outcome:
+        """The estimate of the window's newest slot. Its posterior error is multiplied by `error_factor`."""
         assert self.signatures is not None
         measurement, data, rows = seen.slot.measurement, seen.slot.data, len(self.signatures)
         fields = self.atoms.fields.matmat(np.concatenate([each.gains for each in posteriors]).T)
         cube = (seen.unit * (self.signatures @ fields.T).astype(complex)).reshape(*data.y.shape[:2], -1)
-        error = doubt * seen.unit**2 * sum(each.error(self.atoms.fields) for each in posteriors)
-        # The signatures were learned from the same data, and took up some of its noise.
+        error = error_factor * seen.unit**2 * sum(each.error(self.atoms.fields) for each in posteriors)
+        # The signatures were learned from the same data, so they absorbed some of its noise.
         learned, samples = _GROUP_EDGES[len(self.spectra) - 1], len(posteriors[0].weighed)
         error += learned * (rows - learned) * noise * data.elements / data.modes.mean_strength / samples
         expected = error / (energy(cube) + error)
@@ -135,9 +135,10 @@ class Fields:
 
 
 def likelier_noise(noise: float, posteriors: Sequence[WindowPosterior], seen: Seen, alone: float) -> float:
-    """After a step of MacKay's rule on the newest slot, unless its noise is given.
+    """The given noise variance, or else `noise` after one step of MacKay's rule on the newest slot.
 
-    With many pilots a spectrum could take up all noise. What a fresh estimate found `alone` is then sound, and a floor.
+    With many pilots the spectrum could absorb all noise. The single-slot noise estimate `alone` is reliable in that
+    case, and serves as a lower limit.
     """
     data = seen.slot.data
     if data.given_noise:

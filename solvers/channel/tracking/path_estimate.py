@@ -1,4 +1,4 @@
-"""From paths that slots share to the estimate of one slot."""
+"""The estimate of one slot from the paths that several slots share."""
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from .doppler import filtered_gains
 from .shared_fit import SharedFit, inverted
 from .slot import Alone, Outcome, Slot
 
-_SHRINKAGE = 1.5  # of what chance would gain: a slot's own geometry counts only beyond that
+_SHRINKAGE = 1.5  # a slot's own geometry must gain this multiple of the log-likelihood that noise would give
 
 
 def own_geometry(shared: SharedFit, index: int) -> tuple[float, Array, Array]:
-    """How far a slot's geometry is its own (0 to 1), the step toward that, and the inverse Hessian after it.
+    """Shrink one slot's own geometry toward the shared one by the James-Stein rule.
 
-    This is the James-Stein rule, which costs little where the geometry is shared and follows it where it has moved.
+    Return the weight of the slot's own geometry (0 to 1), the resulting step, and the inverse Hessian after that step.
+    The rule adds little error if the geometry is constant, and follows it if it has moved.
     """
     part, total = shared.eliminated[index], shared.normal_equations[0]
     inverse = inverted(part.hessian + 1e-2 * total / len(shared.fits))
@@ -27,9 +28,10 @@ def own_geometry(shared: SharedFit, index: int) -> tuple[float, Array, Array]:
 
 
 def path_outcome(shared: SharedFit, index: int, slot: Slot, alone: Alone | None, in_time: bool = False) -> Outcome:
-    """Of one slot. `in_time`, it is the last, and its gains follow the earlier ones.
+    """The estimate of slot `index`. With `in_time` it is the newest slot, and its gains are filtered over time.
 
-    Where the paths leave more than the given noise, or than an estimate `alone` does, the excess is channel.
+    If the residual significantly exceeds the given noise, or that of the estimate `alone`, the excess counts as channel
+    error.
     """
     _, step, of_geometry = own_geometry(shared, index)
     fit, part, data = shared.slot_moved(index, step), shared.eliminated[index], slot.data
@@ -49,14 +51,17 @@ def path_outcome(shared: SharedFit, index: int, slot: Slot, alone: Alone | None,
     missed = (left_out > limit * slot.chance(3)) * (left_out - noise) / data.scale**2 * data.samples * to_channel
     error, error_limit = max(posterior.diffuse_error, missed), max(posterior.diffuse_limit, 2 * missed)
     posterior = posterior._replace(diffuse_error=error, diffuse_limit=error_limit)
-    # The paths were chosen on these same samples, which flatters them by up to half their price.
+    # The paths were selected on these samples, which biases the log-likelihood by up to half their penalty.
     samples = sum(each.samples for each in shared.observations)
     unknowns = kept.sum() / 2 / data.samples + slot.search.plan.score.description(fit) / (2 * samples)
     return Outcome(report(slot.measurement, posterior), left_out * (1 + unknowns))
 
 
 def _with_filtered_gains(shared: SharedFit, newest: Fit) -> tuple[Fit, Array]:
-    """And the share of each gain parameter's variance that is left. The first BS path's gain is the reference."""
+    """The newest fit with filtered gains, and the fraction of each gain parameter's variance that remains.
+
+    The first BS path's gain is the reference for the others.
+    """
     users, hops = newest.model.blocks[:2]
     gains = np.array([_gains(fit) for fit in (*shared.fits[:-1], newest)]).T
     relative = np.array([part.inverse.diagonal().reshape(-1, 2).mean(axis=1) for part in shared.eliminated]).T

@@ -12,27 +12,27 @@ from ...model import ChannelModel, Observations, PathSet
 from ..gridless.moves.add_user_path import candidates
 from ..gridless.moves.regions import likeliest_regions, with_regions
 from ..gridless.search import Search
-from .shared_fit import SharedFit, worth
+from .shared_fit import SharedFit, net_gain_nats
 from .shared_scan import shared_candidates
 
-_ROUNDS = 6  # of redrawing the regions, each followed by a descent
-_STEPS, _PRECISION_NATS = 3, 1.0  # of such a descent
+_ROUNDS = 6  # the most updates of the visibility regions, each followed by a descent
+_STEPS, _PRECISION_NATS = 3, 1.0  # the step limit and tolerance of such a descent
 _NEIGHBOURS = 12  # beamwidths, within which paths may be patches of each other
-_PRUNABLE = 3.0  # times its price: a path that explains less is tried without
+_PRUNABLE = 3.0  # removal is tried for a path that explains less than this multiple of its penalty
 
 
 class PathSearch:
-    """Greedy growth and pruning under the prices of one slot's `search`."""
+    """Greedy addition and removal of shared paths, with the penalties of one slot's `search`."""
 
     def __init__(self, search: Search) -> None:
         self.search, self.prices = search, search.plan.score
 
     def best(self, *fits: SharedFit) -> SharedFit:
-        """The first, unless another is better by more than a refit could be."""
+        """The fit with the lowest score. The first wins unless another is better by more than the fitting tolerance."""
         return min(fits, key=lambda fit: fit.score(self.prices) - _PRECISION_NATS * (fit is fits[0]))
 
     def seeded(self, model: ChannelModel, observations: list[Observations], rounds: int = _ROUNDS) -> SharedFit:
-        """From the model of a single slot. Its tapers were fitted to that slot alone, and become hard regions."""
+        """A shared fit from a single-slot model. Its tapers suit only that slot, so they become hard-edged regions."""
         blocks = list(model.blocks[:2])
         for index, paths in enumerate(blocks):
             if paths.visibility.dtype == complex:
@@ -47,7 +47,7 @@ class PathSearch:
         return fit if moved is fit else moved.reweighed()
 
     def settled(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
-        """Alternate between descent and new regions until neither moves."""
+        """Alternate between refining the geometry and re-estimating the visibility regions until they converge."""
         fit = self.descended(fit)
         for _ in range(rounds * bool(len(fit.model.user_paths))):
             if (redrawn := self._redrawn(fit, 2 * rounds)) is fit:
@@ -56,7 +56,7 @@ class PathSearch:
         return fit
 
     def _redrawn(self, fit: SharedFit, singly: int) -> SharedFit:
-        """All regions at once, or else those of so many of the strongest paths, one by one."""
+        """Try new regions for all paths at once. If that fails, try them for the `singly` strongest, one by one."""
         lit, nats = likeliest_regions(fit.fits, self.search)
         changed, best = (lit != fit.model.user_paths.visibility).any(axis=1), fit
         strongest = np.argsort(-fit.path_nats.sum(axis=0)[: len(changed)])
@@ -68,7 +68,7 @@ class PathSearch:
         return best
 
     def completed(self, fit: SharedFit, additions: int, rounds: int = _ROUNDS) -> SharedFit:
-        """With up to so many more user paths, and without those that no longer pay. With no `rounds`, all are lit."""
+        """Add up to `additions` user paths and prune. With `rounds` = 0, new paths must be fully visible."""
         room = min(self.search.plan.most_paths, min(data.samples for data in fit.observations) // 2)
         for _ in range(additions):
             before = fit
@@ -83,7 +83,7 @@ class PathSearch:
         return fit
 
     def restarted(self, fit: SharedFit) -> SharedFit:
-        """Grow again without each group of close paths, which may stand in for one with a region of its own."""
+        """Remove each group of close paths and search again, since the group may imitate one partly visible path."""
         aperture, waiting = fit.model.user_paths.space.aperture, fit.model.user_paths
 
         def near(paths: PathSet, angles: Array) -> Array:
@@ -96,27 +96,29 @@ class PathSearch:
             if len(close) > 1 - shadowed:
                 smaller = self.descended(SharedFit.of(fit.model.without(close), fit.observations))
                 fit = self.best(fit, self.completed(smaller, len(close) + 1))
-            if len(close) > 1:  # two paths that beat against each other look like one with dark blocks
+            if len(close) > 1:  # two interfering paths can resemble one path with shadowed blocks
                 fit = self.best(fit, self.settled(self.completed(smaller, len(close), rounds=0)))
         return fit
 
     def pruned(self, fit: SharedFit, rounds: int = _ROUNDS) -> SharedFit:
-        """Try without the path that explains least when the others are free to make up for it."""
+        """Remove the path with the least log-likelihood gain and refit, for as long as that lowers the score."""
         for _ in range(min(len(fit.model) - 2, 1 + rounds // 2)):
             users, rows = len(fit.model.user_paths), np.nonzero(fit.model.free)[0][fit.is_gain][::2]
             nats = np.array([1 / part.inverse.diagonal()[::2] for part in fit.eliminated])
-            worths = worth(nats)
-            worths[:users] -= fit.model.user_paths.shape_nats if users > 1 else -np.inf
-            if worths.min() > _PRUNABLE * self.prices.user_path:
+            net_gains = net_gain_nats(nats)
+            net_gains[:users] -= fit.model.user_paths.shape_nats if users > 1 else -np.inf
+            if net_gains.min() > _PRUNABLE * self.prices.user_path:
                 break
-            smaller = self.settled(SharedFit.of(fit.model.without([rows[worths.argmin()]]), fit.observations), rounds)
+            smaller = self.settled(
+                SharedFit.of(fit.model.without([rows[net_gains.argmin()]]), fit.observations), rounds
+            )
             if self.best(fit, smaller) is fit:
                 break
             fit = smaller
         return fit
 
     def _proposals(self, fit: SharedFit) -> Iterator[PathSet]:
-        """The wave that all slots show most, and the one that stands out in the last."""
+        """Candidate paths from the scan of all slots together, and then from the scan of the newest slot."""
         yield from shared_candidates(fit, self.search)
         path, margin = next(candidates(fit.fits[-1], self.search))
         if margin > 0:

@@ -1,4 +1,4 @@
-"""Fits of several slots that share their geometry and visible regions, each with gains of its own."""
+"""Fits of several slots that share their geometry and visibility regions, and have separate gains."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,12 +14,15 @@ from ...model import AMPLITUDE, PARAMETERS, ChannelModel, Fit, Observations
 from ...model.covariance import Covariance
 from ..gridless.score import Score
 
-_CHANCE_NATS = 0.6  # what a gain explains of noise, beyond its Occam factor
+_CHANCE_NATS = 0.6  # the log-likelihood that a gain explains of pure noise, beyond its Occam factor
 _ALTERNATIONS = 3  # between the gains of the two hops
 
 
 class Eliminated(NamedTuple):
-    """One slot's normal equations with its gains solved for: they move by `step` − `regression` @ the shared step."""
+    """One slot's normal equations for the geometry, with its gains eliminated by a Schur complement.
+
+    For a step d of the geometry, the gains move by `step` − `regression` @ d.
+    """
 
     hessian: Array
     gradient: Array
@@ -29,14 +32,14 @@ class Eliminated(NamedTuple):
 
 
 class SharedFit:
-    """The normal equations have the shape of an arrow, so a step costs as much as one for each slot alone."""
+    """A joint fit of several slots. Its Hessian is block-arrowhead, so a step costs the same as separate steps."""
 
     def __init__(self, fits: Sequence[Fit]) -> None:
         self.fits, self.model = tuple(fits), fits[-1].model
 
     @classmethod
     def of(cls, model: ChannelModel, observations: Sequence[Observations]) -> "SharedFit":
-        """This geometry, with the gains that suit each slot."""
+        """The fit with this model's geometry and each slot's least-squares gains."""
         return cls([with_own_gains(model, data) for data in observations])
 
     @property
@@ -45,7 +48,7 @@ class SharedFit:
 
     @cached_property
     def is_gain(self) -> Array:
-        """For each free parameter."""
+        """For each free parameter, whether it belongs to a gain and not to the geometry."""
         return np.broadcast_to(np.arange(PARAMETERS) >= AMPLITUDE, self.model.free.shape)[self.model.free]
 
     @cached_property
@@ -64,14 +67,14 @@ class SharedFit:
 
     @cached_property
     def normal_equations(self) -> tuple[Array, Array]:
-        """Of the geometry alone."""
+        """The Hessian and gradient for the geometry, with all gains eliminated."""
         return np.sum([each.hessian for each in self.eliminated], 0), np.sum([e.gradient for e in self.eliminated], 0)
 
     def moved(self, step: Array) -> "SharedFit":
         return SharedFit([self.slot_moved(index, step) for index in range(len(self.fits))])
 
     def slot_moved(self, index: int, step: Array) -> Fit:
-        """One slot's fit after a step of the geometry, which its gains follow."""
+        """One slot's fit after a step of the geometry, with the corresponding step of its gains."""
         part, whole = self.eliminated[index], np.empty(len(self.is_gain))
         whole[~self.is_gain], whole[self.is_gain] = step, part.step - part.regression @ step
         return self.fits[index].moved(whole)
@@ -81,29 +84,29 @@ class SharedFit:
 
     @cached_property
     def path_nats(self) -> Array:
-        """Slots × paths: what each explains."""
+        """The log-likelihood that each path explains in each slot, as slots × paths."""
         hops = [(fit.nats_per_power, fit.model.user_paths.powers, fit.model.departures.powers) for fit in self.fits]
         return np.array([each * np.append(user, user.sum() * bs / (bs.sum() + 1e-300)) for each, user, bs in hops])
 
     def score(self, prices: Score) -> float:
-        """The negative log-likelihood with a noise level for each slot, plus the nats of geometry and gains."""
+        """The negative log-likelihood with one noise variance per slot, plus the penalties of geometry and gains."""
         misfit = sum(fit.data.samples * log(_left(fit)) for fit in self.fits)
-        of_gains = np.delete(self.path_nats.sum(axis=0) - worth(self.path_nats), len(self.model.user_paths))
+        of_gains = np.delete(self.path_nats.sum(axis=0) - net_gain_nats(self.path_nats), len(self.model.user_paths))
         return misfit + float(of_gains.sum()) + prices.description(self.fits[-1])
 
 
-def worth(nats: Array) -> Array:
-    """What a path that explains so much in each slot (slots × …) gains, once it has paid for a gain in each."""
+def net_gain_nats(nats: Array) -> Array:
+    """A path's log-likelihood gains `nats` (slots × …) summed over the slots, less a penalty for each slot's gain."""
     return (nats - _CHANCE_NATS - np.log1p(nats)).sum(axis=0)
 
 
 def inverted(hessian: Array) -> Array:
-    """With the directions that the data do not fix held by a slight damping."""
+    """The inverse of a Hessian, slightly regularised so that unidentifiable directions stay finite."""
     return (whitener := inverse_cholesky(hessian + np.diag(1e-9 * abs(hessian.diagonal()) + 1e-200))).T @ whitener
 
 
 def with_own_gains(model: ChannelModel, data: Observations) -> Fit:
-    """The least-squares gains of each pair of paths, brought to a product of the two hops' by alternation."""
+    """Refit the gains to one slot: least squares for each pair of paths, then an alternating rank-one fit."""
     users, hops = (block.but(gains=np.ones(len(block), complex)) for block in model.blocks[:2])
     white = Covariance(data, 1.0, np.zeros(data.rank + 1))
     if len(users):
@@ -133,7 +136,7 @@ def _left(fit: Fit) -> float:
 
 
 def _reweighed(fit: Fit) -> Fit:
-    """A slot is too short to tell a diffuse channel from noise, so its residual counts as white."""
+    """Re-estimate the residual as white, since one slot is too short to separate a diffuse channel from noise."""
     data, model = fit.data, fit.model
     unknowns = len(model) - 1 + model.direct * data.counts.sum()
     noise = max(_left(fit) / max(data.samples - unknowns, 0.1 * data.samples), data.given_noise)

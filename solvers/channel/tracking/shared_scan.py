@@ -1,4 +1,4 @@
-"""A scan for the wave that several slots show, whatever its gain in each."""
+"""A scan for a path that is present in several slots, with a different gain in each."""
 
 from collections.abc import Iterator
 
@@ -13,16 +13,16 @@ from ..gridless.moves.add_user_path import scanned_path
 from ..gridless.moves.regions import EDGES, PATTERNS
 from ..gridless.scan import delay_lattice, delay_matches
 from ..gridless.search import Search
-from .shared_fit import SharedFit, worth
+from .shared_fit import SharedFit, net_gain_nats
 
-_SHOWN = 0.6  # of a path's price: what a scan must show, since descent and a region add to it
-_SHORTLIST = 256  # the strongest atoms, on which some blocks may be dark
+_SCAN_THRESHOLD = 0.6  # as a fraction of a path's penalty; below one, since refinement raises the likelihood
+_SHORTLIST = 256  # the number of strongest atoms for which partial visibility is tried
 
 
 def shared_candidates(shared: SharedFit, search: Search) -> Iterator[PathSet]:
-    """On a line the best wave with some blocks dark, and then the best on the whole aperture.
+    """Yield the best partly visible path, on a linear aperture only, and then the best fully visible one.
 
-    The powers of the slots add up, and beam squint is left to descent.
+    The scan adds the slots' correlation powers. It ignores beam squint, which the later descent accounts for.
     """
     space, grid = shared.model.user_paths.space, search.plan.scanner.grid
     fields = np.array(
@@ -35,7 +35,7 @@ def shared_candidates(shared: SharedFit, search: Search) -> Iterator[PathSet]:
     atoms = np.argsort(-energies.ravel())[: int(np.clip(TILE_ENTRIES // rows.shape[1], 1, _SHORTLIST))]
     by_delay = power(delay_matches(space.band, fields @ grid.columns(atoms[:1])[:, 0].conj()))
     delay = int(by_delay.sum(axis=0).argmax())
-    if worth(by_delay[:, delay]) < _SHOWN * search.plan.score.user_path:
+    if net_gain_nats(by_delay[:, delay]) < _SCAN_THRESHOLD * search.plan.score.user_path:
         return
     geometries = np.zeros((len(atoms), DELAY + 1))
     geometries[:, :DELAY], geometries[:, DELAY] = (
@@ -52,7 +52,7 @@ def shared_candidates(shared: SharedFit, search: Search) -> Iterator[PathSet]:
 
 
 def _best_blocks(fields: Array, atoms: Array, block_of: Array, edge_nats: float) -> tuple[int, int]:
-    """The atom (a column) and the pattern of lit blocks that explain most of the fields (slots × N)."""
+    """The indices of the atom and of the pattern of visible blocks that best explain the fields (slots × N)."""
     blocks = block_of == np.arange(PATTERNS.shape[1])[:, None]
     matches = np.array([fields[:, block] @ atoms[block].conj() for block in blocks]).transpose(2, 0, 1)
     pairs = (PATTERNS[:, :, None] * PATTERNS[:, None]).reshape(len(PATTERNS), -1)

@@ -1,4 +1,4 @@
-"""One measurement of a series, and what a shared model makes of it."""
+"""One measurement of a series, and summaries of its single-slot and joint estimates."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,12 +16,14 @@ from ..gridless.search import Search
 from ..measurement import Measurement
 from ..result import Estimate
 
-_CREDIBLE = 0.3  # an expected error
-_BLIND, _FULL_RANK = 0.1, 0.8  # shares of a bound that is unseen, and of the rank that pilots could have together
+_CREDIBLE = 0.3  # the expected NMSE above which a detected drift is not trusted
+# Pilots miss part of the channel if this fraction of `nmse_bound` is "unseen". Those of several slots complement each
+# other if together they reach this fraction of their largest possible rank.
+_BLIND, _FULL_RANK = 0.1, 0.8
 
 
 class Slot:
-    """A measurement with its observations. `search` holds the prices and scans that `gridless` would use on it."""
+    """A measurement with its observations. `search` holds the penalties and scans that `gridless` would use for it."""
 
     def __init__(self, measurement: Measurement, gridless: Gridless) -> None:
         self.measurement, self.gridless, self.data = measurement, gridless, observations_of(measurement)
@@ -31,7 +33,7 @@ class Slot:
         return Search(self.gridless.plan(self.measurement, self.data))
 
     def chance(self, deviations: float) -> float:
-        """The factor by which the power of its noise is so many standard deviations above the mean."""
+        """The factor by which the slot's noise power exceeds its mean at this many standard deviations."""
         return 1 + deviations / sqrt(self.data.samples)
 
     def __getstate__(self) -> dict[str, object]:
@@ -39,17 +41,17 @@ class Slot:
 
 
 def drift_of(result: Estimate) -> Array | None:
-    """Its pilots' phases. An estimate that explains little may have found them by chance."""
+    """The estimate's pilot phases, or None if the estimate is so poor that they may be spurious."""
     return result.pilot_phases if result.expected_nmse < _CREDIBLE else None
 
 
 class Alone(NamedTuple):
-    """What an estimate without a prior reaches. It may split `left_out` wrongly between its noise and its error."""
+    """The error figures of a single-slot estimate. `left_out`, the sum of noise and error, is the most reliable."""
 
     nmse: float
     noise: float
     left_out: float
-    unseen: float  # the share of its bound that the pilots do not see
+    unseen: float  # the "unseen" fraction of its `nmse_bound`
 
     @classmethod
     def of(cls, result: Estimate, slot: Slot) -> "Alone":
@@ -62,7 +64,7 @@ class Alone(NamedTuple):
 
 
 def stay_blind(slots: Sequence[Slot], unseen: float) -> bool:
-    """Whether pilots that are blind to part of the channel are all blind to the same part, which no model can mend."""
+    """Whether the pilots of all slots miss the same part of the channel, which no joint model can then recover."""
     rows, elements = sum(len(slot.data.modes) for slot in slots), slots[0].data.elements
     if unseen < _BLIND or rows * elements > DENSE_ENTRIES:
         return unseen >= _BLIND
@@ -71,9 +73,9 @@ def stay_blind(slots: Sequence[Slot], unseen: float) -> bool:
 
 
 class Outcome(NamedTuple):
-    """An estimate, and how well its model predicts a sample that it was not fitted to.
+    """An estimate, and its model's leave-one-out prediction error as a power per sample.
 
-    That power holds the noise and the model's error, so it ranks the models even where the noise is unknown.
+    That power is the noise plus the model's error, so it ranks the models even if the noise variance is unknown.
     """
 
     estimate: Estimate

@@ -1,4 +1,4 @@
-"""Measurements of one user that share their paths and their spectrum, with new gains in each."""
+"""Snapshots: measurements of one user that share their paths and their spectrum, with independent gains."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -23,18 +23,19 @@ from .path_estimate import path_outcome
 from .path_search import PathSearch
 from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 
-_SEEDS = 2  # of the snapshots' own models, from which the search for shared paths starts
-_EXPLAINED = 0.2  # of the channel: where shared paths may leave more, a snapshot gets its restarts after all
+_SEEDS = 2  # the number of single-snapshot models from which the search for shared paths starts
+_EXPLAINED = 0.2  # if shared paths may leave more of the channel unexplained, skipped restarts are run
 _ITERATIONS = 10  # of the spectrum
-_OVERFIT = 1.0  # the spectrum's error is larger than it expects by this much over the number of snapshots
+_OVERFIT = 1.0  # the spectrum's posterior error is multiplied by 1 + this / the number of snapshots
 
 
 def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless | None = None) -> list[Estimate]:
-    """The channels of one user in measurements that share their paths, each with new gains.
+    """Estimate one user's channel in each of several measurements that have the same paths and independent gains.
 
-    Measurement t sees H[t] = Σₖ gainₖ[t] · pathₖ through pilots and noise of its own. The paths' geometry and visible
-    regions are common, as is the spectrum of a scattered channel. The order of the measurements has no meaning. Time
-    and memory are linear in their number. Each result is blended with the measurement's own estimate by `gridless`.
+    Measurement t observes H[t] = Σₖ gainₖ[t] · pathₖ with its own pilots and noise. The paths' geometry and visibility
+    regions are shared, and so is the spectrum of a scattered channel. The order of the measurements has no meaning.
+    Each result is averaged with the `gridless` estimate from that measurement alone. Time and memory are linear in the
+    number of measurements.
     """
     for index, each in enumerate(measurements):
         if other := difference(measurements[0], each):
@@ -46,7 +47,7 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
 
 
 def _plain(measurement: Measurement, gridless: Gridless) -> tuple[Measurement, Callable[[Estimate], Estimate]]:
-    """With its elements in order and one set of states for the band; and what undoes both on an estimate."""
+    """The measurement with sorted elements and frequency-independent states, and the inverse map for its estimate."""
     ordered, reordered = in_order(measurement)
     if not states_vary(ordered):
         return ordered, reordered
@@ -56,12 +57,12 @@ def _plain(measurement: Measurement, gridless: Gridless) -> tuple[Measurement, C
 
 @own_threads()
 def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -> list[Estimate]:
-    """Each snapshot's own estimate, blended with that of the shared model which predicts all of them best."""
+    """Each snapshot's own estimate, averaged with that of the shared model with the least prediction error."""
     # With few pilots restarts take most of the time. An array's shared paths need none, since a scan finds them.
     scarce = measurements[0].link == "array" and min(each.y.size for each in measurements) <= TUNING.scarce_pilots[0]
     first = replace(gridless, effort=0) if scarce and len(measurements) > 1 else gridless
     results, models = map(list, zip(*map(first.with_model, measurements), strict=True))
-    # A shared model has no drift of the phase, so what was found of it is taken out first.
+    # The shared models have no phase drift, so any detected drift is removed first.
     drifts = list(map(drift_of, results))
     steady = [each if drift is None else each.turned(-drift) for each, drift in zip(measurements, drifts, strict=True)]
     usable = sorted((i for i, each in enumerate(steady) if each.y.any()), key=lambda i: -results[i].expected_nmse)
@@ -77,7 +78,7 @@ def _shared_estimates(measurements: Sequence[Measurement], gridless: Gridless) -
 
 
 def _best_model(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
-    """That which predicts left-out samples best, if any does better than predicting zero."""
+    """The outcomes of the model with the least leave-one-out error; empty if none beats predicting zero."""
 
     def misprediction(outcomes: list[Outcome]) -> float:
         if not outcomes:
@@ -90,10 +91,10 @@ def _best_model(slots: list[Slot], alone: list[Estimate], models: list[ChannelMo
 
 
 def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
-    """The slots with the best estimates of their own come last."""
+    """The outcomes of the shared-path model. The slots must be ordered from the worst to the best estimate."""
     search, observations = PathSearch(slots[-1].search), [slot.data for slot in slots]
     seeds = [model for model in models if len(model.user_paths)][-_SEEDS:]
-    if slots[-1].measurement.link == "array" or not seeds:  # the pilots may be too few for any one to find a true path
+    if slots[-1].measurement.link == "array" or not seeds:  # no single snapshot may have found a true path
         seeds = [*seeds[-1:], slots[-1].search.start.model]
     most = slots[-1].gridless.most_paths
     shared = search.best(*(search.completed(search.seeded(seed, observations), most) for seed in seeds))
@@ -103,9 +104,10 @@ def _by_paths(slots: list[Slot], alone: list[Estimate], models: list[ChannelMode
     shares = np.array([fit.covariance.noise for fit in shared.fits])
     left = shares * [data.scale**2 for data in observations]
     own = [Alone.of(*pair) for pair in zip(alone, slots, strict=True)]
-    # A slot's own estimate may overfit. So it counts against the paths only if most do, or if that slot stands out.
-    doubted = (np.median(left / [each.left_out for each in own]) > 1) | (shares > 3 * np.median(shares))
-    return [path_outcome(shared, i, slot, own[i] if doubted[i] else None) for i, slot in enumerate(slots)]
+    # A single-slot estimate may overfit. Its smaller residual therefore adds to the shared paths' error only if most
+    # slots agree, or if the shared paths fit this slot much worse than the others.
+    counts_excess = (np.median(left / [each.left_out for each in own]) > 1) | (shares > 3 * np.median(shares))
+    return [path_outcome(shared, i, slot, own[i] if counts_excess[i] else None) for i, slot in enumerate(slots)]
 
 
 def _by_spectrum(slots: list[Slot], alone: list[Estimate], models: list[ChannelModel]) -> list[Outcome]:
@@ -121,6 +123,6 @@ def _by_spectrum(slots: list[Slot], alone: list[Estimate], models: list[ChannelM
             totals = totals + [posterior.statistics for posterior in posteriors]
             noises[index] = likelier_noise(noises[index], posteriors, each, alone[index].noise_variance)
         fields = fields.updated(list(totals.astype(np.complex64)), len(seen))
-    doubt, pairs = 1 + _OVERFIT / len(seen), zip(seen, noises, strict=True)
-    outcomes = [fields.outcome(fields.posteriors([each], [noise]), each, noise, doubt) for each, noise in pairs]
-    return [each._replace(left_out=each.left_out * doubt) for each in outcomes]
+    error_factor, pairs = 1 + _OVERFIT / len(seen), zip(seen, noises, strict=True)
+    outcomes = [fields.outcome(fields.posteriors([each], [noise]), each, noise, error_factor) for each, noise in pairs]
+    return [each._replace(left_out=each.left_out * error_factor) for each in outcomes]

@@ -1,4 +1,4 @@
-"""A power spectrum over atoms and Doppler, and the posterior that it gives a few consecutive slots."""
+"""A power spectrum over atoms and Doppler frequency, and the Gaussian posterior of a window of slots under it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,17 +15,17 @@ from ...model import SINGLE
 from ...sparse.bumps import Bumps
 from .doppler import doppler_bumps
 
-_LARGEST_STEP = 10.0  # of the ratio that moves a weight
+_LARGEST_STEP = 10.0  # the largest factor by which one update changes a weight
 _PENALTY = 2.0  # as in `DiffuseSBL`; lower, since several slots show each cell
-_FLOOR = 1e-3  # of the power: spread over all bumps, so that a new cluster can grow from it
+_FLOOR = 1e-3  # this fraction of the power is spread over all bumps, so that a new cluster can grow
 _PROBES = 16
 
 
 @dataclass(frozen=True, eq=False)
 class DopplerSpectrum:
-    """The atoms' gains are independent, and each one's Doppler spectrum is a sum of bumps.
+    """A prior in which the atoms' gains are independent, and each has a Doppler spectrum that is a sum of bumps.
 
-    `weights` holds, for each family of bumps over the atoms, Doppler bumps × those.
+    `weights` has one array for each family of bumps over the atoms, shaped Doppler bumps × bumps of that family.
     """
 
     families: tuple[Bumps, ...]
@@ -34,19 +34,19 @@ class DopplerSpectrum:
 
     @classmethod
     def flat(cls, families: tuple[Bumps, ...], slots: int, level: float) -> "DopplerSpectrum":
-        """About `level` on an element, spread evenly. With one slot there is no Doppler."""
+        """A flat spectrum with a power of about `level` per element. With one slot it has no Doppler axis."""
         shares = doppler_bumps(slots)[1]
         return cls(families, slots, tuple(np.outer(level * shares, each.first).astype("f") for each in families))
 
     @cached_property
     def lags(self) -> Array:
-        """Lags × atoms: E x(t + lag) x(t)*."""
+        """The autocorrelation E x(t + lag) x(t)* of each atom's gain, as lags × atoms."""
         bumps = doppler_bumps(self.slots)[0].view(np.float32).T
         parts = np.hstack([each.spread(bumps @ w) for each, w in zip(self.families, self.weights, strict=True)])
         return (parts[::2] + 1j * parts[1::2]).astype(SINGLE)
 
     def updated(self, shown: Array, expected: Array, sides: int) -> "DopplerSpectrum":
-        """After a step of MacKay's rule, from the `statistics` of posteriors with so many rows of data in all."""
+        """One step of MacKay's rule, from `WindowPosterior.statistics` summed over `sides` columns of data."""
         bumps, shares = doppler_bumps(self.slots)
         bumps = (bumps * np.where(np.arange(self.slots), 2, 1).astype("f"))[:, : len(shown)].view(np.float32)
         both = np.concatenate([shown, expected])
@@ -56,7 +56,7 @@ class DopplerSpectrum:
         for family, part, old in zip(self.families, parts, self.weights, strict=True):
             seen, due = bumps @ family.gathered(part).astype("f").reshape(2, bumps.shape[1], -1)
             margins = 1 + (_PENALTY / np.sqrt(family.cells) - 1).clip(0) / np.sqrt(sides)
-            # Where the pilots are blind, a weight stays as it is.
+            # A weight that the pilots do not observe stays unchanged.
             ratio = (seen + blind) / (due.clip(0) * margins.astype("f") + blind)
             ratio = ratio.clip(1 / _LARGEST_STEP, _LARGEST_STEP)
             weights.append(np.maximum(old * ratio, np.outer(floor.astype("f"), family.first.astype("f"))))
@@ -64,9 +64,9 @@ class DopplerSpectrum:
 
 
 class WindowPosterior:
-    """Given y[t] = seen[t] @ x(t) + noise in consecutive slots. The columns of y[t] have gains of their own.
+    """The posterior of x given y[t] = seen[t] @ x(t) + noise in consecutive slots, for each column of y separately.
 
-    With R modes in all and K atoms, it costs O(R² K + R³).
+    C denotes the covariance of the stacked y. With R modes in all and K atoms, the cost is O(R² K + R³).
     """
 
     def __init__(self, lags: Array, seen: Sequence[Array], y: Sequence[Array], noises: Sequence[float]) -> None:
@@ -87,11 +87,11 @@ class WindowPosterior:
 
     @property
     def gains(self) -> Array:
-        """Columns × atoms: the mean of x in the newest slot."""
+        """The posterior mean of x in the newest slot, as columns × atoms."""
         return (self.matches[::-1] * self.lags[: len(self.seen), None]).sum(axis=0)
 
     def error(self, fields: Operator) -> float:
-        """The expected squared error of `fields` @ `gains`, from a few random directions."""
+        """The expected squared error of `fields` @ `gains`, by stochastic trace estimation."""
         probes = np.exp(2j * np.pi * np.random.default_rng(0).random((fields.shape[0], _PROBES))).astype(SINGLE)
         along, lags = fields.rmatmat(probes), self.lags[len(self.seen) - 1 :: -1]
         shown = np.concatenate([own @ (lag.conj()[:, None] * along) for own, lag in zip(self.seen, lags, strict=True)])
@@ -100,30 +100,30 @@ class WindowPosterior:
 
     @property
     def innovation(self) -> tuple[float, float]:
-        """The energy by which the earlier slots mispredict the newest, and what the spectrum expects of it."""
+        """The energy of the error in predicting the newest slot from the earlier ones, and its expected value."""
         cut = self.cuts[-1]
         root = solve_triangular(self.whitener[cut, cut], np.eye(cut.stop - cut.start), lower=True)
         return energy(root @ self.whitened[cut]), energy(root) * self.whitened.shape[1]
 
     @property
     def left_out(self) -> float:
-        """The energy by which each sample of the newest slot is mispredicted from all other samples."""
+        """The energy of the leave-one-out prediction errors of the newest slot's samples."""
         return energy(self.weighed[self.cuts[-1]] / self.precisions[self.cuts[-1], None])
 
     @property
     def surprise(self) -> float:
-        """The energy of that misprediction once it is whitened: one for each sample, if the spectrum is right."""
+        """The energy of the newest slot's whitened innovation, which is one per sample if the spectrum is right."""
         return energy(self.whitened[self.cuts[-1]])
 
     @property
     def noise_statistics(self) -> tuple[float, float]:
-        """The energy of C⁻¹y in the newest slot, and what the spectrum expects of it."""
+        """The energy of C⁻¹y in the newest slot, and its expected value."""
         cut = self.cuts[-1]
         return energy(self.weighed[cut]), self.weighed.shape[1] * float(self.precisions[cut].sum())
 
     @property
     def statistics(self) -> Array:
-        """2 × lags × atoms: the products of the matches Aᴴ C⁻¹ y that lie a lag apart, and what is expected of them."""
+        """The lagged products of the correlations Aᴴ C⁻¹ y and their expected values, as 2 × lags × atoms."""
         slots, cuts, matches = len(self.seen), self.cuts, self.matches
         inverse = get_lapack_funcs("lauum", (self.whitener,))(self.whitener, lower=True)[0]
         inverse += np.tril(inverse, -1).conj().T

@@ -1,4 +1,4 @@
-"""One slot of tracking: which models go on, when the slot is also estimated afresh, and what is returned."""
+"""One step of tracking: it advances the models, chooses between them, and decides on a single-slot estimate."""
 
 from dataclasses import dataclass, replace
 
@@ -19,27 +19,27 @@ from .fields import affordable, may_scatter
 from .slot import Alone, Outcome, Slot, drift_of, stay_blind
 from .tracks import PathTrack, SpectrumTrack
 
-_FIRST_SLOTS = 3  # that are all estimated afresh too
-_TRIAL_SLOTS = 8  # after which only the better of the two models goes on
-_MEMORY = 0.7  # of the lead of one model over the other
-_TIE, _HOPELESS = 0.3, 1.0  # leads that decide nothing, and that end the trial at once
-_CHECK_EVERY = 32  # slots, at which a fresh estimate shows whether tracking still pays
-_WORTHWHILE = 0.8  # of the error of a fresh estimate: above it, one is made
-_CHANGED = 2.0  # a residual or an innovation so many times larger than expected, beyond chance, ends the track
-_OTHER_SETTING = 1.5  # a factor in the number of pilots, after which earlier fresh estimates say nothing
+_FIRST_SLOTS = 3  # a track's first slots also get single-slot estimates
+_TRIAL_SLOTS = 8  # after this many slots, only the better of the two models is kept
+_MEMORY = 0.7  # the forgetting factor of `paths_lead`
+_TIE, _DECISIVE_LEAD = 0.3, 1.0  # sizes of `paths_lead` that count as a tie, and that end the trial early
+_CHECK_EVERY = 32  # slots between single-slot estimates that check the gain of tracking
+_MOST_ERROR_RATIO = 0.8  # of the tracked to the single-slot error; above it, a single-slot estimate is made
+_CHANGED = 2.0  # a surprise significantly above this ends the track
+_PILOT_COUNT_FACTOR = 1.5  # a larger change in the pilot count makes earlier single-slot errors obsolete
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    """What an estimate hands on to the next slot. Its size does not grow with their number."""
+    """The state that an estimate passes to the next slot. Its size does not grow with the number of slots."""
 
     slots: tuple[Slot, ...]  # the latest
     paths: PathTrack | None
     spectrum: SpectrumTrack | None
-    alone: Alone  # a running mean over the fresh estimates,
-    alone_pilots: int  # and the pilots that the last one had
+    alone: Alone  # a running mean over the single-slot estimates
+    alone_pilots: int  # the pilot count of the latest single-slot estimate
     age: int = 1
-    paths_lead: float = 0.0  # a running sum of the log of the spectrum's error of prediction over the paths'
+    paths_lead: float = 0.0  # a discounted sum of ln(the spectrum's prediction error / that of the paths)
 
     @property
     def slot(self) -> Slot:
@@ -51,7 +51,7 @@ class Track:
 
 @dataclass(frozen=True, kw_only=True)
 class Tracker(Estimator):
-    """`gridless` in the light of a `track`. Without one it begins one."""
+    """`gridless` with the earlier slots of a `track` as its prior. If `track` is None, it starts a new one."""
 
     gridless: Gridless
     track: Track | None
@@ -81,7 +81,7 @@ def _begun(slot: Slot, alone: Estimate, model: ChannelModel) -> Estimate:
 
 
 def _followed(before: Track, slot: Slot) -> Estimate:
-    other_setting = abs(np.log(slot.data.pilots / before.alone_pilots)) > np.log(_OTHER_SETTING)
+    other_pilot_count = abs(np.log(slot.data.pilots / before.alone_pilots)) > np.log(_PILOT_COUNT_FACTOR)
     if before.spectrum and not affordable(slot):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
     paths = before.paths.advanced(slot) if before.paths else None
@@ -93,13 +93,13 @@ def _followed(before: Track, slot: Slot) -> Estimate:
     if surprise > _CHANGED * slot.chance(3):
         return _begun(slot, *slot.gridless.with_model(slot.measurement))
 
-    due = track.age <= _FIRST_SLOTS or track.age % _CHECK_EVERY == 0 or other_setting or surprise < 0.1 / _CHANGED
-    if best and not due and best.estimate.expected_nmse < _WORTHWHILE * track.alone.nmse:
+    due = track.age <= _FIRST_SLOTS or track.age % _CHECK_EVERY == 0 or other_pilot_count or surprise < 0.1 / _CHANGED
+    if best and not due and best.estimate.expected_nmse < _MOST_ERROR_RATIO * track.alone.nmse:
         return replace(best.estimate, track=_decided(track, lead, True))
     alone, model = slot.gridless.with_model(slot.measurement)
     if drift_of(alone) is not None:
         return alone
-    weight = 1.0 if other_setting else max(1 / track.age, 0.3)
+    weight = 1.0 if other_pilot_count else max(1 / track.age, 0.3)
     track = replace(
         track,
         paths=paths and paths.offered(model, slot),
@@ -108,16 +108,16 @@ def _followed(before: Track, slot: Slot) -> Estimate:
     )
     best, _, lead = _best(track)
     result = blended(alone, best.estimate) if best else alone
-    if track.age % _CHECK_EVERY == 0 and result.expected_nmse > _WORTHWHILE**3 * alone.expected_nmse:
+    if track.age % _CHECK_EVERY == 0 and result.expected_nmse > _MOST_ERROR_RATIO**3 * alone.expected_nmse:
         new = _begun(slot, alone, model).track  # the model that was dropped gets another trial
         assert new
         track, lead = replace(track, paths=track.paths or new.paths, spectrum=spectrum or new.spectrum), 0.0
-    pays = best is not None and best.estimate.expected_nmse < track.alone.nmse
-    return replace(result, track=_decided(track, lead, pays))
+    beats_alone = best is not None and best.estimate.expected_nmse < track.alone.nmse
+    return replace(result, track=_decided(track, lead, beats_alone))
 
 
 def _best(track: Track) -> tuple[Outcome | None, float, float]:
-    """The outcome of the model that has lately predicted better, its surprise, and the new `paths_lead`."""
+    """The outcome of the model with the lower recent prediction error, its surprise, and the new `paths_lead`."""
     by_paths = track.paths.outcome(track.slot, track.alone) if track.paths else None
     by_spectrum = track.spectrum.latest if track.spectrum else None
     lead = (
@@ -131,11 +131,11 @@ def _best(track: Track) -> tuple[Outcome | None, float, float]:
     return best if trusted else None, model.surprise if model else 1.0, lead
 
 
-def _decided(track: Track, lead: float, pays: bool) -> Track:
-    """Without the worse model, once both have had their trial. `pays` is whether it beats fresh estimates."""
+def _decided(track: Track, lead: float, beats_alone: bool) -> Track:
+    """Drop the worse model after the trial period. `beats_alone` says whether tracking beats single-slot estimates."""
     tried = track.age % _CHECK_EVERY  # a spectrum learns slowly, so only the paths can lose early
-    if track.paths and track.spectrum and (tried >= _TRIAL_SLOTS or (tried > _FIRST_SLOTS and lead < -_HOPELESS)):
-        # A few paths are cheap and precise, so they win a tie. Many may be a patchwork, which a spectrum overtakes.
-        kept = pays and lead > (-_TIE if len(track.paths.shared.model) < TUNING.rich_paths else _HOPELESS)
+    if track.paths and track.spectrum and (tried >= _TRIAL_SLOTS or (tried > _FIRST_SLOTS and lead < -_DECISIVE_LEAD)):
+        # A few paths are cheap and precise, so they win a tie. Many paths may only approximate scattering.
+        kept = beats_alone and lead > (-_TIE if len(track.paths.shared.model) < TUNING.rich_paths else _DECISIVE_LEAD)
         return replace(track, paths=track.paths if kept else None, spectrum=None if kept else track.spectrum)
     return replace(track, paths_lead=lead)

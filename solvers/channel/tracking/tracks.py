@@ -1,4 +1,4 @@
-"""The two ways to follow a user from slot to slot. Neither is ever changed in place, so a prior can be used again."""
+"""The states of the two tracking models. They are immutable, so that a prior can be used more than once."""
 
 from dataclasses import dataclass, replace
 from math import sqrt
@@ -13,16 +13,16 @@ from .shared_fit import SharedFit, with_own_gains
 from .slot import Alone, Outcome, Slot
 
 _PATH_SLOTS = 8
-_MOVED = 0.7  # a slot whose geometry is so far its own makes the older half of the window obsolete
-_WINDOW_MODES, _WINDOW_SLOTS = 320, (3, 12)  # the modes that a spectrum's window should hold; its least and most slots
+_MOVED = 0.7  # if a slot's own geometry gets more weight than this, the older half of the window is dropped
+_WINDOW_MODES, _WINDOW_SLOTS = 320, (3, 12)  # a spectrum's window: its target number of modes, and its range of slots
 _MOST_UPDATES = 3  # of the spectrum in one slot, while the window is short and they are cheap
-_LEARNING_SLOTS = 12  # after which it learns only in every second slot, unless it is surprised
-_MEMORY = 0.7  # of the running sums that compare the predictions' errors with those expected
+_LEARNING_SLOTS = 12  # later, the spectrum is updated only in every second slot, or after a large surprise
+_MEMORY = 0.7  # the forgetting factor of `innovations`
 
 
 @dataclass(frozen=True, eq=False)
 class PathTrack:
-    """Paths whose geometry the latest slots share. `surprise` is the newest one's residual over the others'."""
+    """Paths whose geometry the window shares. `surprise` is the newest slot's residual over the others' median."""
 
     shared: SharedFit
     surprise: float = 1.0
@@ -41,7 +41,7 @@ class PathTrack:
         return PathTrack(shared, left[-1] / float(np.median(left[:-1])))
 
     def offered(self, model: ChannelModel, slot: Slot) -> "PathTrack":
-        """With the paths of the newest slot's own estimate, if they suit the window better."""
+        """Switch to the paths of the newest single-slot estimate if they have the better score on the window."""
         search = PathSearch(slot.search)
         return replace(self, shared=search.best(self.shared, search.seeded(model, self.shared.observations, 1)))
 
@@ -53,12 +53,12 @@ class PathTrack:
 
 @dataclass(frozen=True, eq=False)
 class SpectrumTrack:
-    """A spectrum over angle and Doppler, which takes one step of learning in each slot."""
+    """A spectrum over angle and Doppler frequency, which is updated as slots arrive."""
 
     fields: Fields
     window: tuple[Seen, ...]
     noise: float
-    innovations: tuple[float, float] = (0.0, 0.0)  # running sums: as they were, and as expected
+    innovations: tuple[float, float] = (0.0, 0.0)  # discounted sums of actual / expected error, and of ones
     surprise: float = 1.0
     latest: Outcome | None = None
     age: int = 0
@@ -69,7 +69,7 @@ class SpectrumTrack:
         return cls(fields, (), noise).advanced(slot, noise)
 
     def advanced(self, slot: Slot, alone_noise: float) -> "SpectrumTrack":
-        """The newest slot is estimated before the spectrum learns from it, so that it is a fair test."""
+        """Add a slot. It is estimated before the spectrum is updated, so that its prediction error is unbiased."""
         unit = self.window[0].unit if self.window else slot.data.scale * sqrt(slot.data.entry_power)
         window = (*self.window, newest := self.fields.seen(slot, unit))[-self.fields.slots :]
         fields, noise = self.fields.facing(window), slot.measurement.noise_variance or self.noise
