@@ -12,15 +12,18 @@ import os
 import subprocess
 import sys
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 EXTRAS = {"demo": "", "test": "[test]", "check": "[dev]", "benchmark": "[benchmark]"}
+INCLUDED = {"[dev]": ["[test]"]}
 
 
 def run(program: str, *arguments: str, folder: Path | None = ROOT, **variables: str) -> None:
+    variables["PYTHONDONTWRITEBYTECODE"] = ""  # modules are compiled when first imported, and must then be kept
     if status := subprocess.call([PROGRAMS / program, *arguments], cwd=folder, env=os.environ | variables):
         sys.exit(status)
 
@@ -32,8 +35,10 @@ def install(extras: str) -> None:
         return
     print(f"Installing fresnelops{extras} into {ENVIRONMENT}; this takes a minute, once.", flush=True)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    run("python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
-    stamp.write_bytes(settings)
+    options = "--quiet", "--disable-pip-version-check", "--no-compile"
+    run("python", "-m", "pip", "install", *options, "--editable", f".{extras}")
+    for included in (extras, *INCLUDED.get(extras, ()), ""):
+        (ENVIRONMENT / f"installed{included}").write_bytes(settings)
 
 
 def check() -> None:
@@ -45,9 +50,11 @@ def check() -> None:
         (links / name).symlink_to(Path("..", "..", "..", name), target_is_directory=True)
     run("ruff", "check")
     run("ruff", "format", "--check")
-    run("mypy")
     run("lint-imports", PYTHONPATH=str(links.parent))
-    run("sphinx-build", "--quiet", "--fail-on-warning", "--fresh-env", "docs", "build/html")
+    with ThreadPoolExecutor() as background:
+        types = background.submit(run, "mypy")
+        run("sphinx-build", "--quiet", "--fail-on-warning", "--fresh-env", "docs", "build/html")
+        types.result()
 
 
 def main(task: str = "", *arguments: str) -> None:

@@ -57,7 +57,7 @@ def read_table(
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
-    lines = [(number, list(map(_unshielded, line))) for number, line in split_lines(text)]
+    lines = [(number, list(map(unshielded, line))) for number, line in split_lines(text)]
     columns = _columns(path, lines.pop(0)[1] if lines else [], varied)
     if lines and not text.endswith("\n") and _cut_short(lines[-1][1], columns, own_methods):
         lines.pop()
@@ -132,7 +132,7 @@ def _fault(row: TextRow, points: Mapping[str, list[str]], numeric: Iterable[str]
     return None
 
 
-def _unshielded(text: str) -> str:
+def unshielded(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 

@@ -10,7 +10,7 @@ from fresnelops.solvers.channel.validation import did_you_mean
 
 from .columns import TEXT_COLUMNS
 from .description import SCENARIOS
-from .table import _unshielded, cell
+from .table import cell, unshielded
 
 _SAME_POINT = 2e-14  # relative; a spreadsheet keeps 15 significant digits
 
@@ -65,7 +65,7 @@ def _varied(results: pd.DataFrame) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return "" if pd.isna(value) else _unshielded(str(value))
+    return "" if pd.isna(value) else unshielded(str(value))
 
 
 def _points(values: pd.Series) -> pd.Series:
