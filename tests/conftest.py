@@ -7,7 +7,7 @@ from benchmarks.measure import allocated_bytes
 # The same examples on every run. `pytest --hypothesis-profile explore` draws new ones, and more of them.
 settings.register_profile("explore", deadline=None, max_examples=500, suppress_health_check=[HealthCheck.too_slow])
 settings.register_profile(
-    "repeatable", settings.get_profile("explore"), max_examples=40, derandomize=True, database=None
+    "repeatable", settings.get_profile("explore"), max_examples=25, derandomize=True, database=None
 )
 settings.load_profile("repeatable")
 

@@ -20,7 +20,7 @@ def save_site(path: StrPath, site: Site) -> None:
 def load_site(path: StrPath) -> Site:
     """Read a file that `save_site` wrote, for use in `estimate(measurement, prior=site)`."""
     file = VariableFile(path)
-    if version := file.find("format_version"):
+    if "hop" in file.names and (version := file.find("format_version")):  # other kinds of file have their own versions
         require_known_format(file.load(version).item(), file.path)
     if missing := [name for name in _FIELDS if name not in file.names]:
         raise ValueError(f"{file.path} is not a site: it has no {', '.join(missing)}; write one with save_site")

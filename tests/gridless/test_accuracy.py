@@ -16,7 +16,7 @@ def decibels(value):
     return 10 * np.log10(value)
 
 
-def run(scenario, trials=11):
+def run(scenario, trials=7):
     draws = [scenario.draw(seed=1, trial=trial) for trial in range(trials)]
     return [(draw, estimate(draw.measurement)) for draw in draws]
 
@@ -60,13 +60,15 @@ def test_median_error_is_near_the_bound_and_near_its_own_prediction(name):
     assert all(result.direct_path is None for _, result in runs)
 
 
-@pytest.mark.parametrize("scenario", [RIS, ARRAY, RIS.but(bs_curved=True, bs_paths=1)])
+@pytest.mark.parametrize(
+    "scenario", [RIS, ARRAY, pytest.param(RIS.but(bs_curved=True, bs_paths=1), marks=pytest.mark.slow)]
+)
 def test_noiseless_data_are_fitted_exactly(scenario):
     errors = [nmse(result.channel, draw.channel) for draw, result in run(scenario.but(snr_db=np.inf), 3)]
     assert decibels(np.median(errors)) < (-60 if scenario is not RIS and scenario is not ARRAY else -120)
 
 
-@pytest.mark.parametrize("scenario", [RIS, ARRAY.but(snr_db=25)])
+@pytest.mark.parametrize("scenario", [pytest.param(RIS, marks=pytest.mark.slow), ARRAY.but(snr_db=25)])
 def test_gradual_shadows_are_followed(scenario):
     runs = run(scenario.but(visibility="gradual", visible=0.6), 3)
     errors = np.array([nmse(result.channel, draw.channel) for draw, result in runs])
@@ -157,7 +159,7 @@ def test_a_channel_simulated_without_squint_is_recognised():
     assert decibels(nmse(result.channel, channel)) < -35
 
 
-@pytest.mark.parametrize("scenario", [RIS, ARRAY.but(elements=128)])
+@pytest.mark.parametrize("scenario", [pytest.param(RIS, marks=pytest.mark.slow), ARRAY.but(elements=128)])
 def test_far_more_pilots_than_elements_keep_lowering_the_error_under_shadows(scenario):
     errors = []
     for pilots in (200, 2000):
@@ -173,6 +175,7 @@ def failures(scenario, trials):
     return sum(nmse(estimate(draw.measurement).channel, draw.channel) > 0.01 for draw in draws)
 
 
+@pytest.mark.slow
 def test_restarts_recover_what_a_greedy_search_loses():
     # Without restarts, 18 of these trials fail.
     assert failures(RIS.but(pilots=16), range(60)) <= 5

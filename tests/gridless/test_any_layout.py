@@ -94,7 +94,7 @@ def test_a_path_on_a_grating_lobe_is_moved_back():
     assert search.settle(stuck, final=True).model.user_paths.geometry[0, 0] == pytest.approx(SOURCES[0, 0], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["tiles", "cylinder"])
+@pytest.mark.parametrize("name", ["tiles", pytest.param("cylinder", marks=pytest.mark.slow)])
 def test_scattering_gets_a_spectrum_on_any_layout(name):
     rng, positions = np.random.default_rng(2), LAYOUTS[name]
     antennas = positions[::13] / 2

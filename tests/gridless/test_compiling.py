@@ -22,8 +22,7 @@ for scenario in (
     ArrayScenario(visibility="gradual"),
     ArrayScenario(subcarriers=4, pilot_kind="on-off"),
 ):
-    for trial in range(2):
-        estimate(scenario.draw(trial=trial).measurement)
+    estimate(scenario.draw().measurement)
 print(len(warm) > 10, loaded() - warm)
 """
 

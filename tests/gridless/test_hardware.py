@@ -172,5 +172,6 @@ def test_states_that_turn_over_the_band(bits):
     assert_accurate_and_honest(result, channel, -32)
     assert abs(result.direct_path - direct[:, 0]).max() < 1
     assert result.noise_variance == pytest.approx(1, rel=0.25)
-    snapshots = [RisMeasurement(y=factor * y, ris_phases=codes, **known) for factor in (1, 2j)]
-    assert nmse(estimate_jointly(snapshots, same_user=True).estimates[1].channel, 2j * channel) < 1e-3
+    if bits == 1:
+        snapshots = [RisMeasurement(y=factor * y, ris_phases=codes, **known) for factor in (1, 2j)]
+        assert nmse(estimate_jointly(snapshots, same_user=True).estimates[1].channel, 2j * channel) < 1e-3

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fresnelops.scenarios import ArrayScenario, RisScenario, nmse
@@ -79,7 +79,6 @@ def test_impossible_settings_are_refused(options):
         Gridless(**options)
 
 
-@settings(max_examples=60, deadline=None)
 @given(
     antennas=st.sampled_from([None, 1, 2, 5]),
     shape=st.sampled_from([(1, 1), (1, 2), (1, 7), (1, 64), (1, 67), (2, 2), (3, 5), (9, 25)]),

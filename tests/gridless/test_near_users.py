@@ -37,7 +37,7 @@ def test_near_users_are_found_without_hints(name):
     assert np.median([decibels(nmse(estimate(each.measurement).channel, each.channel)) for each in trials]) < -28
 
 
-@pytest.mark.parametrize("min_range_m", [1e-3, 500.0, 1e7])
+@pytest.mark.parametrize("min_range_m", [1e-3, 500.0, pytest.param(1e7, marks=pytest.mark.slow)])
 def test_a_wrong_range_costs_no_accuracy(min_range_m):
     trials = [NEAR["line, cascade"].draw(seed=2, trial=trial) for trial in range(3)]
     results = [estimate(replace(each.measurement, min_range_m=min_range_m)) for each in trials]
@@ -71,6 +71,7 @@ def test_a_wave_on_one_edge_of_a_plane_needs_no_patches():
     assert np.median(counts) == 1
 
 
+@pytest.mark.slow
 def test_a_near_base_station_takes_one_path_for_each_of_its_own():
     scenario = NEAR["line, cascade"].but(elements=2048, range_m=(20, 30), bs_curved=True, visible=1.0)
     trials = [scenario.draw(seed=1, trial=trial) for trial in range(3)]

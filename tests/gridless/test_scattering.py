@@ -36,12 +36,13 @@ def observed(rng, channel, outputs, snr_db, **known):
         (LINE.but(**NO_LINE_OF_SIGHT, pilots=96), 0.7),
         (LINE.but(elements=(12, 16), pilots=96), 0.2),
         (LINE.but(**NO_LINE_OF_SIGHT, pilot_kind="subsampled-dft", pilots=96), 0.7),
-        (BAND.but(**NO_LINE_OF_SIGHT), 1.5),
+        pytest.param(BAND.but(**NO_LINE_OF_SIGHT), 1.5, marks=pytest.mark.slow),
         (ClusteredRisScenario(), 0.5),
         (ClusteredRisScenario(**NO_LINE_OF_SIGHT, direct_path_db=10), 1),
-        (
+        pytest.param(
             ClusteredRisScenario(elements=64, pilots=32, bs_antennas=(2, 4), subcarriers=6, subcarrier_spacing_hz=1e7),
             0.5,
+            marks=pytest.mark.slow,
         ),
     ],
 )

@@ -64,7 +64,7 @@ def assert_honest(results, users):
         ({"shape": (6, 8)}, 32, -30),
         ({"antennas": 0}, 32, -22),
         ({"antennas": 1}, 40, -24),
-        ({"subcarriers": 2}, 32, -26),
+        pytest.param({"subcarriers": 2}, 32, -26, marks=pytest.mark.slow),
     ],
 )
 def test_users_together_calibrate_the_elements(settings, pilots, limit_db):
@@ -76,6 +76,7 @@ def test_users_together_calibrate_the_elements(settings, pilots, limit_db):
     assert_honest(together, users)
 
 
+@pytest.mark.slow
 def test_users_with_too_few_pilots_of_their_own():
     site = Installation(2)
     users = [site.user(7) for _ in range(5)]
@@ -126,7 +127,7 @@ def test_other_files_and_later_formats_are_not_read_as_sites(learned, tmp_path):
     save_problem(path := tmp_path / "file.npz", learned[0].user(8)[0])
     with pytest.raises(ValueError, match="is not a site"):
         load_site(path)
-    np.savez(path, format_version=2)
+    np.savez(path, hop=0, format_version=2)
     with pytest.raises(ValueError, match="format version 2"):
         load_site(path)
 

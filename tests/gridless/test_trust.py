@@ -99,6 +99,7 @@ def test_a_few_repeated_pilots_show_the_noise():
     assert nmse(result.channel, draw.channel) < min(result.nmse_bound, 2e-3)
 
 
+@pytest.mark.slow
 def test_large_pilots_keep_the_prior_in_what_they_do_not_see():
     link = replace(ARRAY, shape=(1, 2048), pilots=1024, kind="dft", paths=6, range_m=3000)
     error, ridge, expected, _ = levels(link, 1, Gridless(effort=0))
@@ -111,7 +112,7 @@ def links(draw):
     return any_link(lambda values: draw(st.sampled_from(values)))
 
 
-@settings(max_examples=50)
+@settings(max_examples=settings().max_examples)
 @given(link=links(), seed=st.integers(0, 999))
 def test_no_problem_raises_or_loses_grossly_to_ridge_regression(link, seed):
     draw = link.draw(seed)

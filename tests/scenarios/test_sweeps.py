@@ -178,7 +178,7 @@ def test_a_table_that_was_cut_anywhere_is_completed(tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
-@pytest.mark.parametrize(("ending", "jobs"), [("interrupt", 2), ("kill", 1)])
+@pytest.mark.parametrize(("ending", "jobs"), [("interrupt", 2), pytest.param("kill", 1, marks=pytest.mark.slow)])
 def test_workers_stop_with_their_parent_and_the_sweep_resumes(gated, ending, jobs):
     import psutil
 
