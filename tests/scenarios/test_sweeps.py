@@ -9,6 +9,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,10 @@ def started(*arguments):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "2", "PYTHONUNBUFFERED": "1"}
     with Path("log.txt").open("a") as log:
         command = [sys.executable, "-m", *arguments]
-        process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, start_new_session=True)
+        heed_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background shell ignores them
+        process = subprocess.Popen(
+            command, stdout=log, stderr=log, env=environment, start_new_session=True, preexec_fn=heed_interrupts
+        )
     try:
         yield process
     finally:
