@@ -218,7 +218,8 @@ def climbed(
         lengths, slopes = path_lengths(window, geometry[:, :DELAY], np.arange(DELAY), elements=centres)
         turned = sums * phasors(reference - lengths, cycles_per_m)
         match = turned.sum(axis=1)
-        nats = power(match) - geometry[:, :DELAY] ** 2 @ precisions
+        with np.errstate(over="ignore", invalid="ignore"):  # a start that has diverged is never the better one
+            nats = power(match) - geometry[:, :DELAY] ** 2 @ precisions
         better = nats > most
         best[better], most[better] = geometry[better], nats[better]
         if step == steps:
