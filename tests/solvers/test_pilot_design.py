@@ -124,6 +124,12 @@ def test_aimed_pilots_measure_an_amplitude_slope():
     assert nmse(estimate(replace(trial.measurement, y=y)).channel, channel) < 2 * cramer_rao_bound(trial)
 
 
+def test_a_search_that_aimed_pilots_mislead_starts_again_from_the_random_ones():
+    plane = RisScenario(gains="equal-power", elements=(8, 16), subarrays=(2, 2), subcarriers=4, range_m=(1, 2))
+    trial = plane.but(designed_pilots=32).draw(1, 16)
+    assert nmse(estimate(trial.measurement).channel, trial.channel) < 1e-4
+
+
 def test_every_direction_keeps_a_share_of_the_power():
     pilots = design_pilots(estimate(CASCADE.draw(3).measurement), 48)
     assert power(np.fft.fft(pilots, 256, axis=0)).mean(axis=1).min() > 0.05 * 64

@@ -27,12 +27,14 @@ class DriftTrial:
     Attributes:
         phases: One for each time slot, with zero mean.
         model: The paths that were optimised jointly with the phases.
+        first_model: The paths of the even pilots, if the search should start from them.
     """
 
     def __init__(self, measurement: Measurement, data: Observations) -> None:
         self._raw, self._slots = measurement, Slots(measurement.observations, data, measurement.pilots_per_slot)
         self.measurement, self.data, self.phases = measurement, data, np.zeros(len(self._slots))
         self.model: ChannelModel | None = None
+        self.first_model: ChannelModel | None = None
         self._found: DriftingFit | None = None
         in_turn = getattr(measurement, measurement.pilots_name) is not None  # a digital array is read all at once
         self._in_time = in_turn and len(self._slots) >= TUNING.drift_slots
@@ -64,10 +66,10 @@ class DriftTrial:
         return self._scan_offsets(fit, search)
 
     def moves_by_even_pilots(self, fit: Fit, search: Search, paths_of: Callable[[Measurement], Fit]) -> bool:
-        """Fit paths to the even pilots alone, remove any drift that they reveal, and return whether there was one.
+        """Fit paths to the even pilots alone, remove any drift that they reveal, and return whether to search again.
 
-        Designed beams are strong and nearly parallel. Their drift then resembles a large diffuse channel, which masks
-        the paths in a search on all pilots.
+        Designed beams are strong and nearly parallel, which can mislead a greedy search on all pilots. Their drift
+        also resembles a large diffuse channel, which masks the paths.
         """
         even = search.plan.coverage.even_pilots
         if even is None or self._tried_even_pilots or not self._in_time:
@@ -81,10 +83,11 @@ class DriftTrial:
         raw = self._slots.without(0 * self.phases)
         matches = self._slots.matches(signal_of(Fit.of(model, Covariance(raw, 1.0, np.zeros(raw.rank + 1)))))
         found = _descended_together(self._slots, model, likeliest_drift(matches, matches.rough_phases()))
-        if found.drift.lead(self._slots.matches(signal_of(found.fit))) < TUNING.drift_nats:
+        drifts = found.drift.lead(self._slots.matches(signal_of(found.fit))) >= TUNING.drift_nats
+        if not drifts and search.advantage(fit.with_model(found.fit.model), fit) <= 0:
             return False
-        self._rounds = TUNING.drift_rounds
-        return self._take_out(found.drift.phases, found.fit.model)
+        self._rounds, self.first_model = TUNING.drift_rounds, None if drifts else found.fit.model
+        return self._take_out(found.drift.phases * drifts, found.fit.model)
 
     def counted_in(self, posterior: ChannelPosterior) -> ChannelPosterior:
         """The posterior, corrected for the noise that the phases absorbed and the error that they add."""

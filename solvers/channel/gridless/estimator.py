@@ -154,7 +154,8 @@ class Gridless(Estimator):
     def _grown(self, drift: DriftTrial, on_step: Callable[[Fit], None]) -> tuple[Fit, Search]:
         """The greedy fit and its search, repeated on thorough observations if the residual appears diffuse."""
         first = Search(self.plan(measurement := drift.measurement, drift.data), on_step)
-        fit, spectrum = first.complete(first.start), first.spectrum
+        start = first.settle(first.reweighed(first.start.with_model(drift.first_model))) if drift.first_model else None
+        fit, spectrum = first.complete(start or first.start), first.spectrum
         if drift.model and len(drift.model.user_paths):  # also try the paths that were fitted with the drift
             fit = first.first_better([first.settle(first.reweighed(first.start.with_model(drift.model)), True)], fit)
         if fit.data.thorough or not (spectrum.prevails or first.looks_diffuse(fit)):
