@@ -8,7 +8,7 @@ from scipy.constants import speed_of_light
 
 from fresnelops.operators import Aperture, point_sources, responses
 from fresnelops.scenarios import ArrayScenario, ClusteredArrayScenario, ClusteredRisScenario, nmse
-from fresnelops.solvers import ArrayMeasurement, Gridless, RisMeasurement, estimate
+from fresnelops.solvers import ArrayMeasurement, Gridless, RisMeasurement, Solver, estimate
 
 NO_LINE_OF_SIGHT = {"k_factor_db": -np.inf, "clusters": 19}
 LINE = ClusteredArrayScenario(elements=128, pilots=64)
@@ -69,6 +69,17 @@ def test_a_band_does_as_well_as_its_subcarriers_one_by_one(spacing_hz):
         joint.append(nmse(estimate(whole).channel, draw.channel))
         alone.append(nmse(np.transpose([estimate(one).channel for one in each]), draw.channel))
     assert decibels(np.mean(joint) / np.mean(alone)) < 0.3
+
+
+def test_no_tapers_are_fitted_where_a_spectrum_is_far_ahead():
+    """They would take ten times as long as the rest."""
+
+    class Refusing(Solver):
+        def steps(self, problem):
+            pytest.fail("tapers were fitted")
+
+    draw = BAND.but(**NO_LINE_OF_SIGHT).draw(seed=3)
+    assert estimate(draw.measurement, Gridless(solver=Refusing())).spectrum is not None
 
 
 @pytest.mark.parametrize("k_factor_db", [0, 10])

@@ -63,9 +63,16 @@ def _white_nats(fit: Fit, search: Search) -> float:
     return fit.residual.likeliest.excess**2 / 2 * search.misfits(fit)
 
 
+def _may_be_element_errors(fit: Fit, search: Search) -> bool:
+    """Whether element gains come close to the spectrum's score. Both repeat over the band, so their form is alike."""
+    scattering = search.spectrum.scattering
+    gains = next(search.offers(fit, "calibrate", fit), None) if has_element_errors(fit, search) else None
+    return bool(gains and scattering and search.plan.score.lead(scattering, gains.fit) < fit.observations / 10)
+
+
 def average(fit: Fit, search: Search) -> ChannelPosterior:
     """The weighted mean of the best hard-edged fit, its competitors, tapered fits, a spectrum and a white channel."""
-    if search.spectrum.scattering and search.spectrum.suffices and not has_element_errors(fit, search):
+    if search.spectrum.scattering and search.spectrum.suffices and not _may_be_element_errors(fit, search):
         return _keeping_the_prior(_of_spectrum(search.spectrum.scattering, fit), 0.0, search)
     if not len(fit.model.user_paths):
         posterior = _with_spectrum(_with_diffuse(fit, fit.model.channel, 0.0), search)
