@@ -50,7 +50,12 @@ NEAR_THE_BOUND = {
 }
 
 
-@pytest.mark.parametrize("name", NEAR_THE_BOUND)
+SLOW_LINKS = {"edges anywhere", "seven subarrays", "wideband cascade", "on and off"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_LINKS)) for name in NEAR_THE_BOUND]
+)
 def test_median_error_is_near_the_bound_and_near_its_own_prediction(name):
     runs = run(NEAR_THE_BOUND[name])
     errors = np.array([nmse(result.channel, draw.channel) for draw, result in runs])
@@ -61,7 +66,12 @@ def test_median_error_is_near_the_bound_and_near_its_own_prediction(name):
 
 
 @pytest.mark.parametrize(
-    "scenario", [RIS, ARRAY, pytest.param(RIS.but(bs_curved=True, bs_paths=1), marks=pytest.mark.slow)]
+    "scenario",
+    [
+        pytest.param(RIS, marks=pytest.mark.slow),
+        ARRAY,
+        pytest.param(RIS.but(bs_curved=True, bs_paths=1), marks=pytest.mark.slow),
+    ],
 )
 def test_noiseless_data_are_fitted_exactly(scenario):
     errors = [nmse(result.channel, draw.channel) for draw, result in run(scenario.but(snr_db=np.inf), 3)]
@@ -181,12 +191,14 @@ def test_restarts_recover_what_a_greedy_search_loses():
     assert failures(RIS.but(pilots=16), range(60)) <= 5
 
 
+@pytest.mark.slow
 def test_starts_from_coinciding_spectra_recover_cascades_with_very_few_pilots():
     # Without those starts all six fail, whatever the other restarts do.
     assert failures(RIS.but(pilots=12, visible=1), (16, 17, 21, 27, 62, 66)) <= 2
 
 
 @pytest.mark.parametrize("trial", [15, 20])
+@pytest.mark.slow
 def test_tapers_on_noiseless_data_do_not_run_away(trial):
     draw = RIS.but(bs_curved=True, bs_paths=1, snr_db=np.inf).draw(seed=1, trial=trial)
     assert decibels(nmse(estimate(draw.measurement).channel, draw.channel)) < -60

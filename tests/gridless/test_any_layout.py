@@ -94,7 +94,8 @@ def test_a_path_on_a_grating_lobe_is_moved_back():
     assert search.settle(stuck, final=True).model.user_paths.geometry[0, 0] == pytest.approx(SOURCES[0, 0], abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["tiles", pytest.param("cylinder", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["tiles", "cylinder"])
+@pytest.mark.slow
 def test_scattering_gets_a_spectrum_on_any_layout(name):
     rng, positions = np.random.default_rng(2), LAYOUTS[name]
     antennas = positions[::13] / 2
@@ -144,6 +145,7 @@ def test_every_method_takes_a_layout_or_names_those_that_do(name):
     assert ("nomp" in refused) == (name == "cylinder")
 
 
+@pytest.mark.slow
 def test_a_digital_array_is_the_identity_without_its_matrix():
     row, column = np.divmod(np.arange(1024), 32)
     channel = waves(WAVELENGTH / 2 * np.c_[column, row], SOURCES[:1], 5.0)[0]

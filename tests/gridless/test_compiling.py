@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 LOADED_LATE = """
 import sys
 from fresnelops.operators.jit import COMPILED
@@ -27,5 +29,6 @@ print(len(warm) > 10, loaded() - warm)
 """
 
 
+@pytest.mark.slow
 def test_no_kernel_of_gridless_is_first_needed_after_the_warm_up():
     assert subprocess.check_output([sys.executable, "-c", LOADED_LATE], text=True).strip() == "True set()"

@@ -124,6 +124,7 @@ def test_dead_elements_are_listed(antennas, pilot_count, direct_db):
     assert_accurate_and_honest(result, channel, -30)
 
 
+@pytest.mark.slow
 def test_dead_elements_are_found_under_drift():
     rng = np.random.default_rng(6)
     channel, pilots = cascade(rng, (1, 64), 4)[..., 0], np.exp(2j * np.pi * rng.random((64, 96)))

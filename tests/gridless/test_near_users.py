@@ -45,6 +45,7 @@ def test_a_wrong_range_costs_no_accuracy(min_range_m):
 
 
 @pytest.mark.parametrize(("shape", "dark"), [(2048, np.s_[:, 500:1500]), ((96, 96), np.s_[16:80, 16:80])])
+@pytest.mark.slow
 def test_a_wave_with_a_blocked_centre_is_one_path(shape, dark):
     aperture, counts = Aperture(shape, 28e9), []
     combiner = SubsampledDft(aperture.elements, 256)
@@ -60,6 +61,7 @@ def test_a_wave_with_a_blocked_centre_is_one_path(shape, dark):
     assert np.median(counts) == 1
 
 
+@pytest.mark.slow
 def test_a_wave_on_one_edge_of_a_plane_needs_no_patches():
     aperture, counts = Aperture((128, 128), 28e9), []
     combiner = SubsampledDft(aperture.elements, 512)
@@ -143,6 +145,7 @@ def test_a_missing_path_of_the_same_delay_draws_no_holes():
     assert holes <= 1
 
 
+@pytest.mark.slow
 def test_many_subcarriers_take_one_step_on_the_whole_band():
     trials = [WIDE.but(subcarriers=400, subcarrier_spacing_hz=2e6).draw(trial=trial) for trial in range(3)]
     results = [estimate(each.measurement) for each in trials]

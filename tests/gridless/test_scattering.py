@@ -57,6 +57,7 @@ def test_a_spectrum_beats_a_white_diffuse_channel_and_predicts_its_error(scenari
 
 
 @pytest.mark.parametrize("spacing_hz", [2e6, 3e7, 2e8], ids=["alike", "apart", "squint"])
+@pytest.mark.slow
 def test_a_band_does_as_well_as_its_subcarriers_one_by_one(spacing_hz):
     joint, alone = [], []
     for trial in range(3):

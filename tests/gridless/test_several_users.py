@@ -61,9 +61,9 @@ def assert_honest(results, users):
 @pytest.mark.parametrize(
     ("settings", "pilots", "limit_db"),
     [
-        ({"shape": (6, 8)}, 32, -30),
+        pytest.param({"shape": (6, 8)}, 32, -30, marks=pytest.mark.slow),
         ({"antennas": 0}, 32, -22),
-        ({"antennas": 1}, 40, -24),
+        pytest.param({"antennas": 1}, 40, -24, marks=pytest.mark.slow),
         pytest.param({"subcarriers": 2}, 32, -26, marks=pytest.mark.slow),
     ],
 )

@@ -77,6 +77,7 @@ def test_symmetric_patterns_give_the_even_part_of_the_channel_and_count_the_odd_
     assert 0.5 < result.expected_nmse / nmse(result.channel, draw.channel) < 2
 
 
+@pytest.mark.slow
 def test_a_residual_that_may_be_channel_counts_in_the_bound_until_something_shows_the_noise():
     paths, white = (replace(AMBIGUOUS, element_error_deg=0, paths=count).draw() for count in (3, 0))
     share = 0.3 * np.linalg.norm(paths.channel) / np.linalg.norm(white.channel)

@@ -19,7 +19,8 @@ def run(cache, before=""):
     return subprocess.check_output(command, env=os.environ | {"NUMBA_CACHE_DIR": str(cache)}, text=True).split()
 
 
-@pytest.mark.parametrize("suffix", ["nbi", pytest.param("nbc", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.slow
 def test_a_damaged_cache_is_passed_over_and_then_filled_again(tmp_path, suffix):
     run(tmp_path)
     for path in tmp_path.rglob(f"*.{suffix}"):

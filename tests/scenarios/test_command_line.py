@@ -132,6 +132,7 @@ def test_a_field_that_only_some_paths_have_is_a_dash_in_the_others():
     assert [line.split()[-2] for line in lines[1:3]] == ["-", "100.07"]
 
 
+@pytest.mark.slow
 def test_a_planar_region_is_told_and_drawn_in_the_users_own_rows_and_columns(tmp_path):
     trial = ArrayScenario(elements=(4, 6), subarrays=1, pilots=8, paths=1).draw()
     lit = np.zeros((4, 6))
@@ -161,6 +162,7 @@ def test_commands_import_only_what_they_need(tmp_path):
     assert imported("estimate", str(tmp_path / "p.npz"), "--method", "ls") & heavy == {"numba"}
 
 
+@pytest.mark.slow
 def test_a_line_says_so_only_while_kernels_first_compile(tmp_path):
     code = "import numpy, fresnelops.scenarios.commands, fresnelops.operators.waves as w; w.phasors(numpy.ones(2), 1.0)"
     first, second = (python(code, NUMBA_CACHE_DIR=str(tmp_path)).stderr for _ in range(2))

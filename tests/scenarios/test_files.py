@@ -163,6 +163,7 @@ def test_stacked_trials(path, trial, axis, own_pilots):
 
 
 @every_format
+@pytest.mark.slow
 def test_large_pilots_are_held_once(path, write, peak_bytes):
     pilots = np.exp(1j * np.arange(40_000))[:, None] * np.arange(1, 65)
     write(path, {"ris_phases": pilots, "y": np.ones((2, 64)), "carrier_hz": 28e9})

@@ -75,7 +75,8 @@ def test_a_uniform_scenario_has_no_layout_in_its_identity():
     assert RisScenario(layout="tiles").identity()["layout"] == "tiles"
 
 
-@pytest.mark.parametrize("suffix", [pytest.param(".npz", marks=pytest.mark.slow), ".mat"])
+@pytest.mark.parametrize("suffix", [".npz", ".mat"])
+@pytest.mark.slow
 def test_a_digital_array_with_positions_goes_through_a_file_and_the_command_line(tmp_path, capsys, suffix):
     path = tmp_path / f"problem{suffix}"
     settings = ["--set", "pilot_kind=digital", "--set", "layout=tiles", "--set", "elements=6x8"]

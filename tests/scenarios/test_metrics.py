@@ -69,6 +69,7 @@ def test_holdout_exposes_a_method_that_only_fits_what_it_sees():
         holdout(measurement, interpolate, folds=6)
 
 
+@pytest.mark.slow
 def test_holdout_endorses_no_estimate_against_a_noise_that_is_its_own_misfit():
     link = Link(shape=(16, 16), antennas=1, pilots=256, kind="hadamard", bs_paths=1, snr_db=30)
     draw, white = link.draw(), replace(link, paths=0).draw(seed=1).measurement.y

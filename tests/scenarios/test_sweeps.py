@@ -201,6 +201,7 @@ def test_workers_stop_with_their_parent_and_the_sweep_resumes(gated, ending, job
     assert set(saved["seconds"]) < set(resumed["seconds"])
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_survives_a_lost_worker_and_a_method_that_hangs(gated):
     distributed = pytest.importorskip("distributed")
     options = {

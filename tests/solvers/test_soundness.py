@@ -82,6 +82,7 @@ def test_every_trial_is_near_an_oracle(solver, name, told):
         assert error_db(solution.x, x) < error_db(oracle, x) + (1.5 if name.startswith(("dense", "col")) else 6)
 
 
+@pytest.mark.slow
 def test_no_small_tall_system_is_left_unsolved():
     for rng in map(np.random.default_rng, range(400)):
         matrix, x = gaussian(rng, 60, 30), signs(rng, 30, 30) / (1 + rng.permutation(30))
