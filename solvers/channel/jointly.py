@@ -10,7 +10,7 @@ from fresnelops.operators.threads import own_threads
 from .joint.first_hops import first_hops
 from .joint.hop import Hop
 from .joint.learning import learn_hop
-from .joint.site import Site, difference
+from .joint.site import Site, require_one_installation
 from .joint.user import User
 from .measurement import Measurement
 from .methods import estimate
@@ -77,7 +77,5 @@ def _checked(given: Iterable[Measurement]) -> list[Measurement]:
     for number, measurement in enumerate(measurements):
         if not isinstance(measurement, Measurement):
             raise TypeError(f"item {number} is of type {type(measurement).__name__}, and not a measurement")
-    for number, measurement in enumerate(measurements):
-        if cause := difference(measurements[0], measurement):
-            raise ValueError(f"measurement {number} is not of the same installation as the first: {cause}")
+    require_one_installation(measurements)
     return measurements

@@ -19,15 +19,17 @@ def amplified_noise(posterior: ChannelPosterior, search: Search) -> float | None
 
     The channel's power is estimated from the middle half of the pilots' modes, and the errors from the weakest quarter.
     """
-    beyond_paths = posterior.mean.energy - posterior.fit.model.channel.energy
-    if search.plan.uneven or beyond_paths < posterior.mean.energy / 2:
+    if search.plan.uneven:
+        return None
+    estimated = posterior.mean.energy
+    if estimated - posterior.fit.model.channel.energy < estimated / 2:
         return None
     data = search.plan.data
     order = (strengths := data.modes.strengths).argsort()[np.count_nonzero(strengths == 0) :]
     typical = order[len(order) // 4 : len(order) - len(order) // 4]
     gains = strengths[typical] * data.modes.mean_strength
     shown = data.elements * np.mean(power(data.y[..., typical]).sum(axis=(0, 1)) / gains)
-    if posterior.mean.energy < shown * max(np.exp(_DEVIATIONS / np.sqrt(len(typical))), _LEAST_EXCESS):
+    if estimated < shown * max(np.exp(_DEVIATIONS / np.sqrt(len(typical))), _LEAST_EXCESS):
         return None
     data = search.plan.thorough_data
     weakest = data.modes.strengths.argsort()[: max(len(data.modes) // 4, 1)]

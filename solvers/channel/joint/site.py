@@ -1,5 +1,6 @@
 """`Site`: the part of the channel that all users of one RIS or array share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +66,12 @@ def difference(known: Site | Measurement, other: Measurement) -> str | None:
         if expected.shape != found.shape or abs(expected - found).max() > tolerance:
             return f"its {name} lie elsewhere, or in another order"
     return None
+
+
+def require_one_installation(measurements: Sequence[Measurement]) -> None:
+    for number, measurement in enumerate(measurements):
+        if cause := difference(measurements[0], measurement):
+            raise ValueError(f"measurement {number} is not of the same installation as the first: {cause}")
 
 
 def _places(source: Site | Measurement) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from fresnelops.operators.threads import own_threads
 from ...model import ChannelModel
 from ..gridless import Gridless
 from ..gridless.tuning import TUNING
-from ..joint.site import difference
+from ..joint.site import require_one_installation
 from ..measurement import Measurement
 from ..ordering import in_order
 from ..result import Estimate
@@ -37,9 +37,7 @@ def estimate_snapshots(measurements: Sequence[Measurement], gridless: Gridless |
     Each result is averaged with the `gridless` estimate from that measurement alone. Time and memory are linear in the
     number of measurements.
     """
-    for index, each in enumerate(measurements):
-        if other := difference(measurements[0], each):
-            raise ValueError(f"measurement {index} is not of the same installation as the first: {other}")
+    require_one_installation(measurements)
     gridless = gridless or Gridless()
     plain, restorers = zip(*(_plain(each, gridless) for each in measurements), strict=True)
     results = zip(measurements, restorers, _shared_estimates(plain, gridless), strict=True)
